@@ -1,0 +1,247 @@
+package kube
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"sync"
+	"time"
+)
+
+// A credential is what one request presents. It is never changed.
+type credential struct {
+	authorization string    // the header's value
+	secrets       []string  // the parts of it that no message may show
+	cert, key     string    // PEM
+	expiry        time.Time // zero for never
+}
+
+func bearer(token string) *credential {
+	if token = strings.TrimSpace(token); token == "" {
+		return &credential{}
+	}
+	return &credential{authorization: "Bearer " + token, secrets: []string{token}}
+}
+
+func (c *credential) check() error {
+	return checkHeader(http.Header{"Authorization": {c.authorization}})
+}
+
+func (c *credential) fresh() bool {
+	return c != nil && (c.expiry.IsZero() || time.Now().Before(c.expiry))
+}
+
+// A credentialError is a failure to get a credential, before anything was sent.
+type credentialError struct{ error }
+
+func (e credentialError) Unwrap() error { return e.error }
+
+// An authenticator gives the credential for each request.
+type authenticator struct {
+	token, cert, key *liveFile
+	basic            *credential
+	unsent           bool // there are credentials, but the server is plain HTTP
+
+	// issue is an exec plugin or an OIDC issuer. It gets the credential that the
+	// server last rejected, if any.
+	issue func(ctx context.Context, rejected *credential) (*credential, error)
+	close func()
+
+	mu               sync.Mutex
+	cached, rejected *credential
+	running          *issuance
+}
+
+// An issuance is one call of issue, whose result all who wait for it share.
+type issuance struct {
+	done      chan struct{}
+	cred      *credential
+	err       error
+	abandoned bool // its caller's context ended, which says nothing about the others'
+}
+
+func newAuthenticator(config Config, server *url.URL) (*authenticator, error) {
+	a := &authenticator{close: func() {}}
+	if server.User != nil && !config.hasToken() && !config.hasPassword() {
+		config.Username = server.User.Username()
+		config.Password, _ = server.User.Password()
+	}
+	if server.Scheme != "https" {
+		a.unsent, config = len(config.credentialKinds()) > 0, Config{}
+	}
+	if !config.hasCert() {
+		config.KeyFile, config.KeyData = "", nil
+	}
+	var errs [3]error
+	a.token, errs[0] = openLiveFile("token", config.TokenFile, config.Token)
+	a.cert, errs[1] = openLiveFile("client certificate", config.CertFile, string(config.CertData))
+	a.key, errs[2] = openLiveFile("client key", config.KeyFile, string(config.KeyData))
+	if err := errors.Join(errs[:]...); err != nil {
+		return nil, err
+	}
+	switch {
+	case config.hasToken():
+	case config.hasPassword():
+		encoded := base64.StdEncoding.EncodeToString([]byte(config.Username + ":" + config.Password))
+		a.basic = &credential{authorization: "Basic " + encoded, secrets: []string{encoded, config.Password}}
+	case config.oidc != nil:
+		session := newOIDCSession(*config.oidc)
+		a.issue, a.close = session.issue, session.wait
+	case config.Exec != nil && !config.hasCert():
+		if config.ForbidExec {
+			return nil, fmt.Errorf("it would run the credential plugin %q, and ForbidExec is set", config.Exec.Command)
+		}
+		a.issue = newPluginRunner(config).issue
+	}
+	return a, a.fromFiles().check()
+}
+
+// fromFiles returns the credential that the Config and its files give now.
+func (a *authenticator) fromFiles() *credential {
+	cred := bearer(a.token.read())
+	if a.basic != nil {
+		*cred = *a.basic
+	}
+	cred.cert, cred.key = a.cert.read(), a.key.read()
+	return cred
+}
+
+func (a *authenticator) credential(ctx context.Context) (*credential, error) {
+	cred := a.fromFiles()
+	if a.issue != nil {
+		issued, err := a.issued(ctx)
+		if err != nil {
+			return nil, credentialError{err}
+		}
+		if cred.cert == "" {
+			return issued, nil
+		}
+		cred.authorization, cred.secrets = issued.authorization, issued.secrets
+	}
+	if err := cred.check(); err != nil {
+		return nil, credentialError{err}
+	}
+	return cred, nil
+}
+
+// issued returns the cached credential, or else calls issue, once for all callers.
+func (a *authenticator) issued(ctx context.Context) (*credential, error) {
+	for {
+		a.mu.Lock()
+		cached, rejected, call := a.cached, a.rejected, a.running
+		fresh := cached.fresh()
+		if !fresh && call == nil {
+			a.running = &issuance{done: make(chan struct{})}
+		}
+		a.mu.Unlock()
+		switch {
+		case fresh:
+			return cached, nil
+		case call == nil:
+			return a.lead(ctx, rejected)
+		}
+		select {
+		case <-ctx.Done():
+			return nil, fmt.Errorf("waiting for a credential: %w", context.Cause(ctx))
+		case <-call.done:
+			if !call.abandoned {
+				return call.cred, call.err
+			}
+		}
+	}
+}
+
+func (a *authenticator) lead(ctx context.Context, rejected *credential) (*credential, error) {
+	cred, err := a.issue(ctx, rejected)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	call := a.running
+	call.cred, call.err, call.abandoned = cred, err, err != nil && ctx.Err() != nil
+	a.cached, a.running = cred, nil
+	close(call.done)
+	return cred, err
+}
+
+// reject notes a 401, and reports whether the next credential may be another.
+func (a *authenticator) reject(cred *credential) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	// The certificate of an OIDC user comes from files, so compare only what was issued.
+	if a.cached != nil && (a.cached == cred || a.cached.cert == "" && a.cached.authorization == cred.authorization) {
+		a.cached, a.rejected = nil, cred
+	}
+	return a.issue != nil || a.token.path != "" || a.cert.path != ""
+}
+
+// explain adds what the server cannot know about why it refused us.
+func (a *authenticator) explain(e *StatusError) *StatusError {
+	if a.unsent && (e.Code == http.StatusUnauthorized || e.Code == http.StatusForbidden) {
+		e.Message += " (the credentials were not sent, because the server's URL is not https)"
+	}
+	return e
+}
+
+// A liveFile is a small file that may be replaced at any time or, without a
+// path, fixed text. Reading it anew each time costs little beside a request, and
+// unlike a look at its timestamps cannot miss a change.
+type liveFile struct {
+	path string
+	mu   sync.Mutex
+	last string
+}
+
+func openLiveFile(what, path, fallback string) (*liveFile, error) {
+	f := &liveFile{path: path, last: fallback}
+	if err := f.refresh(); err != nil && fallback == "" {
+		return nil, fmt.Errorf("%s: %w", what, err)
+	}
+	return f, nil
+}
+
+// read returns the last content while the file is missing or empty, as it may be
+// in the middle of a rotation.
+func (f *liveFile) read() string {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	_ = f.refresh()
+	return f.last
+}
+
+func (f *liveFile) refresh() error {
+	if f.path == "" {
+		return nil
+	}
+	data, err := readFile(f.path)
+	if err != nil {
+		return err
+	}
+	text := strings.TrimSpace(string(data))
+	if text == "" {
+		return fmt.Errorf("%s is empty", f.path)
+	}
+	f.last = text
+	return nil
+}
+
+const maxFileSize = 16 << 20
+
+var errFileTooLarge = errors.New("it is larger than 16 MiB")
+
+func readFile(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = f.Close() }()
+	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	if len(data) > maxFileSize {
+		return nil, fmt.Errorf("%s: %w", path, errFileTooLarge)
+	}
+	return data, err
+}

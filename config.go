@@ -1,0 +1,182 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// Config says how to reach a cluster and whom to act as. Load one with
+// [LoadConfig], or write one; only Server is required.
+//
+// The files that it names are read before each request, so they may be replaced
+// while the program runs. Credentials are never sent over plain HTTP. Printing
+// or logging a Config shows no secret.
+type Config struct {
+	Server    string // a URL, which may have a path prefix
+	Namespace string // "default" if empty
+
+	Token              string // a bearer token
+	TokenFile          string // wins over Token, as long as it can be read
+	Username, Password string // basic authentication
+
+	CAFile, CertFile, KeyFile string // PEM files; without a CA the system's are trusted
+	CAData, CertData, KeyData []byte // PEM, in place of the files
+
+	// Exec is a program that gives credentials. It runs only if there is no
+	// token, password or client certificate.
+	Exec *ExecPlugin
+	// ForbidExec makes NewClient refuse a Config that would run a program.
+	ForbidExec bool
+
+	Impersonate Impersonation
+
+	// TLS is the base of the TLS settings, to which the CA and the certificate
+	// above are added. NextProtos without "h2" turns HTTP/2 off.
+	TLS *tls.Config
+	// ProxyURL is an http, https or socks5 proxy. If it is empty, $HTTPS_PROXY,
+	// $HTTP_PROXY and $NO_PROXY apply.
+	ProxyURL string
+	// Dial opens connections to the server or the proxy.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// WrapTransport is called once. Its result sees every attempt of every
+	// request, with the credentials already added.
+	WrapTransport func(http.RoundTripper) http.RoundTripper
+
+	DisableCompression bool   // do not ask for gzip
+	UserAgent          string // "kube-go" if empty; up to a slash, it is the default field manager too
+	Timeouts           Timeouts
+	Logger             *slog.Logger // gets the server's warnings, and requests at debug level; nil is silent
+
+	oidc *oidcUser // from a kubeconfig's auth-provider
+}
+
+// Impersonation is the user to act as, in place of the authenticated one.
+type Impersonation struct {
+	User, UID string
+	Groups    []string
+	Extra     map[string][]string
+}
+
+// LogValue describes the Config without its secrets.
+func (c Config) LogValue() slog.Value {
+	server := "(invalid)"
+	if u, err := parseServer(c.Server); err == nil {
+		u.User = nil
+		server = u.String()
+	}
+	return slog.GroupValue(
+		slog.String("server", server),
+		slog.String("namespace", c.Namespace),
+		slog.String("credentials", cmp.Or(strings.Join(c.credentialKinds(), ","), "none")))
+}
+
+// Format prints what LogValue gives, whatever the verb.
+func (c Config) Format(f fmt.State, _ rune) { _, _ = fmt.Fprint(f, "kube.Config", c.LogValue()) }
+
+func (c Config) hasToken() bool    { return c.Token != "" || c.TokenFile != "" }
+func (c Config) hasPassword() bool { return c.Username != "" || c.Password != "" }
+func (c Config) hasCert() bool     { return c.CertFile != "" || len(c.CertData) > 0 }
+func (c Config) hasCA() bool       { return c.CAFile != "" || len(c.CAData) > 0 }
+
+func (c Config) credentialKinds() (kinds []string) {
+	for kind, has := range map[string]bool{
+		"token": c.hasToken(), "password": c.hasPassword(), "certificate": c.hasCert(), "exec": c.Exec != nil, "oidc": c.oidc != nil,
+	} {
+		if has {
+			kinds = append(kinds, kind)
+		}
+	}
+	slices.Sort(kinds)
+	return kinds
+}
+
+// check refuses settings that contradict each other.
+func (c Config) check() error {
+	switch as := c.Impersonate; {
+	case c.CAFile != "" && len(c.CAData) > 0:
+		return errors.New("the certificate authority is given both as a file and as data")
+	case c.hasCA() && c.TLS != nil && c.TLS.InsecureSkipVerify:
+		return errors.New("a certificate authority and insecure-skip-tls-verify exclude each other")
+	case c.CertFile != "" && len(c.CertData) > 0:
+		return errors.New("the client certificate is given both as a file and as data")
+	case c.hasCert() && c.KeyFile != "" && len(c.KeyData) > 0:
+		return errors.New("the client key is given both as a file and as data")
+	case c.hasCert() && c.KeyFile == "" && len(c.KeyData) == 0:
+		return errors.New("the client certificate has no key")
+	case c.hasToken() && c.hasPassword():
+		return errors.New("a token and a username or password exclude each other")
+	case c.Exec != nil && c.oidc != nil:
+		return errors.New("exec and auth-provider exclude each other")
+	case as.User == "" && (as.UID != "" || len(as.Groups) > 0 || len(as.Extra) > 0):
+		return errors.New("impersonating a UID, groups or extra fields needs a user as well")
+	}
+	if _, err := parseProxy(c.ProxyURL); err != nil {
+		return err
+	}
+	return errors.Join(checkSegment("namespace", cmp.Or(c.Namespace, "default")), checkHeader(c.header()), c.Exec.check())
+}
+
+// header returns the headers that every request has.
+func (c Config) header() http.Header {
+	h := http.Header{"User-Agent": {cmp.Or(c.UserAgent, "kube-go")}}
+	as := c.Impersonate
+	if as.User != "" {
+		h.Set("Impersonate-User", as.User)
+	}
+	if as.UID != "" {
+		h.Set("Impersonate-Uid", as.UID)
+	}
+	for _, group := range as.Groups {
+		h.Add("Impersonate-Group", group)
+	}
+	for key, values := range as.Extra {
+		for _, value := range values {
+			h.Add("Impersonate-Extra-"+strings.ReplaceAll(url.QueryEscape(key), "+", "%20"), value)
+		}
+	}
+	return h
+}
+
+func checkHeader(h http.Header) error {
+	for name, values := range h {
+		if strings.ContainsFunc(strings.Join(values, ""), func(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f }) {
+			return fmt.Errorf("the value for the %s header holds a line break or another control character", name)
+		}
+	}
+	return nil
+}
+
+// parseServer and parseProxy never quote the URL, which may hold a password.
+func parseServer(server string) (*url.URL, error) {
+	u, err := url.Parse(server)
+	switch {
+	case server == "":
+		return nil, errors.New("no server is set")
+	case err != nil || u.Hostname() == "" || u.Scheme != "https" && u.Scheme != "http":
+		return nil, errors.New("the server is not a URL of the form https://host:port")
+	}
+	return &url.URL{
+		Scheme: u.Scheme, User: u.User, Host: u.Host,
+		Path: strings.TrimRight(u.Path, "/"), RawPath: strings.TrimRight(u.RawPath, "/"),
+	}, nil
+}
+
+func parseProxy(proxy string) (func(*http.Request) (*url.URL, error), error) {
+	if proxy == "" {
+		return http.ProxyFromEnvironment, nil
+	}
+	u, err := url.Parse(proxy)
+	if err != nil || u.Host == "" || !slices.Contains([]string{"http", "https", "socks5"}, u.Scheme) {
+		return nil, errors.New("the proxy is not an http, https or socks5 URL")
+	}
+	return http.ProxyURL(u), nil
+}

@@ -1,0 +1,218 @@
+package kube
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+)
+
+// A place is a part of an object that the library needs, whatever T declares.
+type place int
+
+const (
+	elsewhere place = iota
+	atRoot
+	atMetadata
+	atKind
+	atAPIVersion
+	atName
+	atNamespace
+	atUID
+	atVersion
+	atGeneration
+	atDeletion
+	atAnnotations
+	places
+)
+
+func (p place) child(key []byte) place {
+	switch p {
+	case atRoot:
+		switch string(key) {
+		case "kind":
+			return atKind
+		case "apiVersion":
+			return atAPIVersion
+		case "metadata":
+			return atMetadata
+		}
+	case atMetadata:
+		switch string(key) {
+		case "name":
+			return atName
+		case "namespace":
+			return atNamespace
+		case "uid":
+			return atUID
+		case "resourceVersion":
+			return atVersion
+		case "generation":
+			return atGeneration
+		case "deletionTimestamp":
+			return atDeletion
+		case "annotations":
+			return atAnnotations
+		}
+	}
+	return elsewhere
+}
+
+// An item is one object from the server. Its bytes belong to the pruner that
+// read it, and last until that reads the next.
+type item struct {
+	pruned []byte         // the object without what T does not declare
+	found  [places][]byte // the JSON at each place; atRoot has the whole object
+}
+
+func (it *item) text(at place) string { return string(unquote(it.found[at])) }
+func (it *item) key() Key             { return Key{it.text(atNamespace), it.text(atName)} }
+func (it *item) deleting() bool       { return len(unquote(it.found[atDeletion])) > 0 }
+
+// A pruner reads objects, and in the same pass cuts them down to a shape.
+type pruner struct {
+	scanner
+	item
+	shape *shape
+	kind  Kind // for objects that do not say theirs
+}
+
+// object reads the next value, which must be an object, into p.item.
+func (p *pruner) object() {
+	if p.peek() != '{' {
+		p.unexpected("an object")
+		return
+	}
+	p.item = item{pruned: p.pruned[:0]}
+	outer := p.depth
+	p.depth = 0
+	p.keep(p.shape, atRoot)
+	p.depth = outer
+	if len(p.found[atRoot]) > maxObjectSize {
+		p.fail(errTooLarge)
+	}
+	if p.err == nil && p.kind.Name != "" {
+		// Items of built-in lists have no kind, and metadata-only ones have another.
+		partial := string(unquote(p.found[atKind])) == "PartialObjectMetadata"
+		p.supply("kind", p.kind.Name, partial || p.found[atKind] == nil)
+		p.supply("apiVersion", p.kind.APIVersion(), partial || p.found[atAPIVersion] == nil)
+	}
+}
+
+// supply adds a member at the end of the pruned object, where it overrides.
+func (p *pruner) supply(key, value string, needed bool) {
+	if _, wanted := p.shape.member([]byte(key)); !needed || !wanted {
+		return
+	}
+	p.pruned = p.pruned[:len(p.pruned)-1]
+	if inside := (scanner{buf: p.pruned[1:]}); inside.peek() != 0 {
+		p.pruned = append(p.pruned, ',')
+	}
+	quoted, _ := json.Marshal(value) // a string always encodes
+	p.pruned = fmt.Appendf(p.pruned, `"%s":%s}`, key, quoted)
+}
+
+// keep passes one value and appends what sh wants of it to p.pruned.
+func (p *pruner) keep(sh *shape, at place) {
+	c := p.peek()
+	start := p.pos
+	switch {
+	case c == '{' && (sh.isStruct() || sh.element() != nil):
+		p.keepMembers(sh, at)
+	case c == '[' && sh.element() != nil:
+		p.pruned = append(p.pruned, '[')
+		for more := p.open('[', ']'); more; more = p.more(']') {
+			p.separate()
+			p.keep(sh.elem, elsewhere)
+		}
+		p.pruned = append(p.pruned, ']')
+	default:
+		p.drop(at)
+		p.pruned = append(p.pruned, p.buf[start:p.pos]...)
+	}
+	p.found[at] = p.buf[start:p.pos]
+}
+
+func (p *pruner) keepMembers(sh *shape, at place) {
+	p.pruned = append(p.pruned, '{')
+	for more := p.open('{', '}'); more; more = p.more('}') {
+		quoted := p.scanner.key()
+		key := unquote(quoted)
+		if f, wanted := sh.member(key); wanted {
+			p.separate()
+			p.pruned = append(append(p.pruned, quoted...), ':')
+			p.keep(f.shape, at.child(key))
+		} else {
+			p.drop(at.child(key))
+		}
+	}
+	p.pruned = append(p.pruned, '}')
+}
+
+// separate appends a comma, unless an object or array has just been opened.
+func (p *pruner) separate() {
+	if last := p.pruned[len(p.pruned)-1]; last != '{' && last != '[' {
+		p.pruned = append(p.pruned, ',')
+	}
+}
+
+// drop passes one value and only notes the places in it.
+func (p *pruner) drop(at place) {
+	if at != atRoot && at != atMetadata || p.peek() != '{' {
+		p.found[at] = p.raw()
+		return
+	}
+	for more := p.open('{', '}'); more; more = p.more('}') {
+		p.drop(at.child(unquote(p.scanner.key())))
+	}
+}
+
+func (s scope) pruner() *pruner { return &pruner{shape: s.shape, kind: s.kind} }
+
+// parse decodes a whole object.
+func (r Resource[T]) parse(body []byte) (obj T, err error) {
+	p := r.pruner()
+	p.buf = body
+	p.object()
+	if err := p.finish(); err != nil {
+		return obj, fmt.Errorf("kube: reading a %s: %w", r.kind, err)
+	}
+	return r.decode(p.item.key(), p.pruned)
+}
+
+// decode is the one place where JSON from the server becomes a T.
+func (r Resource[T]) decode(key Key, pruned []byte) (obj T, err error) {
+	if o, ok := any(&obj).(*Object); ok {
+		err = o.UnmarshalJSON(pruned) // spares two passes over text that is known to be valid
+	} else {
+		err = json.Unmarshal(pruned, &obj)
+	}
+	if err == nil {
+		return obj, nil
+	}
+	if holdsSecrets(r.kind) {
+		err = withoutValues(err)
+	}
+	var zero T
+	return zero, decodeError{fmt.Errorf("kube: %s %s does not fit %s: %w", r.kind, key, typeName[T](), err)}
+}
+
+type decodeError struct{ error }
+
+func (e decodeError) Unwrap() error { return e.error }
+
+func typeName[T any]() string {
+	if t := reflect.TypeFor[T](); t.Name() != "" {
+		return t.String()
+	}
+	return "the declared type"
+}
+
+// withoutValues keeps what a decoding error says of the field, and no more.
+func withoutValues(err error) error {
+	var mismatch *json.UnmarshalTypeError
+	if errors.As(err, &mismatch) {
+		return &json.UnmarshalTypeError{Value: "value", Type: mismatch.Type, Struct: mismatch.Struct, Field: mismatch.Field}
+	}
+	return fmt.Errorf("%T %s", err, withheld)
+}

@@ -1,0 +1,179 @@
+package kube
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Values for [errors.Is]. Those with a status code match a [*StatusError], also
+// when a proxy sent it as text or HTML.
+var (
+	ErrInvalid          = errors.New("kube: invalid request")                 // 400 or 422
+	ErrUnauthorized     = errors.New("kube: unauthorized")                    // 401
+	ErrForbidden        = errors.New("kube: forbidden")                       // 403
+	ErrNotFound         = errors.New("kube: not found")                       // any 404
+	ErrNotServed        = errors.New("kube: not served")                      // a 404 for the kind or path, not for one object
+	ErrAlreadyExists    = errors.New("kube: already exists")                  // 409: the name is taken
+	ErrConflict         = errors.New("kube: conflict")                        // 409: a stale version, another UID, another manager's field
+	ErrExpired          = errors.New("kube: version expired")                 // 410
+	ErrThrottled        = errors.New("kube: too many requests")               // 429, other than ErrDisruptionBudget
+	ErrDisruptionBudget = errors.New("kube: refused by disruption budget")    // 429 from Evict
+	ErrUnavailable      = errors.New("kube: server unavailable")              // 502 or 503
+	ErrTimeout          = errors.New("kube: timeout")                         // 408, 504, or one of Timeouts
+	ErrLossy            = errors.New("kube: undeclared fields would be lost") // see Resource.Update
+	ErrLeaseLost        = errors.New("kube: lease lost")                      // see Client.Lead
+)
+
+// StatusError is a request that the server, or a proxy before it, refused.
+type StatusError struct {
+	Method, Path string
+	Code         int    // the HTTP status
+	Reason       string // such as "AlreadyExists"; may be empty
+	Message      string
+	Causes       []StatusCause
+	RetryAfter   time.Duration // how long the server asked us to wait, if at all
+
+	notServed bool
+}
+
+// StatusCause is one of the reasons for a refusal, such as an invalid field, or
+// a field of another manager and that manager's name.
+type StatusCause struct {
+	Reason  string `json:"reason"`
+	Field   string `json:"field"`
+	Message string `json:"message"`
+}
+
+func (e *StatusError) Error() string {
+	text := fmt.Sprintf("kube: %s %s: %d %s", e.Method, e.Path, e.Code, cmp.Or(e.Reason, http.StatusText(e.Code)))
+	if e.Message != "" {
+		text += ": " + e.Message
+	}
+	return text
+}
+
+// Is reports whether the error matches one of the package's Err values.
+func (e *StatusError) Is(target error) bool {
+	switch e.Code {
+	case http.StatusBadRequest, http.StatusUnprocessableEntity:
+		return target == ErrInvalid
+	case http.StatusUnauthorized:
+		return target == ErrUnauthorized
+	case http.StatusForbidden:
+		return target == ErrForbidden
+	case http.StatusNotFound:
+		return target == ErrNotFound || target == ErrNotServed && e.notServed
+	case http.StatusConflict:
+		if e.Reason == "AlreadyExists" {
+			return target == ErrAlreadyExists
+		}
+		return target == ErrConflict
+	case http.StatusGone:
+		return target == ErrExpired
+	case http.StatusTooManyRequests:
+		if hasCause(e, "DisruptionBudget") {
+			return target == ErrDisruptionBudget
+		}
+		return target == ErrThrottled
+	case http.StatusBadGateway, http.StatusServiceUnavailable:
+		return target == ErrUnavailable
+	case http.StatusRequestTimeout, http.StatusGatewayTimeout:
+		return target == ErrTimeout
+	}
+	return false
+}
+
+// statusOf returns the StatusError in err, or else an empty one.
+func statusOf(err error) *StatusError {
+	status := &StatusError{}
+	errors.As(err, &status)
+	return status
+}
+
+func hasCause(err error, reason string) bool {
+	return slices.ContainsFunc(statusOf(err).Causes, func(c StatusCause) bool { return c.Reason == reason })
+}
+
+// isMissing reports whether the kind is served and the object does not exist.
+func isMissing(err error) bool { return errors.Is(err, ErrNotFound) && !errors.Is(err, ErrNotServed) }
+
+// refusal turns a response that is no success into an error, and closes it.
+func (r *request) refusal(resp *http.Response) *StatusError {
+	defer drain(resp.Body)
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, 8<<20)) // the status code stands even if the body breaks off
+	e := r.parseStatus(resp.StatusCode, body)
+	if location, err := resp.Location(); err == nil {
+		e.Message = "refusing to follow a redirect to " + location.Scheme + "://" + location.Host + location.Path
+	}
+	after := resp.Header.Get("Retry-After")
+	if seconds, err := strconv.ParseUint(after, 10, 31); err == nil {
+		e.RetryAfter = time.Duration(seconds) * time.Second
+	} else if date, err := http.ParseTime(after); err == nil {
+		e.RetryAfter = max(0, time.Until(date))
+	}
+	return e
+}
+
+// parseStatus reads a Status, or whatever was sent in its place. Code is 0 for
+// an error inside a watch, which has only the Status to tell it.
+func (r *request) parseStatus(code int, body []byte) *StatusError {
+	var status struct {
+		Code            int
+		Reason, Message string
+		Details         *struct {
+			Name              string
+			Causes            []StatusCause
+			RetryAfterSeconds int32
+		}
+	}
+	isStatus := json.Unmarshal(body, &status) == nil && status.Reason+status.Message != ""
+	e := &StatusError{Method: r.method, Path: r.path, Code: cmp.Or(code, status.Code), Reason: status.Reason, Message: status.Message}
+	switch details := status.Details; {
+	case !isStatus:
+		e.Message, e.notServed = string(body), true
+	case details != nil:
+		e.Causes, e.notServed = details.Causes, details.Name == ""
+		e.RetryAfter = time.Duration(details.RetryAfterSeconds) * time.Second
+	default:
+		e.notServed = status.Reason != "NotFound" || strings.HasPrefix(e.Message, "the server could not find")
+	}
+	r.redact(e)
+	if !isStatus {
+		e.Message = summarize(e.Message)
+	}
+	return e
+}
+
+// summarize makes one short line of a page of text or HTML.
+func summarize(page string) string {
+	if strings.HasPrefix(strings.TrimSpace(page), "<") {
+		pieces := strings.Split(page, "<")
+		for i, piece := range pieces {
+			_, pieces[i], _ = strings.Cut(piece, ">")
+		}
+		page = strings.Join(pieces, " ")
+	}
+	page = strings.Join(strings.Fields(page), " ")
+	if len(page) > 300 {
+		page = page[:300] + "..."
+	}
+	return printable(page)
+}
+
+// printable keeps text from elsewhere from steering a terminal.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if strconv.IsPrint(r) || r == '\n' || r == '\t' {
+			return r
+		}
+		return -1
+	}, text)
+}

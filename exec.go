@@ -1,0 +1,212 @@
+package kube
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	execV1      = "client.authentication.k8s.io/v1"
+	execV1beta1 = "client.authentication.k8s.io/v1beta1"
+
+	maxPluginOutput = 1 << 20
+	maxPluginStderr = 8 << 10
+)
+
+// ExecPlugin is a program that prints a token or a client certificate, as in the
+// exec field of a kubeconfig. It runs without a shell, when a request first needs
+// it, and again when its credential has expired or was rejected.
+type ExecPlugin struct {
+	APIVersion         string // "client.authentication.k8s.io/v1", or v1beta1
+	Command            string
+	Args               []string
+	Env                []string // NAME=value, added to this program's environment
+	InstallHint        string   // shown if Command is not found
+	ProvideClusterInfo bool     // describe the cluster in $KUBERNETES_EXEC_INFO
+	InteractiveMode    string   // whether it gets our terminal: "Never", "IfAvailable" or "Always"; empty means never
+
+	clusterConfig json.RawMessage // the cluster's extension for plugins
+}
+
+// LogValue leaves out the arguments and the environment, which may hold secrets.
+func (p ExecPlugin) LogValue() slog.Value { return slog.GroupValue(slog.String("command", p.Command)) }
+
+// Format prints what LogValue gives, whatever the verb.
+func (p ExecPlugin) Format(f fmt.State, _ rune) {
+	_, _ = fmt.Fprint(f, "kube.ExecPlugin", p.LogValue())
+}
+
+func (p *ExecPlugin) check() error {
+	switch {
+	case p == nil:
+	case p.Command == "":
+		return errors.New("exec has no command")
+	case p.APIVersion != execV1 && p.APIVersion != execV1beta1:
+		return fmt.Errorf("exec has apiVersion %q, not %s or %s", p.APIVersion, execV1, execV1beta1)
+	case !slices.Contains([]string{"", "Never", "IfAvailable", "Always"}, p.InteractiveMode):
+		return fmt.Errorf("exec has interactiveMode %q, not Never, IfAvailable or Always", p.InteractiveMode)
+	case slices.ContainsFunc(p.Env, func(v string) bool { return strings.Index(v, "=") < 1 }):
+		return errors.New("exec has an environment variable without a name")
+	}
+	return nil
+}
+
+type pluginRunner struct {
+	ExecPlugin
+	cluster pluginCluster
+	caFile  string
+}
+
+type pluginCluster struct {
+	Server             string          `json:"server"`
+	TLSServerName      string          `json:"tls-server-name,omitempty"`
+	Insecure           bool            `json:"insecure-skip-tls-verify,omitempty"`
+	CAData             []byte          `json:"certificate-authority-data,omitempty"`
+	ProxyURL           string          `json:"proxy-url,omitempty"`
+	DisableCompression bool            `json:"disable-compression,omitempty"`
+	Config             json.RawMessage `json:"config"`
+}
+
+func newPluginRunner(c Config) *pluginRunner {
+	p := &pluginRunner{ExecPlugin: *c.Exec, caFile: c.CAFile, cluster: pluginCluster{
+		Server: c.Server, CAData: bytes.Clone(c.CAData), ProxyURL: c.ProxyURL,
+		DisableCompression: c.DisableCompression, Config: c.Exec.clusterConfig,
+	}}
+	p.Args, p.Env = slices.Clone(p.Args), slices.Clone(p.Env)
+	if c.TLS != nil {
+		p.cluster.TLSServerName, p.cluster.Insecure = c.TLS.ServerName, c.TLS.InsecureSkipVerify
+	}
+	return p
+}
+
+func (p *pluginRunner) issue(ctx context.Context, _ *credential) (cred *credential, err error) {
+	output, err := p.run(ctx)
+	if err == nil {
+		cred, err = p.parse(output)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("credential plugin %q: %w", p.Command, err)
+	}
+	return cred, nil
+}
+
+func (p *pluginRunner) run(ctx context.Context) ([]byte, error) {
+	interactive := p.InteractiveMode != "" && p.InteractiveMode != "Never" && isTerminal(os.Stdin)
+	if p.InteractiveMode == "Always" && !interactive {
+		return nil, errors.New("its interactiveMode is Always, but standard input is no terminal")
+	}
+	info, err := p.info(interactive)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stdout := &cappedBuffer{room: maxPluginOutput, overflow: func() { cancel(errors.New("it printed more than 1 MiB")) }}
+	stderr := &cappedBuffer{room: maxPluginStderr, overflow: func() {}}
+	cmd := exec.CommandContext(ctx, p.Command, p.Args...)
+	cmd.Env = slices.Concat(os.Environ(), p.Env, []string{"KUBERNETES_EXEC_INFO=" + string(info)})
+	cmd.Stdout, cmd.Stderr = stdout, stderr
+	cmd.WaitDelay = 500 * time.Millisecond // for a child of the plugin that keeps the pipes open
+	if interactive {
+		cmd.Stdin = os.Stdin
+	}
+	if interactive || isTerminal(os.Stderr) {
+		cmd.Stderr = io.MultiWriter(stderr, os.Stderr) // it may be asking the user to log in
+	}
+	switch err = cmd.Run(); {
+	case ctx.Err() != nil:
+		err = context.Cause(ctx)
+	case err == nil || errors.Is(err, exec.ErrWaitDelay):
+		return stdout.data, nil
+	case errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist):
+		stderr.data = []byte(p.InstallHint)
+	}
+	if said := strings.TrimSpace(printable(string(stderr.data))); said != "" {
+		err = fmt.Errorf("%w: %s", err, said)
+	}
+	return nil, err
+}
+
+// info returns the value of $KUBERNETES_EXEC_INFO.
+func (p *pluginRunner) info(interactive bool) (_ []byte, err error) {
+	spec := Object{"interactive": interactive}
+	if p.ProvideClusterInfo {
+		cluster := p.cluster
+		if p.caFile != "" {
+			if cluster.CAData, err = readFile(p.caFile); err != nil {
+				return nil, err
+			}
+		}
+		spec["cluster"] = cluster
+	}
+	return encode(Object{"kind": "ExecCredential", "apiVersion": p.APIVersion, "spec": spec})
+}
+
+// parse never quotes the output, which holds the secret.
+func (p *pluginRunner) parse(output []byte) (*credential, error) {
+	var answer struct {
+		Kind, APIVersion string
+		Status           struct {
+			Token, ClientCertificateData, ClientKeyData string
+			ExpirationTimestamp                         time.Time
+		}
+	}
+	// As for kubectl, YAML will do.
+	if root, err := parseYAML(output); err != nil || convert(root.plainValue(), &answer) != nil {
+		return nil, errors.New("its output is not an ExecCredential")
+	}
+	status := answer.Status
+	cred := bearer(status.Token)
+	cred.cert, cred.key, cred.expiry = status.ClientCertificateData, status.ClientKeyData, status.ExpirationTimestamp
+	switch {
+	case answer.Kind != "ExecCredential":
+		return nil, errors.New("its output is not of kind ExecCredential")
+	case answer.APIVersion != p.APIVersion:
+		return nil, fmt.Errorf("it answered with apiVersion %q, not %q", answer.APIVersion, p.APIVersion)
+	case cred.cert != "" || cred.key != "":
+		if _, err := tls.X509KeyPair([]byte(cred.cert), []byte(cred.key)); err != nil {
+			return nil, fmt.Errorf("its client certificate: %w", err)
+		}
+	case cred.authorization == "":
+		return nil, errors.New("it gave neither a token nor a client certificate")
+	}
+	return cred, cred.check()
+}
+
+// cappedBuffer keeps as much as it has room for.
+type cappedBuffer struct {
+	data     []byte
+	room     int
+	overflow func()
+}
+
+func (b *cappedBuffer) Write(p []byte) (int, error) {
+	n := min(len(p), b.room)
+	b.data, b.room = append(b.data, p[:n]...), b.room-n
+	if n < len(p) {
+		b.overflow()
+	}
+	return len(p), nil
+}
+
+// isTerminal takes any character device other than the null device for one.
+func isTerminal(f *os.File) bool {
+	info, err := f.Stat()
+	if err != nil || info.Mode()&os.ModeCharDevice == 0 {
+		return false
+	}
+	null, err := os.Stat(os.DevNull)
+	return err != nil || !os.SameFile(info, null)
+}

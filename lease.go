@@ -1,0 +1,250 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"reflect"
+	"sync"
+	"time"
+)
+
+// LeaseOptions names the Lease that replicas contend for.
+type LeaseOptions struct {
+	Namespace string // the client's if empty
+	Name      string
+	Identity  string // shown as the holder; by default the host's name and a random part
+	// Duration is how long the others wait for a silent leader; 15 s if zero, and
+	// at least 1 s. The leader renews every 2/15 of it, and stops after 2/3 of it
+	// without success.
+	Duration time.Duration
+}
+
+// microTime is the only form of time that a Lease accepts.
+const microTime = "2006-01-02T15:04:05.000000Z07:00"
+
+// Lead waits until this replica holds the Lease, and then calls lead. It renews
+// the Lease until lead returns, even after ctx has ended, and then releases it. It
+// needs the rights to get, create and update Leases, and works alongside
+// client-go's leader election.
+//
+// If renewals fail, the context of lead is cancelled with the cause
+// [ErrLeaseLost], a third of Duration before another replica may take over. A lease
+// is not fencing: a process that is paused, or ignores its context, can still
+// write after that.
+//
+// Lead leads at most once. It returns an error that is ErrLeaseLost if the Lease
+// was lost, and else the result of lead. If it never led, it returns the cause of
+// ctx, or a refusal of its first attempt that waiting cannot mend.
+func (c *Client) Lead(ctx context.Context, opts LeaseOptions, lead func(context.Context) error) (err error) {
+	e, err := c.newElector(opts)
+	if err != nil {
+		return err
+	}
+	if lead == nil {
+		return errors.New("kube: Lead needs a function")
+	}
+	if err := e.campaign(ctx); err != nil {
+		return err
+	}
+	e.log.InfoContext(ctx, "leading")
+	work, stopWork := context.WithCancelCause(ctx)
+	defer stopWork(nil)
+	tenure, endTenure := context.WithCancelCause(context.WithoutCancel(ctx))
+	context.AfterFunc(tenure, func() { stopWork(context.Cause(tenure)) })
+	var renewing sync.WaitGroup
+	renewing.Go(func() { e.keep(tenure, endTenure) })
+	defer func() {
+		endTenure(nil)
+		renewing.Wait()
+		switch lost := context.Cause(tenure); {
+		case !errors.Is(lost, ErrLeaseLost):
+			e.release(context.WithoutCancel(ctx))
+		case errors.Is(err, ErrLeaseLost):
+		case errors.Is(err, context.Canceled):
+			err = lost
+		default:
+			err = errors.Join(lost, err)
+		}
+	}()
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return lead(work)
+}
+
+// An elector judges expiry by how long it has seen the Lease unchanged, on its
+// own monotonic clock. The times in the Lease are only for people to read.
+type elector struct {
+	LeaseOptions
+	leases Resource[Object]
+	log    *slog.Logger
+
+	lease   Object    // as last read or written; nil if there is none
+	changed time.Time // when we saw its spec change
+	term    string    // the acquireTime of our last bid, which tells our term from a namesake's
+	renewed time.Time // when we sent the last write that succeeded
+}
+
+func (c *Client) newElector(opts LeaseOptions) (*elector, error) {
+	host, _ := os.Hostname() // the random part alone will do
+	opts.Identity = cmp.Or(opts.Identity, host+"_"+rand.Text())
+	opts.Duration = cmp.Or(opts.Duration, 15*time.Second)
+	if opts.Duration < time.Second {
+		return nil, errors.New("kube: the Duration of a Lease must be at least a second")
+	}
+	leases := For[Object](c, Leases).InNamespace(cmp.Or(opts.Namespace, c.namespace))
+	key, err := leases.locate(Key{Name: opts.Name})
+	return &elector{LeaseOptions: opts, leases: leases, log: c.log.With("lease", key.String(), "identity", opts.Identity)}, err
+}
+
+func (e *elector) period() time.Duration   { return e.Duration / 15 * 2 }
+func (e *elector) patience() time.Duration { return e.Duration / 3 * 2 }
+
+// briefly limits a request, so that one that hangs leaves time for another.
+func (e *elector) briefly(ctx context.Context) (context.Context, *stopwatch) {
+	return limit{e.Duration / 3, slowServer, "LeaseOptions.Duration"}.start(ctx)
+}
+
+// campaign returns nil once the Lease is ours.
+func (e *elector) campaign(ctx context.Context) error {
+	for first := true; ; first = false {
+		won, err := e.bid(ctx)
+		switch {
+		case won:
+			return nil
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case first && isPermanent(err) || errors.Is(err, errClosed):
+			return err
+		case err != nil:
+			e.log.WarnContext(ctx, "cannot contend for the lease", "error", err)
+		}
+		if err := sleep(ctx, between(e.period(), e.period()*3/2)); err != nil {
+			return err
+		}
+	}
+}
+
+func (e *elector) bid(ctx context.Context) (won bool, err error) {
+	if err := e.read(ctx); err != nil {
+		return false, err
+	}
+	seconds, _ := e.lease.GetInt("spec", "leaseDurationSeconds")
+	lasts := cmp.Or(time.Duration(seconds)*time.Second, e.Duration)
+	if e.holder() != "" && !e.isOurs() && time.Since(e.changed) < lasts {
+		return false, nil
+	}
+	transitions, _ := e.lease.GetInt("spec", "leaseTransitions")
+	if e.lease["metadata"] != nil && !e.isOurs() {
+		transitions++
+	}
+	if !e.isOurs() {
+		e.term = time.Now().UTC().Format(microTime)
+	}
+	// The write runs on when ctx ends, so that we know whether there is a term to release.
+	err = e.write(context.WithoutCancel(ctx), Object{
+		"holderIdentity": e.Identity, "acquireTime": e.term,
+		"leaseDurationSeconds": wholeSeconds(e.Duration), "leaseTransitions": transitions,
+	})
+	if errors.Is(err, ErrConflict) || errors.Is(err, ErrAlreadyExists) {
+		return false, nil
+	}
+	return err == nil && time.Since(e.renewed) < e.patience(), err
+}
+
+func (e *elector) holder() string { return e.lease.GetString("spec", "holderIdentity") }
+
+func (e *elector) isOurs() bool {
+	return e.lease["metadata"] != nil && e.holder() == e.Identity && e.lease.GetString("spec", "acquireTime") == e.term
+}
+
+// read gets the Lease. Of a deleted one it keeps the spec: the holder may not
+// know yet, so its time must still run out.
+func (e *elector) read(ctx context.Context) error {
+	lease, err := e.leases.Get(ctx, e.Name)
+	if isMissing(err) {
+		lease, err = Object{"spec": e.lease["spec"]}, nil
+	}
+	if err != nil {
+		return err
+	}
+	if !reflect.DeepEqual(lease["spec"], e.lease["spec"]) || lease.GetString("metadata", "uid") != e.lease.GetString("metadata", "uid") {
+		e.changed = time.Now()
+	}
+	e.lease = lease
+	return nil
+}
+
+// write changes the spec, unless someone has changed the Lease since we saw it.
+func (e *elector) write(ctx context.Context, changes Object) (err error) {
+	ctx, clock := e.briefly(ctx)
+	defer clock.stop()
+	start := time.Now()
+	lease, spec := maps.Clone(e.lease), map[string]any{}
+	old, _ := lease["spec"].(map[string]any)
+	maps.Copy(spec, old)
+	maps.Copy(spec, changes)
+	lease["spec"], spec["renewTime"] = spec, start.UTC().Format(microTime)
+	if lease["metadata"] == nil {
+		lease, err = e.leases.WithName(e.Name).Create(ctx, lease)
+	} else {
+		lease, err = e.leases.Replace(ctx, lease)
+	}
+	if err == nil {
+		e.lease, e.renewed = lease, start
+	}
+	return err
+}
+
+// amend writes to our own Lease. A conflict may be an earlier write of ours whose
+// answer was lost, or someone's new label, so it looks before it gives up.
+func (e *elector) amend(ctx context.Context, changes Object) error {
+	err := e.write(ctx, changes)
+	if !errors.Is(err, ErrConflict) && !isMissing(err) {
+		return err
+	}
+	reading, clock := e.briefly(ctx)
+	defer clock.stop()
+	switch err := e.read(reading); {
+	case err != nil:
+		return err
+	case e.lease["metadata"] == nil:
+		return fmt.Errorf("%w: it was deleted", ErrLeaseLost)
+	case !e.isOurs():
+		return fmt.Errorf("%w: its holder is now %q", ErrLeaseLost, e.holder())
+	}
+	return e.write(ctx, changes)
+}
+
+// keep renews until tenure ends. A timer, which no request can hold up, ends it
+// if renewals stop succeeding.
+func (e *elector) keep(tenure context.Context, end context.CancelCauseFunc) {
+	left := func() time.Duration { return e.patience() - time.Since(e.renewed) }
+	deadline := time.AfterFunc(left(), func() { end(fmt.Errorf("%w: not renewed for %s", ErrLeaseLost, e.patience())) })
+	defer deadline.Stop()
+	for pause := e.period(); sleep(tenure, pause) == nil; {
+		switch err := e.amend(tenure, nil); {
+		case err == nil:
+			deadline.Reset(left())
+			pause = e.period()
+		case errors.Is(err, ErrLeaseLost):
+			end(err)
+		case tenure.Err() == nil:
+			e.log.WarnContext(tenure, "cannot renew the lease", "error", err)
+			pause = e.period() / 4
+		}
+	}
+}
+
+// release spares the next leader the wait. If it fails, the Lease just runs out.
+func (e *elector) release(ctx context.Context) {
+	if err := e.amend(ctx, Object{"holderIdentity": "", "leaseDurationSeconds": 1}); err != nil {
+		e.log.WarnContext(ctx, "cannot release the lease", "error", err)
+	}
+}

@@ -1,0 +1,154 @@
+package kube
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"reflect"
+	"strconv"
+	"strings"
+)
+
+// merge carries an edit over from a partial view to the whole value. It gets
+// three JSON trees: stored is what the server has (nil for nothing), and before
+// and after are the view of it, as encoded around the edit. It changes none of them.
+func merge(sh *shape, path string, stored, before, after any) (any, error) {
+	if stored != nil && reflect.DeepEqual(before, after) {
+		return stored, nil
+	}
+	switch after := after.(type) {
+	case map[string]any:
+		storedMap, _ := stored.(map[string]any)
+		beforeMap, existed := before.(map[string]any)
+		if !existed && sh.isStruct() {
+			beforeMap, _ = zeroTree(sh.typ).(map[string]any)
+		}
+		return mergeMembers(sh, path, storedMap, beforeMap, after)
+	case []any:
+		storedList, _ := stored.([]any)
+		beforeList, _ := before.([]any)
+		return mergeElements(sh.element(), path, storedList, beforeList, after)
+	}
+	return after, nil
+}
+
+func mergeMembers(sh *shape, path string, stored, before, after map[string]any) (any, error) {
+	merged := map[string]any{}
+	maps.Copy(merged, stored)
+	for _, key := range unionOfKeys(before, after) {
+		old, had := before[key]
+		value, has := after[key]
+		if had == has && reflect.DeepEqual(old, value) {
+			continue
+		}
+		f, _ := sh.member([]byte(key))
+		name := spelling(sh, key, stored)
+		omitted := !has && f.hasZero()
+		if omitted {
+			value, has = zeroTree(f.typ), true
+		}
+		if !has || value == nil && sh.isStruct() {
+			// Without the Go type we cannot tell a removal from a struct that became empty.
+			if _, isMap := old.(map[string]any); isMap && (sh == nil || sh.isStruct() && f.typ == nil) && hides(nil, stored[name], old) {
+				return nil, lossy(path+JSONPointer(name), "may have been removed, or only emptied")
+			}
+			delete(merged, name)
+			continue
+		}
+		result, err := merge(f.shape, path+JSONPointer(name), stored[name], old, value)
+		if err != nil {
+			return nil, err
+		}
+		merged[name] = result
+		if members, isMap := result.(map[string]any); omitted && isMap && len(members) == 0 {
+			delete(merged, name)
+		}
+	}
+	return merged, nil
+}
+
+// hasZero reports whether omitempty or omitzero leaves out a value that still
+// means something: 0, false, or a struct, which may stand for undeclared fields.
+func (f field) hasZero() bool {
+	if f.typ == nil {
+		return false
+	}
+	kind := f.typ.Kind()
+	return kind == reflect.Struct && f.shape.isStruct() || reflect.Bool <= kind && kind <= reflect.Float64 && !f.quoted && !decodesItself(f.typ)
+}
+
+func zeroTree(t reflect.Type) any {
+	tree, _ := toTree(reflect.New(t).Interface()) // if the zero value does not encode, nothing counts as zero
+	return tree
+}
+
+// spelling returns the key in members that a struct field reads, since
+// encoding/json matches in any case.
+func spelling(sh *shape, key string, members map[string]any) string {
+	if _, exact := members[key]; !exact && sh.isStruct() {
+		for _, name := range unionOfKeys(members, nil) {
+			if strings.EqualFold(name, key) {
+				return name
+			}
+		}
+	}
+	return key
+}
+
+// hides reports whether stored holds anything that the view would not write back.
+func hides(sh *shape, stored, view any) bool {
+	switch stored := stored.(type) {
+	case map[string]any:
+		members, _ := view.(map[string]any)
+		for key, value := range stored {
+			f, declared := sh.member([]byte(key))
+			seen, shown := members[spelling(sh, key, members)]
+			if !shown && (!declared || !sh.isStruct()) || hides(f.shape, value, seen) {
+				return true
+			}
+		}
+	case []any:
+		elements, _ := view.([]any)
+		for i, element := range stored {
+			if i >= len(elements) || hides(sh.element(), element, elements[i]) {
+				return true
+			}
+		}
+	case json.Number:
+		number, ok := view.(json.Number)
+		return ok && number != stored || view == nil && stored != "0" // a float64 rounds
+	case string, bool:
+		return view == nil && stored != "" && stored != false
+	}
+	return false
+}
+
+func lossy(path, problem string) error {
+	return fmt.Errorf("%w: %s %s", ErrLossy, path, problem)
+}
+
+func mergeElements(sh *shape, path string, stored, before, after []any) (any, error) {
+	if len(stored) != len(before) {
+		if len(stored) > 0 {
+			return nil, lossy(path, "has another number of elements than the declared type shows")
+		}
+		before = nil
+	}
+	m := matchElements(stored, before, after)
+	if m.doubtful(func(old int) bool { return hides(sh, stored[old], before[old]) }) {
+		return nil, lossy(path, "changed so that it is not certain which element is which; "+
+			"declare a key such as name, or more fields, or make one change at a time")
+	}
+	merged := make([]any, len(after))
+	for i, old := range m.origin {
+		var storedElement, beforeElement any
+		if old >= 0 {
+			storedElement, beforeElement = stored[old], before[old]
+		}
+		var err error
+		if merged[i], err = merge(sh, path+"/"+strconv.Itoa(i), storedElement, beforeElement, after[i]); err != nil {
+			return nil, err
+		}
+	}
+	return merged, nil
+}

@@ -1,0 +1,179 @@
+package kube
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// Key names an object among those of its kind. A cluster-scoped object has no
+// Namespace.
+type Key struct{ Namespace, Name string }
+
+// String returns "namespace/name", or the name alone.
+func (k Key) String() string {
+	if k.Namespace == "" {
+		return k.Name
+	}
+	return k.Namespace + "/" + k.Name
+}
+
+func compareKeys(a, b Key) int {
+	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+}
+
+// ObjectMeta is the metadata that programs commonly use. It leaves out
+// managedFields, which is often half of an object.
+type ObjectMeta struct {
+	Name              string            `json:"name,omitzero"`
+	GenerateName      string            `json:"generateName,omitzero"`
+	Namespace         string            `json:"namespace,omitzero"`
+	UID               string            `json:"uid,omitzero"`
+	ResourceVersion   string            `json:"resourceVersion,omitzero"`
+	Generation        int64             `json:"generation,omitzero"`
+	CreationTimestamp time.Time         `json:"creationTimestamp,omitzero"`
+	DeletionTimestamp time.Time         `json:"deletionTimestamp,omitzero"` // zero until deletion starts
+	Labels            map[string]string `json:"labels,omitzero"`
+	Annotations       map[string]string `json:"annotations,omitzero"`
+	Finalizers        []string          `json:"finalizers,omitzero"`
+	OwnerReferences   []OwnerReference  `json:"ownerReferences,omitzero"`
+}
+
+// OwnerReference ties an object to an owner, with which it is garbage collected.
+type OwnerReference struct {
+	APIVersion         string `json:"apiVersion"`
+	Kind               string `json:"kind"`
+	Name               string `json:"name"`
+	UID                string `json:"uid"`
+	Controller         bool   `json:"controller,omitzero"`         // the owner manages the object; at most one may
+	BlockOwnerDeletion bool   `json:"blockOwnerDeletion,omitzero"` // a foreground deletion of the owner waits for the object
+}
+
+// NewOwnerReference returns a reference to an object that was read from the
+// server. Set Controller and BlockOwnerDeletion on the result where they apply.
+func NewOwnerReference(kind Kind, owner ObjectMeta) (OwnerReference, error) {
+	if kind.Name == "" || kind.Version == "" || owner.Name == "" || owner.UID == "" {
+		return OwnerReference{}, errors.New("kube: a reference needs the kind's Name and Version, and the object's Name and UID")
+	}
+	return OwnerReference{APIVersion: kind.APIVersion(), Kind: kind.Name, Name: owner.Name, UID: owner.UID}, nil
+}
+
+// Object is a whole object of any kind. Decoded, it holds map[string]any, []any,
+// string, bool, nil, and [json.Number] so that numbers stay exact.
+type Object map[string]any
+
+// UnmarshalJSON replaces o by a JSON object.
+func (o *Object) UnmarshalJSON(data []byte) error {
+	tree, err := parseTree(data)
+	if err != nil || tree == nil {
+		return err
+	}
+	members, ok := tree.(map[string]any)
+	if !ok {
+		return errors.New("the JSON value is not an object")
+	}
+	*o = members
+	return nil
+}
+
+// Get returns the value under a path of keys, such as "spec", "replicas", and
+// whether there is one.
+func (o Object) Get(path ...string) (any, bool) {
+	var value any = map[string]any(o)
+	for _, key := range path {
+		var found bool
+		switch members := value.(type) {
+		case map[string]any:
+			value, found = members[key]
+		case Object:
+			value, found = members[key]
+		case map[string]string:
+			value, found = members[key]
+		}
+		if !found {
+			return nil, false
+		}
+	}
+	return value, true
+}
+
+// GetString returns the string at path, or "" if there is none.
+func (o Object) GetString(path ...string) string {
+	value, _ := o.Get(path...)
+	s, _ := value.(string)
+	return s
+}
+
+// GetBool reports whether the value at path is true.
+func (o Object) GetBool(path ...string) bool {
+	value, _ := o.Get(path...)
+	return value == true
+}
+
+// GetInt returns the integer at path, and whether there is one that fits.
+func (o Object) GetInt(path ...string) (int64, bool) {
+	value, _ := o.Get(path...)
+	var n int64
+	if value == nil || convert(value, &n) != nil {
+		return 0, false
+	}
+	return n, true
+}
+
+// Meta returns a copy of the object's metadata. Fields of the wrong type, which
+// a server never sends, are left zero.
+func (o Object) Meta() (meta ObjectMeta) {
+	_ = convert(o["metadata"], &meta)
+	return meta
+}
+
+// convert copies one Go value into another by way of JSON.
+func convert(from, to any) error {
+	data, err := json.Marshal(from)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(data, to)
+}
+
+// toObject returns v as JSON sees it, sharing no memory with v.
+func toObject(v any) (Object, error) {
+	tree, err := toTree(v)
+	if err != nil {
+		return nil, fmt.Errorf("kube: encoding %T: %w", v, err)
+	}
+	members, ok := tree.(map[string]any)
+	if !ok {
+		return nil, fmt.Errorf("kube: this %T does not encode as a JSON object; pass JSON text as a json.RawMessage", v)
+	}
+	return members, nil
+}
+
+func toTree(v any) (any, error) {
+	data, err := json.Marshal(v)
+	if err != nil {
+		return nil, err
+	}
+	return parseTree(data)
+}
+
+func parseTree(data []byte) (any, error) {
+	s := scanner{buf: data}
+	tree := s.tree()
+	return tree, s.finish()
+}
+
+// encode is json.Marshal without the escaping of HTML, which makes "<" six bytes
+// and can push a legal object past the server's limit on bodies.
+func encode(v any) ([]byte, error) {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(v); err != nil {
+		return nil, fmt.Errorf("kube: encoding a request: %w", err)
+	}
+	return bytes.TrimSuffix(out.Bytes(), []byte("\n")), nil
+}

@@ -1,0 +1,225 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+)
+
+const oidcTimeout = 20 * time.Second
+
+// An oidcUser is a kubeconfig user with the oidc auth-provider.
+type oidcUser struct {
+	file, name string // no file if the kubeconfig was parsed from memory
+	settings   map[string]string
+}
+
+// An oidcSession keeps one user's tokens fresh.
+type oidcSession struct {
+	oidcUser
+	turn    chan struct{} // holds a value while anyone uses the other fields
+	unsaved bool          // the settings have tokens that the file lacks
+}
+
+func newOIDCSession(user oidcUser) *oidcSession {
+	user.settings = maps.Clone(user.settings)
+	return &oidcSession{oidcUser: user, turn: make(chan struct{}, 1)}
+}
+
+// issue returns when ctx ends, but lets a refresh that has begun run on: the
+// issuer may have replaced the refresh token, and the new one must be saved.
+func (s *oidcSession) issue(ctx context.Context, rejected *credential) (*credential, error) {
+	done := make(chan issuance, 1)
+	select {
+	case s.turn <- struct{}{}:
+		go func() {
+			cred, err := s.current(ctx, rejected)
+			<-s.turn
+			done <- issuance{cred: cred, err: err}
+		}()
+	case <-ctx.Done():
+	}
+	var result issuance
+	select {
+	case result = <-done:
+	case <-ctx.Done():
+		result.err = context.Cause(ctx)
+	}
+	if result.err != nil {
+		return nil, fmt.Errorf("oidc user %q: %w", s.name, result.err)
+	}
+	return result.cred, result.cred.check()
+}
+
+// wait returns when no refresh is under way.
+func (s *oidcSession) wait() {
+	s.turn <- struct{}{}
+	<-s.turn
+}
+
+func (s *oidcSession) current(ctx context.Context, rejected *credential) (*credential, error) {
+	if cred := s.usable(rejected); cred != nil && !s.unsaved {
+		return cred, nil
+	}
+	if s.file != "" {
+		unlock, err := lockKubeconfig(ctx, s.file)
+		if err != nil {
+			return nil, err
+		}
+		defer unlock()
+		// kubectl, or another of us, may have refreshed since we read the file.
+		if err := s.sync(); err != nil {
+			return nil, err
+		}
+		if cred := s.usable(rejected); cred != nil {
+			return cred, nil
+		}
+	}
+	err := s.refresh(ctx)
+	if s.file != "" && s.unsaved {
+		err = errors.Join(err, s.sync())
+	}
+	if err != nil {
+		return nil, err
+	}
+	return idToken(s.settings["id-token"]), nil
+}
+
+// sync saves our tokens if they are newer than the file's, and else takes the
+// file's. Then it also rehearses saving, to learn of a problem before a refresh.
+func (s *oidcSession) sync() error {
+	edit, err := openTokenEdit(s.file, s.name)
+	if err != nil {
+		return err
+	}
+	if !s.unsaved {
+		s.settings = edit.settings
+		return edit.rehearse()
+	}
+	if err := edit.save(s.settings["id-token"], s.settings["refresh-token"]); err != nil {
+		return fmt.Errorf("saving the refreshed tokens in %s: %w", s.file, err)
+	}
+	s.unsaved = false
+	return nil
+}
+
+// usable returns the ID token unless it has expired or is worth replacing.
+func (s *oidcSession) usable(rejected *credential) *credential {
+	cred := idToken(s.settings["id-token"])
+	if !cred.fresh() || rejected != nil && rejected.authorization == cred.authorization && s.settings["refresh-token"] != "" {
+		return nil
+	}
+	return cred
+}
+
+// idToken reads the expiry, but leaves verifying to the server. A token that
+// cannot be read counts as expired.
+func idToken(token string) *credential {
+	var claims struct{ Exp float64 }
+	if parts := strings.Split(token, "."); len(parts) == 3 {
+		payload, _ := base64.RawURLEncoding.DecodeString(parts[1])
+		_ = json.Unmarshal(payload, &claims)
+	}
+	cred := bearer(token)
+	cred.expiry = time.Unix(int64(claims.Exp), 0).Add(-10 * time.Second)
+	return cred
+}
+
+func (s *oidcSession) refresh(ctx context.Context) error {
+	if s.settings["refresh-token"] == "" {
+		return errors.New("the id-token is missing or has expired, and there is no refresh-token; log in again")
+	}
+	transport, err := s.issuerTransport()
+	if err != nil {
+		return err
+	}
+	defer transport.CloseIdleConnections()
+	discovery := strings.TrimSuffix(s.settings["idp-issuer-url"], "/") + "/.well-known/openid-configuration"
+	issuer, err := askIssuer(ctx, transport, discovery, nil, nil)
+	if err != nil {
+		return fmt.Errorf("discovering the issuer: %w", err)
+	}
+	ctx = context.WithoutCancel(ctx)
+	form := url.Values{"grant_type": {"refresh_token"}, "refresh_token": {s.settings["refresh-token"]}}
+	id, secret := s.settings["client-id"], s.settings["client-secret"]
+	answer, err := askIssuer(ctx, transport, issuer.TokenEndpoint, form, url.UserPassword(url.QueryEscape(id), url.QueryEscape(secret)))
+	if answer.status/100 == 4 { // some issuers want the client named in the form
+		form.Set("client_id", id)
+		if secret != "" {
+			form.Set("client_secret", secret)
+		}
+		answer, err = askIssuer(ctx, transport, issuer.TokenEndpoint, form, nil)
+	}
+	if err != nil {
+		return fmt.Errorf("refreshing the id-token: %w", err)
+	}
+	s.settings["refresh-token"] = cmp.Or(answer.RefreshToken, s.settings["refresh-token"])
+	s.settings["id-token"] = cmp.Or(answer.IDToken, s.settings["id-token"])
+	s.unsaved = s.file != ""
+	if answer.IDToken == "" {
+		return errors.New("the issuer's answer has no id_token; log in with the openid scope")
+	}
+	return nil
+}
+
+func (s *oidcSession) issuerTransport() (*http.Transport, error) {
+	data, err := base64.StdEncoding.DecodeString(s.settings["idp-certificate-authority-data"])
+	if file := s.settings["idp-certificate-authority"]; file != "" && len(data) == 0 {
+		data, err = readFile(file)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the issuer's certificate authority: %w", err)
+	}
+	config, err := pemSet{ca: string(data)}.addTo(&tls.Config{})
+	return &http.Transport{TLSClientConfig: config, Proxy: http.ProxyFromEnvironment}, err
+}
+
+type issuerAnswer struct {
+	status        int
+	TokenEndpoint string `json:"token_endpoint"`
+	IDToken       string `json:"id_token"`
+	RefreshToken  string `json:"refresh_token"`
+	Error         string `json:"error"`
+}
+
+// askIssuer gets address, or posts a form to it. A form follows no redirect.
+func askIssuer(ctx context.Context, transport http.RoundTripper, address string, form url.Values, user *url.Userinfo) (answer issuerAnswer, err error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, strings.NewReader(form.Encode()))
+	if err != nil {
+		return answer, err
+	}
+	if host := req.URL.Hostname(); req.URL.Scheme != "https" && host != "localhost" && !net.ParseIP(host).IsLoopback() {
+		return answer, fmt.Errorf("%q is not an https URL", req.URL.Redacted())
+	}
+	client := &http.Client{Transport: transport, Timeout: oidcTimeout}
+	if form != nil {
+		req.Method, req.URL.User = http.MethodPost, user
+		req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+		client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	}
+	resp, err := client.Do(req)
+	if err != nil {
+		return answer, err
+	}
+	defer drain(resp.Body)
+	err = json.NewDecoder(io.LimitReader(resp.Body, 1<<20)).Decode(&answer)
+	if answer.status = resp.StatusCode; answer.status == http.StatusOK {
+		return answer, err
+	}
+	// Of the answer only a standard error code is safe to show; the rest may quote a token.
+	if !strings.HasPrefix(answer.Error, "invalid_") || !consistsOf(answer.Error, lowercase+"_") {
+		answer.Error = http.StatusText(answer.status)
+	}
+	return answer, fmt.Errorf("the issuer answered %d %s; you may need to log in again", answer.status, answer.Error)
+}

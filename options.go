@@ -1,0 +1,108 @@
+package kube
+
+import (
+	"net/url"
+	"slices"
+	"time"
+)
+
+// Option changes one write. Giving a verb an option that it cannot honour is an
+// error.
+type Option struct {
+	name  string
+	apply func(*options)
+}
+
+type options struct {
+	force, dryRun bool
+	uid           *string
+	policy        PropagationPolicy
+	grace         *time.Duration
+}
+
+// DryRun has the server check and answer a write without storing it. Every write
+// takes it.
+func DryRun() Option { return Option{"DryRun", func(o *options) { o.dryRun = true }} }
+
+// Force has Apply take over fields that other managers own.
+func Force() Option { return Option{"Force", func(o *options) { o.force = true }} }
+
+// IfUID makes Delete, Evict or Update fail with [ErrConflict] if the name now
+// belongs to an object with another UID.
+func IfUID(uid string) Option { return Option{"IfUID", func(o *options) { o.uid = &uid }} }
+
+// PropagationPolicy says what a deletion does to the objects that the deleted one owns.
+type PropagationPolicy string
+
+// The propagation policies.
+const (
+	Background PropagationPolicy = "Background" // they are deleted afterwards; the default
+	Foreground PropagationPolicy = "Foreground" // the owner stays until they are gone
+	Orphan     PropagationPolicy = "Orphan"     // they stay
+)
+
+// Propagation sets the policy of Delete, DeleteAll or Evict.
+func Propagation(policy PropagationPolicy) Option {
+	return Option{"Propagation", func(o *options) { o.policy = policy }}
+}
+
+// GracePeriod sets how long Delete, DeleteAll or Evict gives a pod to stop. It is
+// rounded up to seconds; zero means at once.
+func GracePeriod(d time.Duration) Option {
+	return Option{"GracePeriod", func(o *options) { o.grace = &d }}
+}
+
+// options gathers the options of a verb that takes DryRun and those named.
+func (s scope) options(verb string, given []Option, takes ...string) (options, error) {
+	o := options{policy: Background}
+	for _, option := range given {
+		switch {
+		case option.apply == nil: // the zero Option
+		case option.name != "DryRun" && !slices.Contains(takes, option.name):
+			return o, s.refuse("%s cannot honour the option %s", verb, option.name)
+		default:
+			option.apply(&o)
+		}
+	}
+	switch {
+	case o.uid != nil && *o.uid == "":
+		return o, s.refuse("the UID of IfUID is empty")
+	case o.grace != nil && *o.grace < 0:
+		return o, s.refuse("the GracePeriod is negative")
+	case o.policy != Background && o.policy != Foreground && o.policy != Orphan:
+		return o, s.refuse("unknown propagation policy %q", o.policy)
+	}
+	return o, nil
+}
+
+func (o options) query() url.Values {
+	query := url.Values{}
+	if o.dryRun {
+		query.Set("dryRun", "All")
+	}
+	if o.force {
+		query.Set("force", "true")
+	}
+	return query
+}
+
+// deletion returns DeleteOptions for a body. Once there is a body the server
+// ignores options in the query, dryRun included.
+func (o options) deletion() Object {
+	body := Object{"propagationPolicy": o.policy}
+	if o.dryRun {
+		body["dryRun"] = []string{"All"}
+	}
+	if o.uid != nil {
+		body["preconditions"] = Object{"uid": *o.uid}
+	}
+	if o.grace != nil {
+		body["gracePeriodSeconds"] = wholeSeconds(*o.grace)
+	}
+	return body
+}
+
+// wholeSeconds rounds up.
+func wholeSeconds(d time.Duration) int64 {
+	return int64((min(d, forever) + time.Second - 1) / time.Second)
+}

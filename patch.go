@@ -1,0 +1,138 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+)
+
+// Patch is a change to one object. Make one with [JSONPatch], [MergePatch] or
+// [StrategicPatch]; a mistake in that is reported by [Resource.Patch].
+type Patch struct {
+	contentType string
+	body        []byte
+	err         error
+}
+
+// PatchOp is one operation of a JSON patch (RFC 6902).
+type PatchOp struct {
+	Op    string // "add", "remove", "replace", "move", "copy" or "test"
+	Path  string // a JSON Pointer; see [JSONPointer]
+	From  string // for move and copy
+	Value any    // for add, replace and test; nil is null
+}
+
+// JSONPatch applies operations in order, all or none. It needs at least one. The
+// server answers a failed test like any operation that does not fit the object,
+// with [ErrInvalid].
+func JSONPatch(ops ...PatchOp) Patch {
+	if len(ops) == 0 {
+		return Patch{err: errors.New("kube: a JSON patch needs at least one operation")}
+	}
+	list := make([]Object, len(ops))
+	for i, op := range ops {
+		list[i] = Object{"op": op.Op, "path": op.Path}
+		switch op.Op {
+		case "add", "replace", "test":
+			list[i]["value"] = op.Value
+		case "move", "copy":
+			list[i]["from"] = op.From
+		case "remove":
+		default:
+			return Patch{err: fmt.Errorf("kube: JSON patch operation %d has the unknown Op %q", i, op.Op)}
+		}
+		if op.Path != "" && op.Path[0] != '/' {
+			return Patch{err: fmt.Errorf("kube: JSON patch path %q does not start with a slash", op.Path)}
+		}
+	}
+	body, err := encode(list)
+	return Patch{"application/json-patch+json", body, err}
+}
+
+// JSONPointer joins keys into the path of a [PatchOp], escaping "/" and "~".
+func JSONPointer(keys ...string) string {
+	var pointer strings.Builder
+	for _, key := range keys {
+		pointer.WriteString("/" + strings.ReplaceAll(strings.ReplaceAll(key, "~", "~0"), "/", "~1"))
+	}
+	return pointer.String()
+}
+
+// MergePatch merges v, which must encode as a JSON object, into the object
+// (RFC 7386): null removes a field, and a list replaces the whole list.
+func MergePatch(v any) Patch { return objectPatch("application/merge-patch+json", v) }
+
+// StrategicPatch is like [MergePatch], but merges lists such as containers by
+// their keys. Custom resources do not support it.
+func StrategicPatch(v any) Patch { return objectPatch("application/strategic-merge-patch+json", v) }
+
+func objectPatch(contentType string, v any) Patch {
+	obj, err := toObject(v)
+	if err != nil {
+		return Patch{err: err}
+	}
+	body, err := encode(obj)
+	return Patch{contentType, body, err}
+}
+
+// Patch changes an object and returns it.
+func (r Resource[T]) Patch(ctx context.Context, name string, patch Patch, opts ...Option) (patched T, err error) {
+	o, err := r.options("Patch", opts)
+	if err != nil {
+		return patched, err
+	}
+	return r.patch(ctx, name, patch, o)
+}
+
+func (r Resource[T]) patch(ctx context.Context, name string, patch Patch, o options) (patched T, err error) {
+	req, err := r.requestFor(http.MethodPatch, name)
+	if err := cmp.Or(err, patch.err); err != nil {
+		return patched, err
+	}
+	if patch.body == nil {
+		return patched, r.refuse("the Patch is the zero value")
+	}
+	req.query, req.contentType, req.body = o.query(), patch.contentType, patch.body
+	return r.exchange(ctx, req)
+}
+
+// Apply declares the fields that manager wants an object to have, by server-side
+// apply, and creates the object if need be. Fields that manager applied before
+// and now leaves out are removed; those of other managers are left alone.
+//
+// Whatever json.Marshal gives for obj is a claim, zero values too, so tag the
+// fields of a struct omitzero. A claim on a field that another manager owns is
+// [ErrConflict], unless with [Force]; the error's Causes name each field and manager.
+func (r Resource[T]) Apply(ctx context.Context, manager string, obj any, opts ...Option) (applied T, err error) {
+	o, err := r.options("Apply", opts, "Force")
+	if err != nil {
+		return applied, err
+	}
+	if manager == "" {
+		return applied, r.refuse("Apply needs the name of a field manager")
+	}
+	req, err := r.objectRequest(http.MethodPatch, obj, o)
+	if err != nil {
+		return applied, err
+	}
+	req.query.Set("fieldManager", manager)
+	req.contentType, req.body = "application/apply-patch+yaml", escapeForYAML(req.body)
+	return r.exchange(ctx, req)
+}
+
+// escapeForYAML escapes the characters that JSON allows in strings, but that the
+// server, which reads an applied object as YAML, would refuse or change.
+func escapeForYAML(json []byte) []byte {
+	escaped := make([]byte, 0, len(json))
+	for _, r := range string(json) {
+		if isYAMLSafe(r) {
+			escaped = append(escaped, string(r)...)
+		} else {
+			escaped = fmt.Appendf(escaped, `\u%04x`, r)
+		}
+	}
+	return escaped
+}

@@ -1,0 +1,153 @@
+package kube
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// Ref is a place in the API: an object, one of its subresources or, without a
+// Name, a collection. A collection without a Namespace spans all namespaces.
+type Ref struct {
+	Kind                         Kind
+	Namespace, Name, Subresource string
+}
+
+// Path returns the escaped path, as [Client.Do] takes it: without any prefix
+// that the server's URL has.
+func (r Ref) Path() (string, error) {
+	if err := r.check(); err != nil {
+		return "", fmt.Errorf("kube: %w", err)
+	}
+	path := groupPath(r.Kind)
+	if r.Namespace != "" {
+		path += "/namespaces/" + url.PathEscape(r.Namespace)
+	}
+	for _, segment := range []string{r.Kind.Plural, r.Name, r.Subresource} {
+		if segment != "" {
+			path += "/" + url.PathEscape(segment)
+		}
+	}
+	return path, nil
+}
+
+// groupPath returns the path under which the kind's group and version are served.
+func groupPath(k Kind) string {
+	if k.Group == "" {
+		return "/api/" + url.PathEscape(k.Version)
+	}
+	return strings.TrimSuffix("/apis/"+url.PathEscape(k.Group)+"/"+url.PathEscape(k.Version), "/")
+}
+
+func (r Ref) check() error {
+	switch k := r.Kind; {
+	case k.Version == "" || k.Plural == "":
+		return fmt.Errorf("kind %q needs a Version and a Plural; Client.Resolve fills them in", k.Name)
+	case r.Namespace != "" && !k.Namespaced:
+		return fmt.Errorf("%s is cluster-scoped and has no namespace", k)
+	case r.Namespace == "" && k.Namespaced && r.Name != "":
+		return fmt.Errorf("%s %q needs a namespace", k, r.Name)
+	case r.Subresource != "" && r.Name == "":
+		return fmt.Errorf("subresource %q needs an object's name", r.Subresource)
+	}
+	return checkSegments(r.Kind.Group, r.Kind.Version, r.Kind.Plural, r.Namespace, r.Name, r.Subresource)
+}
+
+// checkSegments checks those of the names that are not empty.
+func checkSegments(names ...string) error {
+	for _, name := range names {
+		if name != "" {
+			if err := checkSegment("name", name); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// checkSegment refuses what would address something else: the server decodes
+// %2F before routing, and takes a DELETE of the empty name for the whole
+// collection. It allows all else, because RBAC names may hold nearly anything.
+func checkSegment(what, name string) error {
+	switch {
+	case name == "":
+		return fmt.Errorf("the %s is empty", what)
+	case name == "." || name == ".." || strings.ContainsAny(name, "/%"):
+		return fmt.Errorf(`invalid %s %q: it may not be "." or "..", nor hold "/" or "%%"`, what, name)
+	}
+	return nil
+}
+
+// ParsePath is the inverse of [Ref.Path]; it ignores a query. A path does not
+// tell the Name of a kind that is not built in: [Client.Resolve] fills that in.
+func ParsePath(path string) (Ref, error) {
+	path, _, _ = strings.Cut(path, "?")
+	ref, err := parsePath(path)
+	if err != nil {
+		return Ref{}, fmt.Errorf("kube: path %q: %w", path, err)
+	}
+	return ref, nil
+}
+
+func parsePath(path string) (Ref, error) {
+	var r Ref
+	parts, err := splitPath(path)
+	switch {
+	case err != nil:
+		return r, err
+	case len(parts) >= 3 && parts[0] == "api":
+		r.Kind.Version, parts = parts[1], parts[2:]
+	case len(parts) >= 4 && parts[0] == "apis":
+		r.Kind.Group, r.Kind.Version, parts = parts[1], parts[2], parts[3:]
+	default:
+		return r, errors.New("it must start with /api/VERSION/PLURAL or /apis/GROUP/VERSION/PLURAL")
+	}
+	// A Namespace's own subresources look like collections inside it.
+	if len(parts) >= 3 && parts[0] == "namespaces" && parts[2] != "status" && parts[2] != "finalize" {
+		r.Namespace, r.Kind.Namespaced, parts = parts[1], true, parts[2:]
+	}
+	if len(parts) > 3 {
+		return r, errors.New("it goes on after the subresource")
+	}
+	parts = slices.Concat(parts, []string{"", ""})
+	r.Kind.Plural, r.Name, r.Subresource = parts[0], parts[1], parts[2]
+	if known, ok := findKind(func(k Kind) bool { return k.is(r.Kind) && k.Version == r.Kind.Version }); ok {
+		r.Kind = known
+	}
+	return r, r.check()
+}
+
+func splitPath(path string) ([]string, error) {
+	rest, ok := strings.CutPrefix(path, "/")
+	if !ok {
+		return nil, errors.New("it must start with a slash")
+	}
+	parts := strings.Split(rest, "/")
+	for i, part := range parts {
+		var err error
+		if parts[i], err = url.PathUnescape(part); err != nil {
+			return nil, err
+		}
+		if err := checkSegment("segment", parts[i]); err != nil {
+			return nil, err
+		}
+	}
+	return parts, nil
+}
+
+// selectors returns the query that has the server filter the scope's objects.
+func (s scope) selectors() url.Values {
+	query, fields := url.Values{}, s.fields
+	if s.name != "" {
+		fields = slices.Concat(fields, []string{"metadata.name=" + escapeFieldValue(s.name)})
+	}
+	if len(fields) > 0 {
+		query.Set("fieldSelector", strings.Join(fields, ","))
+	}
+	if len(s.labels) > 0 {
+		query.Set("labelSelector", strings.Join(s.labels, ","))
+	}
+	return query
+}

@@ -1,0 +1,75 @@
+package kube
+
+import (
+	"net/http"
+	"strings"
+)
+
+const withheld = "(the text is withheld because it may quote a secret)"
+
+func holdsSecrets(k Kind) bool { return k.is(Secrets) || k.is(TokenReviews) }
+
+// redact takes secrets out of an error. A proxy may echo our credentials, and
+// the server or an admission policy may quote a Secret in any encoding, even
+// values that we never sent. So text about a Secret passes only in forms that
+// are known to hold no value.
+func (r *request) redact(e *StatusError) {
+	e.Message = r.withoutCredentials(e.Message)
+	for i := range e.Causes {
+		e.Causes[i].Message = r.withoutCredentials(e.Causes[i].Message)
+	}
+	if !r.secret || r.method == http.MethodGet && e.Code != http.StatusInternalServerError || quotesNoValue(e) {
+		return
+	}
+	var parts []string
+	if who, _, denied := strings.Cut(e.Message, " denied "); denied && isAdmission(who) {
+		parts = append(parts, who+" denied the request")
+	}
+	for i, cause := range e.Causes {
+		switch cause.Reason {
+		case "FieldValueRequired", "FieldValueForbidden", "FieldValueTooLong", "FieldManagerConflict", "NamespaceTerminating":
+		default:
+			e.Causes[i].Message = cause.Reason
+		}
+		if cause.Field != "" {
+			parts = append(parts, cause.Field+": "+e.Causes[i].Message)
+		}
+	}
+	e.Message = strings.Join(append(parts, withheld), "; ")
+}
+
+func isAdmission(message string) bool {
+	return strings.HasPrefix(message, "admission webhook ") || strings.Contains(message, "ValidatingAdmissionPolicy '")
+}
+
+func quotesNoValue(e *StatusError) bool {
+	switch e.Code {
+	case http.StatusUnauthorized, http.StatusNotFound, http.StatusConflict, http.StatusTooManyRequests:
+		return !isAdmission(e.Message)
+	case http.StatusForbidden:
+		return !isAdmission(e.Message) &&
+			(strings.Contains(e.Message, " is forbidden: User ") || strings.Contains(e.Message, " is forbidden: exceeded quota"))
+	}
+	return false
+}
+
+func (r *request) withoutCredentials(text string) string {
+	for _, secret := range r.credentials {
+		// Replacing a very short token would garble the text, and so spell the token out.
+		if len(secret) >= 6 {
+			text = strings.ReplaceAll(text, secret, "[redacted]")
+		}
+	}
+	return text
+}
+
+// warning returns the text of a Warning header, fit for a log.
+func (r *request) warning(header string) string {
+	if _, quoted, ok := strings.Cut(header, ` "`); ok {
+		header = strings.NewReplacer(`\"`, `"`, `\\`, `\`).Replace(strings.TrimSuffix(quoted, `"`))
+	}
+	if r.secret && !strings.HasPrefix(header, "unknown field ") {
+		return withheld
+	}
+	return r.withoutCredentials(header)
+}

@@ -1,0 +1,313 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// Resource is some objects of one kind, seen as values of type T. Make one with
+// [For].
+//
+// It is an immutable value and safe for concurrent use. The methods that narrow
+// it return a changed copy, and a mistake in one is reported by the verb that
+// follows.
+type Resource[T any] struct {
+	scope
+	where []func(T) bool
+}
+
+// scope is the part of a Resource that does not depend on T.
+type scope struct {
+	client *Client
+	kind   Kind
+	shape  *shape
+	err    error // the first mistake
+
+	namespaces        []string // nil for the client's; one empty string for all
+	name, subresource string
+	labels, fields    []string // terms for the server
+	filters           []filter // run by the client
+	wholeObjects      bool     // a filter may need more than metadata
+	retriesItself     bool     // lists are part of a watch, which has its own retries
+}
+
+type filter func(*item) (bool, error)
+
+// For returns the objects of a kind in the client's namespace or, if the kind is
+// cluster-scoped, all of them.
+//
+// T is a struct with the fields that you use, [Object], or a type from
+// k8s.io/api. It needs no methods and no metadata field. A T is filled as
+// json.Unmarshal would fill it, but what it does not declare is neither decoded
+// nor kept. If it declares only metadata, lists and watches fetch only that.
+func For[T any](c *Client, kind Kind) Resource[T] {
+	r := Resource[T]{scope: scope{client: c, kind: kind}}
+	if c != nil {
+		r.shape = shapeOf[T](c)
+	}
+	return r
+}
+
+// As returns the same objects, seen as values of type U. All filters still apply.
+func As[U, T any](r Resource[T]) Resource[U] {
+	u := Resource[U]{scope: r.scope}
+	u.shape = For[U](r.client, r.kind).shape
+	if len(r.where) > 0 {
+		u.filters = with(u.filters, func(it *item) (bool, error) {
+			obj, err := r.parse(it.found[atRoot])
+			return err == nil && r.passes(obj), err
+		})
+		u.wholeObjects = true
+	}
+	return u
+}
+
+// with appends to a copy, since other resources share the slice.
+func with[E any](list []E, e E) []E { return append(slices.Clip(list), e) }
+
+func (r Resource[T]) noting(err error) Resource[T] {
+	if r.err == nil && err != nil {
+		r.err = fmt.Errorf("kube: %s: %w", r.kind, err)
+	}
+	return r
+}
+
+// InNamespace replaces the namespaces. With several, lists and watches make a
+// request for each, and need rights in those only; verbs on one object are refused.
+func (r Resource[T]) InNamespace(names ...string) Resource[T] {
+	if len(names) == 0 {
+		return r.noting(errors.New("InNamespace needs a namespace"))
+	}
+	if !r.kind.Namespaced {
+		return r.noting(errors.New("the kind is cluster-scoped, so InNamespace cannot apply"))
+	}
+	for _, name := range names {
+		r = r.noting(checkSegment("namespace", name))
+	}
+	r.namespaces = slices.Compact(slices.Sorted(slices.Values(names)))
+	return r
+}
+
+// AllNamespaces widens lists and watches to the whole cluster.
+func (r Resource[T]) AllNamespaces() Resource[T] {
+	r.namespaces = []string{""}
+	return r
+}
+
+// WithName selects the object of that name, whether or not it exists yet.
+func (r Resource[T]) WithName(name string) Resource[T] {
+	if r.name != "" && r.name != name {
+		return r.noting(fmt.Errorf("WithName(%q) contradicts WithName(%q)", name, r.name))
+	}
+	r.name = name
+	return r.noting(checkSegment("name", name))
+}
+
+// Subresource directs the verbs on one object at a subresource, such as "status".
+func (r Resource[T]) Subresource(name string) Resource[T] {
+	r.subresource = name
+	return r.noting(checkSegment("subresource", name))
+}
+
+// WithLabel selects objects that have the label with exactly this value.
+func (r Resource[T]) WithLabel(key, value string) Resource[T] {
+	r.labels = with(r.labels, key+"="+value)
+	return r.noting(checkLabel(key, value))
+}
+
+// WithLabelSelector selects by an expression such as "tier in (web,api),!canary".
+// An empty one selects everything.
+func (r Resource[T]) WithLabelSelector(expr string) Resource[T] {
+	if strings.TrimSpace(expr) == "" {
+		return r
+	}
+	r.labels = with(r.labels, expr)
+	return r.noting(checkLabelSelector(expr))
+}
+
+// WithField selects objects in which a field, such as "spec.nodeName", has this
+// value. The server supports a few fields for each kind.
+func (r Resource[T]) WithField(path, value string) Resource[T] { return r.withField(path, "=", value) }
+
+// WithoutField selects objects in which a field has any other value.
+func (r Resource[T]) WithoutField(path, value string) Resource[T] {
+	return r.withField(path, "!=", value)
+}
+
+func (r Resource[T]) withField(path, operator, value string) Resource[T] {
+	r.fields = with(r.fields, path+operator+escapeFieldValue(value))
+	return r.noting(checkFieldPath(path))
+}
+
+// WithAnnotation keeps objects that have the annotation with exactly this value.
+// The client filters, whatever T declares.
+func (r Resource[T]) WithAnnotation(key, value string) Resource[T] {
+	if key == "" {
+		return r.noting(errors.New("WithAnnotation needs a key"))
+	}
+	r.filters = with(r.filters, func(it *item) (bool, error) {
+		var annotations map[string]string
+		_ = json.Unmarshal(it.found[atAnnotations], &annotations) // none, if they are absent
+		found, ok := annotations[key]
+		return ok && found == value, nil
+	})
+	return r
+}
+
+// WithDeletionTimestamp keeps objects whose deletion has started. The client
+// filters, whatever T declares.
+func (r Resource[T]) WithDeletionTimestamp() Resource[T] {
+	r.filters = with(r.filters, func(it *item) (bool, error) { return it.deleting(), nil })
+	return r
+}
+
+// Where keeps objects for which keep returns true. The client filters. The result
+// should depend on the object alone, and keep may be called concurrently.
+func (r Resource[T]) Where(keep func(T) bool) Resource[T] {
+	if keep == nil {
+		return r.noting(errors.New("Where needs a function"))
+	}
+	r.where = with(r.where, keep)
+	return r
+}
+
+func (r Resource[T]) passes(obj T) bool {
+	return !slices.ContainsFunc(r.where, func(keep func(T) bool) bool { return !keep(obj) })
+}
+
+// admit applies the client's filters to an item, and decodes it if it passes.
+func (r Resource[T]) admit(it *item) (obj T, ok bool, err error) {
+	for _, keep := range r.filters {
+		if ok, err := keep(it); !ok {
+			return obj, false, err
+		}
+	}
+	obj, err = r.decode(it.key(), it.pruned)
+	return obj, err == nil && r.passes(obj), err
+}
+
+func (r Resource[T]) filtersInClient() bool { return len(r.filters)+len(r.where) > 0 }
+func (r Resource[T]) selects() bool         { return len(r.labels)+len(r.fields) > 0 || r.filtersInClient() }
+
+// check returns the first mistake in building the resource.
+func (s scope) check() error {
+	if s.client == nil {
+		return errors.New("kube: the Resource has no client; make one with For")
+	}
+	return s.err
+}
+
+func (s scope) refuse(format string, args ...any) error {
+	return fmt.Errorf("kube: %s: %s", s.kind, fmt.Sprintf(format, args...))
+}
+
+// spans returns the namespace of each request that a list needs.
+func (s scope) spans() []string {
+	switch {
+	case !s.kind.Namespaced:
+		return []string{""}
+	case s.namespaces == nil:
+		return []string{s.client.namespace}
+	}
+	return s.namespaces
+}
+
+// oneNamespace returns the namespace for a verb that needs one. An object's own
+// wins over the client's, but may not contradict InNamespace.
+func (s scope) oneNamespace(own string) (string, error) {
+	if err := s.check(); err != nil || !s.kind.Namespaced {
+		return "", err
+	}
+	switch spans := s.spans(); {
+	case len(spans) > 1 || spans[0] == "":
+		return "", s.refuse("this verb needs one namespace, not several or all; use InNamespace")
+	case own != "" && s.namespaces != nil && own != spans[0]:
+		return "", s.refuse("the object's namespace %q contradicts InNamespace(%q)", own, spans[0])
+	default:
+		return cmp.Or(own, spans[0]), nil
+	}
+}
+
+func (s scope) request(method string, key Key) (*request, error) {
+	path, err := Ref{s.kind, key.Namespace, key.Name, s.subresource}.Path()
+	return &request{method: method, path: path, secret: holdsSecrets(s.kind)}, err
+}
+
+// locate checks that a verb may address the object of that name, and returns its key.
+func (r Resource[T]) locate(key Key) (_ Key, err error) {
+	if key.Namespace, err = r.oneNamespace(key.Namespace); err != nil {
+		return key, err
+	}
+	if r.name != "" && key.Name != r.name {
+		return key, r.refuse("the name %q contradicts WithName(%q)", key.Name, r.name)
+	}
+	return key, r.noting(checkSegment("name", key.Name)).err
+}
+
+func (r Resource[T]) refuseSelectors() error {
+	if r.selects() {
+		return r.refuse("a verb on one object would ignore the selectors and filters; use a Resource without them")
+	}
+	return nil
+}
+
+// requestFor starts a request about one object.
+func (r Resource[T]) requestFor(method, name string) (*request, error) {
+	key, err := r.locate(Key{Name: name})
+	if err := cmp.Or(err, r.refuseSelectors()); err != nil {
+		return nil, err
+	}
+	return r.request(method, key)
+}
+
+// exchange sends a request whose answer is one object.
+func (r Resource[T]) exchange(ctx context.Context, req *request) (obj T, err error) {
+	body, err := r.client.call(ctx, req)
+	if err != nil {
+		return obj, err
+	}
+	return r.parse(body)
+}
+
+// Get returns one object, or an error that is [ErrNotFound]. Through selectors or
+// filters it finds only an object that they select, and needs the right to list.
+func (r Resource[T]) Get(ctx context.Context, name string) (obj T, err error) {
+	if r.selects() && r.subresource == "" {
+		return r.getSelected(ctx, name)
+	}
+	req, err := r.requestFor(http.MethodGet, name)
+	if err != nil {
+		return obj, err
+	}
+	return r.exchange(ctx, req)
+}
+
+func (r Resource[T]) getSelected(ctx context.Context, name string) (obj T, err error) {
+	key, err := r.locate(Key{Name: name})
+	if err != nil {
+		return obj, err
+	}
+	switch found, err := r.WithName(name).List(ctx); {
+	case err != nil:
+		return obj, err
+	case len(found) == 0:
+		return obj, r.statusError(key, http.StatusNotFound, "no such object passes the selectors and filters")
+	default:
+		return found[0], nil
+	}
+}
+
+// statusError is for what the server's answers show, though it did not refuse.
+func (s scope) statusError(key Key, code int, message string) error {
+	req, err := s.request(http.MethodGet, key)
+	if err != nil {
+		return err
+	}
+	return &StatusError{Method: req.method, Path: req.path, Code: code, Message: message}
+}

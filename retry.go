@@ -1,0 +1,71 @@
+package kube
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"time"
+)
+
+const maxAttempts = 5
+
+// mayRetry reports whether sending a request again could help, and is safe.
+func mayRetry(method string, err error) bool {
+	var network *net.OpError
+	switch status := statusOf(err); {
+	case isPermanent(err):
+		return false
+	case errors.Is(err, ErrThrottled), errors.As(err, &network) && network.Op == "dial":
+		return true // the server has not looked at the request
+	case method != http.MethodGet:
+		return false // it may have been carried out
+	case status.Code == 0:
+		return true // the connection broke
+	default:
+		// A bare 500 is as often the request's fault as the server's.
+		return errors.Is(err, ErrUnavailable) || errors.Is(err, ErrTimeout) || status.Code >= 500 && status.RetryAfter > 0
+	}
+}
+
+// isPermanent reports whether err will recur until someone changes something.
+func isPermanent(err error) bool {
+	switch code := statusOf(err).Code; code {
+	case 0:
+		var untrusted *tls.CertificateVerificationError
+		return errors.As(err, &untrusted) || errors.As(err, new(credentialError)) || errors.Is(err, http.ErrSchemeMismatch) ||
+			errors.Is(err, errClosed) || errors.Is(err, errTooLarge) || errors.Is(err, errTooDeep)
+	case http.StatusRequestTimeout, http.StatusConflict, http.StatusGone, http.StatusTooManyRequests:
+		return false
+	default:
+		return code < 500
+	}
+}
+
+// backoff returns the pause after that many failures in a row: from first it
+// doubles up to most, with jitter, and is never less than err's Retry-After.
+func backoff(first, most time.Duration, failures int, err error) time.Duration {
+	pause := first
+	for ; failures > 1 && pause < most; failures-- {
+		pause *= 2
+	}
+	// Jitter adds to the first pause and takes from the longest.
+	low := min(pause, most-most/3)
+	after := statusOf(err).RetryAfter
+	return max(between(low, low+low/2), between(after, after+after/10))
+}
+
+func between(low, high time.Duration) time.Duration {
+	return low + rand.N(max(high-low, 1))
+}
+
+// sleep returns the context's cause if that ends first.
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return context.Cause(ctx)
+}

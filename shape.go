@@ -1,0 +1,166 @@
+package kube
+
+import (
+	"encoding"
+	"encoding/json"
+	"reflect"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// A shape says which parts of a JSON value json.Unmarshal would use for a Go
+// type. It may keep too much, never too little: wherever the rules are subtle,
+// it is nil, which keeps the whole value and leaves the rules to encoding/json.
+type shape struct {
+	typ    reflect.Type
+	fields map[string]field // of a struct, by folded name
+	elem   *shape           // of a map, slice or array
+}
+
+type field struct {
+	typ    reflect.Type // nil if several fields share the name
+	shape  *shape
+	quoted bool // it has the option "string"
+}
+
+// shapeOf returns the shape of T, which it derives once for each client.
+func shapeOf[T any](c *Client) *shape {
+	t := reflect.TypeFor[T]()
+	known, ok := c.shapes.Load(t)
+	if !ok {
+		known, _ = c.shapes.LoadOrStore(t, shapes{}.of(t))
+	}
+	return known.(*shape)
+}
+
+// shapes remembers the types that were met, which ends recursion.
+type shapes map[reflect.Type]*shape
+
+func (seen shapes) of(t reflect.Type) *shape {
+	for hops := 0; t != nil && t.Kind() == reflect.Pointer && hops < 10; hops++ { // a pointer type can point to itself
+		t = t.Elem()
+	}
+	if s, ok := seen[t]; ok || t == nil || decodesItself(t) {
+		return s
+	}
+	switch t.Kind() {
+	case reflect.Map, reflect.Slice, reflect.Array:
+		s := &shape{typ: t}
+		seen[t] = s
+		s.elem = seen.of(t.Elem())
+	case reflect.Struct:
+		s := &shape{typ: t, fields: map[string]field{}}
+		if !s.collectFields(t, map[reflect.Type]bool{}) {
+			return nil
+		}
+		seen[t] = s
+		for name, f := range s.fields {
+			f.shape = seen.of(f.typ)
+			s.fields[name] = f
+		}
+	}
+	return seen[t]
+}
+
+func decodesItself(t reflect.Type) bool {
+	p := reflect.PointerTo(t)
+	_, streams := p.MethodByName("UnmarshalJSONFrom") // honoured where encoding/json is built on v2
+	return streams || p.Implements(reflect.TypeFor[json.Unmarshaler]()) ||
+		p.Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
+}
+
+// collectFields adds the fields of t and of the structs that it embeds. It
+// reports false if it meets a tag whose meaning it cannot be sure of.
+func (s *shape) collectFields(t reflect.Type, embedded map[reflect.Type]bool) bool {
+	if embedded[t] {
+		return true
+	}
+	embedded[t] = true
+	for i := range t.NumField() {
+		f := t.Field(i)
+		inner := f.Type
+		if inner.Kind() == reflect.Pointer {
+			inner = inner.Elem()
+		}
+		embeds, tag := f.Anonymous && inner.Kind() == reflect.Struct, f.Tag.Get("json")
+		name, options, _ := strings.Cut(tag, ",")
+		switch {
+		case tag == "-" || !f.IsExported() && !embeds:
+		case embeds && name == "":
+			if !s.collectFields(inner, embedded) {
+				return false
+			}
+		case !isPlainTag(name, options):
+			return false
+		default:
+			if name == "" {
+				name = f.Name
+			}
+			name = string(fold(nil, []byte(name)))
+			if other, taken := s.fields[name]; taken && other.typ != f.Type {
+				f.Type = nil
+			}
+			s.fields[name] = field{typ: f.Type, quoted: strings.Contains(options, "string")}
+		}
+	}
+	return true
+}
+
+func isPlainTag(name, options string) bool {
+	for option := range strings.SplitSeq(options, ",") {
+		if option == "inline" || option == "embed" || option == "unknown" || strings.HasPrefix(option, "case:") {
+			return false
+		}
+	}
+	return consistsOf(name, alphanumeric+"$-./:@_")
+}
+
+// fold appends a form of name that is the same for all names that
+// strings.EqualFold, and so encoding/json, takes as equal.
+func fold(to, name []byte) []byte {
+	for _, r := range string(name) {
+		switch {
+		case 'a' <= r && r <= 'z':
+			r -= 'a' - 'A'
+		case r >= utf8.RuneSelf:
+			for first, other := r, unicode.SimpleFold(r); other != first; other = unicode.SimpleFold(other) {
+				r = min(r, other)
+			}
+		}
+		to = utf8.AppendRune(to, r)
+	}
+	return to
+}
+
+func (s *shape) isStruct() bool { return s != nil && s.fields != nil }
+
+// member returns how the value under key is decoded, and whether it is at all.
+func (s *shape) member(key []byte) (field, bool) {
+	if !s.isStruct() {
+		return field{shape: s.element()}, true
+	}
+	var space [64]byte
+	f, ok := s.fields[string(fold(space[:0], key))]
+	return f, ok
+}
+
+func (s *shape) element() *shape {
+	if s == nil {
+		return nil
+	}
+	return s.elem
+}
+
+// metadataOnly reports whether the type could be filled from an object's metadata.
+func (s *shape) metadataOnly() bool {
+	if !s.isStruct() {
+		return false
+	}
+	for name := range s.fields {
+		if name != "METADATA" && name != "KIND" && name != "APIVERSION" {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,122 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"math"
+	"time"
+)
+
+// Timeouts limits each request, with its retries. Zero means the default, and a
+// negative value no limit. Only time spent waiting for the server or for a
+// credential counts: time in the caller's loop over All, or between its reads of
+// a log, does not.
+type Timeouts struct {
+	Read   time.Duration // a Get, each page of a list, a log that is not followed; 30 s
+	Create time.Duration // Create and Evict; 2 min
+	Update time.Duration // Apply, Patch, Replace, and an Update with all its attempts; 2 min
+	Delete time.Duration // Delete and DeleteAll; 3 min
+	Stream time.Duration // to the response headers of a watch or a followed log; 15 s
+}
+
+// A limit is a timeout, and also the error for having reached it.
+type limit struct {
+	after           time.Duration
+	likely, setting string
+}
+
+const (
+	slowServer  = "the server may be overloaded or unreachable"
+	slowWebhook = "an admission webhook may be slow or unreachable, and the write may yet be carried out"
+)
+
+type limits struct{ read, create, update, delete, stream limit }
+
+func (t Timeouts) limits() limits {
+	return limits{
+		read:   limit{cmp.Or(t.Read, 30*time.Second), slowServer, "Config.Timeouts.Read"},
+		create: limit{cmp.Or(t.Create, 2*time.Minute), slowWebhook, "Config.Timeouts.Create"},
+		update: limit{cmp.Or(t.Update, 2*time.Minute), slowWebhook, "Config.Timeouts.Update"},
+		delete: limit{cmp.Or(t.Delete, 3*time.Minute), slowWebhook, "Config.Timeouts.Delete"},
+		stream: limit{cmp.Or(t.Stream, 15*time.Second), slowServer, "Config.Timeouts.Stream"},
+	}
+}
+
+func (l limit) Error() string {
+	return fmt.Sprintf("timed out after %s: %s; to wait longer, raise %s", l.after, l.likely, l.setting)
+}
+
+func (l limit) Is(target error) bool {
+	return target == ErrTimeout || target == context.DeadlineExceeded
+}
+
+// Timeout makes os.IsTimeout and the like recognize the error.
+func (l limit) Timeout() bool { return true }
+
+const forever = time.Duration(math.MaxInt64 / 4) // with room for jitter
+
+// orForever reads a setting for which a negative value means never.
+func orForever(d time.Duration) time.Duration {
+	if d < 0 {
+		return forever
+	}
+	return min(d, forever)
+}
+
+// A stopwatch cancels a context once it has run for the length of a limit.
+type stopwatch struct {
+	timer  *time.Timer
+	cancel context.CancelCauseFunc
+	left   time.Duration
+	since  time.Time
+}
+
+func (l limit) start(ctx context.Context) (context.Context, *stopwatch) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	w := &stopwatch{cancel: cancel, left: orForever(l.after), since: time.Now()}
+	w.timer = time.AfterFunc(w.left, func() { cancel(l) })
+	return ctx, w
+}
+
+func (w *stopwatch) remaining() time.Duration { return w.left - time.Since(w.since) }
+
+func (w *stopwatch) pause() {
+	w.timer.Stop()
+	w.left = w.remaining()
+}
+
+func (w *stopwatch) resume() {
+	w.since = time.Now()
+	w.timer.Reset(w.left)
+}
+
+// stop cancels the context too.
+func (w *stopwatch) stop() {
+	w.timer.Stop()
+	w.cancel(nil)
+}
+
+// timedBody runs a paused stopwatch during each Read.
+type timedBody struct {
+	io.ReadCloser
+	ctx   context.Context
+	clock *stopwatch
+}
+
+func (b timedBody) Read(p []byte) (int, error) {
+	b.clock.resume()
+	n, err := b.ReadCloser.Read(p)
+	b.clock.pause()
+	// A body that we gave up on can seem to end cleanly.
+	if err != nil && b.ctx.Err() != nil {
+		err = context.Cause(b.ctx)
+	}
+	return n, err
+}
+
+func (b timedBody) Close() error {
+	defer b.clock.stop()
+	return b.ReadCloser.Close()
+}

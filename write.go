@@ -1,0 +1,176 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+)
+
+// Create stores a new object, which has a name or a generateName, and returns it
+// as stored. The error is [ErrAlreadyExists] if the name is taken.
+//
+// Here and in the other writes, apiVersion, kind and namespace are filled in, as
+// is the name from WithName; obj itself is never changed. Create leaves out any
+// resourceVersion.
+func (r Resource[T]) Create(ctx context.Context, obj T, opts ...Option) (created T, err error) {
+	o, err := r.options("Create", opts)
+	if err != nil {
+		return created, err
+	}
+	// The address lets MarshalJSON methods with pointer receivers run.
+	req, err := r.objectRequest(http.MethodPost, &obj, o)
+	if err != nil {
+		return created, err
+	}
+	return r.exchange(ctx, req)
+}
+
+// Replace overwrites a whole object, which is why it takes an [Object]: fields
+// that obj lacks are removed. If obj has a resourceVersion and that is stale, the
+// error is [ErrConflict]; without one, most built-in kinds are overwritten blindly.
+// To change some fields, use [Resource.Update].
+func (r Resource[T]) Replace(ctx context.Context, obj Object, opts ...Option) (replaced T, err error) {
+	o, err := r.options("Replace", opts)
+	if err != nil {
+		return replaced, err
+	}
+	req, err := r.objectRequest(http.MethodPut, obj, o)
+	if err != nil {
+		return replaced, err
+	}
+	return r.exchange(ctx, req)
+}
+
+// objectRequest starts a write whose body is a completed copy of value.
+func (r Resource[T]) objectRequest(method string, value any, o options) (*request, error) {
+	if err := cmp.Or(r.check(), r.refuseSelectors()); err != nil {
+		return nil, err
+	}
+	obj, err := toObject(value)
+	if err != nil {
+		return nil, err
+	}
+	key, err := r.complete(obj, method == http.MethodPost)
+	if err != nil {
+		return nil, err
+	}
+	if method == http.MethodPost && r.subresource == "" {
+		key.Name = ""
+	}
+	req, err := r.request(method, key)
+	if err != nil {
+		return nil, err
+	}
+	req.query = o.query()
+	req.body, err = encode(obj)
+	return req, err
+}
+
+// complete fills in what the resource knows about obj, and returns its key.
+func (r Resource[T]) complete(obj Object, isNew bool) (key Key, err error) {
+	if obj["metadata"] == nil {
+		obj["metadata"] = map[string]any{}
+	}
+	meta, ok := obj["metadata"].(map[string]any)
+	if !ok {
+		return key, r.refuse("the object's metadata is not a JSON object")
+	}
+	key = Key{obj.GetString("metadata", "namespace"), cmp.Or(obj.GetString("metadata", "name"), r.name)}
+	if key.Name == "" && isNew && r.subresource == "" { // the server makes one up, or needs none
+		key.Namespace, err = r.oneNamespace(key.Namespace)
+	} else {
+		key, err = r.locate(key)
+		meta["name"] = key.Name
+	}
+	if key.Namespace != "" {
+		meta["namespace"] = key.Namespace
+	}
+	if isNew {
+		delete(meta, "resourceVersion") // the server answers one with a bare 500
+	}
+	kind := r.bodyKind()
+	return key, cmp.Or(err, r.fill(obj, "apiVersion", kind.APIVersion()), r.fill(obj, "kind", kind.Name))
+}
+
+func (s scope) fill(obj Object, field, value string) error {
+	switch has := obj.GetString(field); {
+	case has == "" && value != "":
+		obj[field] = value
+	case has != value && value != "" && s.subresource == "":
+		return s.refuse("the object's %s is %q", field, has)
+	}
+	return nil
+}
+
+// bodyKind returns the kind of object that the resource's endpoint takes.
+func (s scope) bodyKind() Kind {
+	switch s.subresource {
+	case "scale":
+		return Kind{Group: "autoscaling", Version: "v1", Name: "Scale"}
+	case "eviction":
+		return Kind{Group: "policy", Version: "v1", Name: "Eviction"}
+	case "token":
+		return Kind{Group: "authentication.k8s.io", Version: "v1", Name: "TokenRequest"}
+	case "binding":
+		return Bindings
+	}
+	return s.kind
+}
+
+// Delete starts the deletion of an object; finalizers or a grace period may keep
+// it for a while, for which there is [Resource.WaitGone]. A missing object is
+// success, but a kind that is not served is [ErrNotServed].
+func (r Resource[T]) Delete(ctx context.Context, name string, opts ...Option) error {
+	o, err := r.options("Delete", opts, "IfUID", "Propagation", "GracePeriod")
+	if err := cmp.Or(err, r.refuseSubresource("Delete")); err != nil {
+		return err
+	}
+	req, err := r.requestFor(http.MethodDelete, name)
+	if err != nil {
+		return err
+	}
+	return ignoreMissing(r.submit(ctx, req, o.deletion()))
+}
+
+// DeleteAll deletes the objects in one namespace that the selectors or the name
+// select. It refuses to run without any, and with filters that the server cannot apply.
+func (r Resource[T]) DeleteAll(ctx context.Context, opts ...Option) error {
+	o, err := r.options("DeleteAll", opts, "Propagation", "GracePeriod")
+	namespace, namespaceErr := r.oneNamespace("")
+	switch err := cmp.Or(namespaceErr, err, r.refuseSubresource("DeleteAll")); {
+	case err != nil:
+		return err
+	case r.filtersInClient():
+		return r.refuse("DeleteAll would ignore filters that run in the client; List, then Delete each")
+	case len(r.selectors()) == 0:
+		return r.refuse("DeleteAll needs a selector")
+	}
+	req, err := r.request(http.MethodDelete, Key{Namespace: namespace})
+	if err != nil {
+		return err
+	}
+	req.query = r.selectors()
+	return r.submit(ctx, req, o.deletion())
+}
+
+func (s scope) refuseSubresource(verb string) error {
+	if s.subresource != "" {
+		return s.refuse("%s does not apply to subresource %q", verb, s.subresource)
+	}
+	return nil
+}
+
+// submit sends body, and drops the answer, which for DeleteAll has no bound.
+func (s scope) submit(ctx context.Context, req *request, body Object) (err error) {
+	if req.body, err = encode(body); err != nil {
+		return err
+	}
+	return s.client.discard(ctx, req)
+}
+
+func ignoreMissing(err error) error {
+	if isMissing(err) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,443 @@
+package kube
+
+import (
+	"fmt"
+	"strings"
+)
+
+const (
+	maxYAMLDepth     = 100
+	maxYAMLNodes     = 1_000_000 // with aliases expanded
+	maxYAMLExpansion = 64 << 20  // bytes of scalars, likewise
+)
+
+// A yamlParser reads the first document of a YAML text, in the dialect that
+// kubectl reads: YAML 1.1, of which JSON is a part. After the first error it
+// acts as if the text had ended. Its errors quote nothing, since any text in a
+// kubeconfig may be a secret.
+type yamlParser struct {
+	src     string // with line feeds as the only line breaks
+	pos     int
+	err     error
+	depth   int
+	spent   weight
+	anchors map[string]anchor
+	handles map[string]string // tag handle to prefix
+	lines   lineCounter
+}
+
+type weight struct{ nodes, bytes int }
+
+type anchor struct {
+	node   *node
+	weight weight
+}
+
+// properties are the anchor and the tag that may stand before a node.
+type properties struct {
+	anchor, tag string
+	before      weight // what was spent when the anchor was read
+}
+
+func parseYAML(data []byte) (*node, error) {
+	text, _, err := decodeText(data)
+	if err != nil {
+		return nil, err
+	}
+	p := &yamlParser{
+		src:     strings.ReplaceAll(strings.ReplaceAll(text, "\r\n", "\n"), "\r", "\n"),
+		anchors: map[string]anchor{},
+		handles: map[string]string{"!": "!", "!!": standardTag},
+	}
+	p.checkCharacters()
+	p.directives()
+	root := p.block(-1, false, false)
+	if p.skipBlank(); !p.atDocumentEnd() {
+		p.fail("unexpected text; check the indentation")
+	}
+	return root, p.err
+}
+
+func (p *yamlParser) fail(cause string) { p.failAt(p.pos, cause) }
+
+func (p *yamlParser) failAt(pos int, cause string) {
+	if p.err == nil {
+		p.err = fmt.Errorf("line %d: %s", 1+strings.Count(p.src[:pos], "\n"), cause)
+	}
+	p.pos = len(p.src)
+}
+
+// char returns the byte at an offset from pos, or 0 beyond the end.
+func (p *yamlParser) char(offset int) byte {
+	if p.pos+offset < len(p.src) {
+		return p.src[p.pos+offset]
+	}
+	return 0
+}
+
+func isBlank(c byte) bool { return c == ' ' || c == '\t' || c == '\n' || c == 0 }
+
+// take passes c if it is next.
+func (p *yamlParser) take(c byte) bool {
+	if p.char(0) != c {
+		return false
+	}
+	p.pos++
+	return true
+}
+
+// takeUntil passes and returns the text up to any of stop, or the end.
+func (p *yamlParser) takeUntil(stop string) string {
+	rest := p.src[p.pos:]
+	if end := strings.IndexAny(rest, stop); end >= 0 {
+		rest = rest[:end]
+	}
+	p.pos += len(rest)
+	return rest
+}
+
+func (p *yamlParser) atIndicator(c byte) bool { return p.char(0) == c && isBlank(p.char(1)) }
+
+func (p *yamlParser) atMarker(marker string) bool {
+	return strings.HasPrefix(p.src[p.pos:], marker) && isBlank(p.char(3)) && (p.pos == 0 || p.src[p.pos-1] == '\n')
+}
+
+func (p *yamlParser) atDocumentEnd() bool {
+	return p.pos == len(p.src) || p.atMarker("---") || p.atMarker("...")
+}
+
+func (p *yamlParser) skipSpaces() {
+	for p.take(' ') || p.take('\t') {
+	}
+}
+
+// atLineEnd passes spaces and a comment, and reports whether the line ends there.
+func (p *yamlParser) atLineEnd() bool {
+	if p.skipSpaces(); p.char(0) == '#' {
+		p.takeUntil("\n")
+	}
+	return p.char(0) == '\n' || p.pos == len(p.src)
+}
+
+func (p *yamlParser) skipBlank() {
+	for p.atLineEnd() && p.take('\n') {
+	}
+}
+
+// column returns the column of pos, and whether only indentation comes before it.
+func (p *yamlParser) column() (column int, first bool) {
+	before := p.src[strings.LastIndexByte(p.src[:p.pos], '\n')+1 : p.pos]
+	first = strings.TrimLeft(before, " \t") == ""
+	if first && p.depth > 0 && strings.Contains(before, "\t") {
+		p.fail("a tab cannot indent; use spaces")
+	}
+	return len(before), first
+}
+
+// directives passes what comes before the document's content.
+func (p *yamlParser) directives() {
+	needsMarker := false
+	for p.skipBlank(); p.char(0) == '%'; p.skipBlank() {
+		needsMarker = true
+		if words := strings.Fields(p.takeUntil("\n")); words[0] == "%TAG" && len(words) >= 3 {
+			p.handles[words[1]] = words[2]
+		}
+	}
+	if p.atMarker("---") {
+		p.pos += 3
+	} else if needsMarker {
+		p.fail("expected --- after a directive")
+	}
+}
+
+// block reads a node inside a block collection whose entries are in column
+// parent. With compact, a collection may start on the current line, as in
+// "- a: b". With flush, a list may start in column parent itself, as under a key.
+func (p *yamlParser) block(parent int, compact, flush bool) *node {
+	var outer properties // those on earlier lines, which belong to a collection and not to its first key
+	for {
+		after := p.pos
+		p.skipBlank()
+		column, first := p.column()
+		isItem := p.atIndicator('-')
+		if p.atDocumentEnd() || first && (column < parent || column == parent && (!flush || !isItem)) {
+			return p.finish(p.empty(after), outer)
+		}
+		mayOpen := first || compact
+		switch {
+		case mayOpen && isItem:
+			return p.finish(p.blockList(column), outer)
+		case mayOpen && p.atIndicator('?'):
+			return p.finish(p.blockMap(column, nil), outer)
+		}
+		start := p.pos
+		inner := p.properties()
+		if p.atLineEnd() {
+			outer = p.join(outer, inner)
+			continue
+		}
+		n := p.content(parent)
+		if !p.atColon(start) {
+			return p.finish(n, p.join(outer, inner))
+		}
+		if !mayOpen {
+			p.fail(`unexpected ":"; quote the value if it is text`)
+		}
+		return p.finish(p.blockMap(column, p.finish(n, inner)), outer)
+	}
+}
+
+// content reads a node other than a block collection, without its properties.
+func (p *yamlParser) content(parent int) *node {
+	if c := p.char(0); c == '|' || c == '>' {
+		return p.blockScalar(parent)
+	}
+	return p.inline(parent, false)
+}
+
+// atColon reports whether what was read since start is a key.
+func (p *yamlParser) atColon(start int) bool {
+	if p.skipSpaces(); !p.atIndicator(':') {
+		return false
+	}
+	if strings.Contains(p.src[start:p.pos], "\n") {
+		p.fail(`unexpected ":"; check the indentation, and the line before`)
+		return false
+	}
+	return true
+}
+
+// atEntry moves to the next content and reports whether it starts in column.
+func (p *yamlParser) atEntry(column int) bool {
+	if p.skipBlank(); p.atDocumentEnd() {
+		return false
+	}
+	found, first := p.column()
+	if !first {
+		p.fail("unexpected text after a value")
+	} else if found > column {
+		p.fail("the indentation matches no line above")
+	}
+	return p.err == nil && found == column
+}
+
+// nest starts a collection; the caller ends it with unnest.
+func (p *yamlParser) nest(kind nodeKind) *node {
+	if p.depth++; p.depth > maxYAMLDepth {
+		p.fail("nested more than 100 deep")
+	}
+	return p.newNode(kind, p.pos)
+}
+
+func (p *yamlParser) unnest() { p.depth-- }
+
+func (p *yamlParser) blockList(column int) *node {
+	list := p.nest(listNode)
+	defer p.unnest()
+	for p.take('-') {
+		list.items = append(list.items, p.block(column, true, false))
+		if !p.atEntry(column) || !p.atIndicator('-') {
+			break
+		}
+	}
+	return list
+}
+
+// blockMap reads a mapping, whose first key may have been read already.
+func (p *yamlParser) blockMap(column int, key *node) *node {
+	m := p.nest(mapNode)
+	defer p.unnest()
+	for more := true; more; more, key = p.atEntry(column), nil {
+		explicit := key == nil && p.atIndicator('?')
+		if explicit {
+			p.pos++
+			key = p.block(column, true, true)
+		} else if key == nil {
+			start, props := p.pos, p.properties()
+			if key = p.finish(p.inline(column, false), props); !p.atColon(start) {
+				p.failAt(start, `expected "key: value"`)
+			}
+		}
+		if (!explicit || p.atEntry(column) && p.atIndicator(':')) && p.take(':') {
+			p.addMember(m, key, p.block(column, explicit, true))
+		} else {
+			p.addMember(m, key, p.finish(p.empty(p.pos), properties{}))
+		}
+	}
+	return m
+}
+
+// inline reads a node that can stand in a flow collection too.
+func (p *yamlParser) inline(parent int, inFlow bool) *node {
+	switch c := p.char(0); {
+	case c == '[':
+		return p.flowCollection(listNode, ']')
+	case c == '{':
+		return p.flowCollection(mapNode, '}')
+	case c == '"' || c == '\'':
+		return p.quoted(c)
+	case c == '*':
+		return p.alias()
+	case strings.IndexByte(",]}#&!|>%@`", c) >= 0 || p.atIndicator('-') || p.atIndicator('?') || p.atIndicator(':'):
+		p.fail("a value cannot start with this character; quote it, or check the indentation")
+	}
+	return p.plain(parent, inFlow)
+}
+
+func (p *yamlParser) flowCollection(kind nodeKind, closer byte) *node {
+	n := p.nest(kind)
+	defer p.unnest()
+	p.pos = min(p.pos+1, len(p.src))
+	for p.skipBlank(); !p.take(closer); p.skipBlank() {
+		if p.atDocumentEnd() {
+			p.failAt(n.start, "no closing "+string(closer))
+			break
+		}
+		p.flowEntry(n)
+		if p.skipBlank(); !p.take(',') && p.char(0) != closer && !p.atDocumentEnd() {
+			p.fail("expected a comma or " + string(closer))
+		}
+	}
+	return n
+}
+
+func (p *yamlParser) flowEntry(in *node) {
+	if p.char(0) == ',' {
+		p.fail("expected a value before the comma")
+	}
+	explicit := p.take('?')
+	key := p.flowNode()
+	p.skipBlank()
+	hasValue := p.take(':')
+	if in.kind == listNode && !explicit && !hasValue {
+		in.items = append(in.items, key)
+		return
+	}
+	if in.kind == listNode { // [a: b] is short for [{a: b}]
+		pair := p.newNode(mapNode, key.start)
+		in.items, in = append(in.items, pair), pair
+	}
+	if hasValue {
+		p.addMember(in, key, p.flowNode())
+	} else {
+		p.addMember(in, key, p.finish(p.empty(p.pos), properties{}))
+	}
+}
+
+func (p *yamlParser) flowNode() *node {
+	var props properties
+	after := p.pos
+	for p.skipBlank(); p.char(0) == '&' || p.char(0) == '!'; p.skipBlank() {
+		props = p.join(props, p.properties())
+		after = p.pos
+	}
+	if strings.IndexByte(",]}:", p.char(0)) >= 0 || p.atDocumentEnd() {
+		return p.finish(p.empty(after), props)
+	}
+	return p.finish(p.inline(-1, true), props)
+}
+
+// properties reads those on the current line.
+func (p *yamlParser) properties() (props properties) {
+	for ; ; p.skipSpaces() {
+		switch {
+		case p.take('&'):
+			props = p.join(props, properties{anchor: p.anchorName(), before: p.spent})
+		case p.char(0) == '!':
+			props = p.join(props, properties{tag: p.tag()})
+		default:
+			return props
+		}
+	}
+}
+
+func (p *yamlParser) join(a, b properties) properties {
+	if a.anchor != "" && b.anchor != "" || a.tag != "" && b.tag != "" {
+		p.fail("a value has two anchors or two tags")
+	}
+	if b.anchor != "" {
+		a.anchor, a.before = b.anchor, b.before
+	}
+	a.tag += b.tag
+	return a
+}
+
+func (p *yamlParser) anchorName() string {
+	name := p.takeUntil(" \t\n,]}:")
+	if name == "" || !consistsOf(name, alphanumeric+"_-") || p.char(0) == ':' && !isBlank(p.char(1)) {
+		p.fail("the name of an anchor takes only letters, digits, _ and -; quote the value if it is text")
+	}
+	return name
+}
+
+// tag returns the tag with its handle expanded.
+func (p *yamlParser) tag() string {
+	tag := p.takeUntil(" \t\n")
+	if verbatim, ok := strings.CutPrefix(tag, "!<"); ok && strings.HasSuffix(verbatim, ">") {
+		return strings.TrimSuffix(verbatim, ">")
+	}
+	handle := tag[:strings.IndexByte(tag[1:], '!')+2]
+	prefix, ok := p.handles[handle]
+	if !ok || !consistsOf(tag, alphanumeric+"_-;/?:@&=+$.!~*'()") {
+		p.fail("invalid tag; quote the value if it is text")
+	}
+	return prefix + tag[len(handle):]
+}
+
+func (p *yamlParser) alias() *node {
+	p.pos++
+	target, ok := p.anchors[p.anchorName()]
+	if !ok {
+		p.fail("an alias names no earlier anchor; quote the value if it is text")
+		return p.empty(p.pos)
+	}
+	p.spend(target.weight)
+	return &node{kind: aliasNode, items: []*node{target.node}}
+}
+
+func (p *yamlParser) spend(w weight) {
+	p.spent = weight{p.spent.nodes + w.nodes, p.spent.bytes + w.bytes}
+	if p.spent.nodes > maxYAMLNodes || p.spent.bytes > maxYAMLExpansion {
+		p.fail("more than 1,000,000 values or 64 MiB, with aliases expanded")
+	}
+}
+
+// finish applies a node's properties.
+func (p *yamlParser) finish(n *node, props properties) *node {
+	if n.kind == aliasNode {
+		if props != (properties{}) {
+			p.fail("an alias cannot have an anchor or a tag")
+		}
+		return n.items[0]
+	}
+	if !n.resolve(props.tag) {
+		p.failAt(n.start, "the value does not fit its tag")
+	}
+	p.spend(weight{1, len(n.text)})
+	if props.anchor != "" {
+		p.anchors[props.anchor] = anchor{n, weight{p.spent.nodes - props.before.nodes, p.spent.bytes - props.before.bytes}}
+	}
+	return n
+}
+
+// addMember adds a key and its value. As in kubectl, what comes later wins, even
+// if a merge key brings it.
+func (p *yamlParser) addMember(m, key, value *node) {
+	switch {
+	case key.kind == nullNode || key.kind == listNode || key.kind == mapNode:
+		p.failAt(key.start, "a key must be a string, a number or a boolean")
+	case !key.merges:
+		m.items = append(m.items, key, value)
+	case value.kind == mapNode:
+		m.items = append(m.items, value.items...)
+	case value.kind == listNode:
+		for i := len(value.items) - 1; i >= 0; i-- { // here the earlier wins
+			if value.items[i].kind != mapNode {
+				p.failAt(key.start, "<< takes a mapping or a list of them")
+			}
+			m.items = append(m.items, value.items[i].items...)
+		}
+	default:
+		p.failAt(key.start, "<< takes a mapping or a list of them")
+	}
+}

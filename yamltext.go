@@ -1,0 +1,81 @@
+package kube
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+// A textEncoding is how a file was saved.
+type textEncoding struct {
+	bom   string
+	utf16 binary.AppendByteOrder // nil for UTF-8
+}
+
+// decodeText returns data as UTF-8 without a byte order mark.
+func decodeText(data []byte) (string, textEncoding, error) {
+	switch {
+	case len(data) > maxFileSize:
+		return "", textEncoding{}, errFileTooLarge
+	case bytes.HasPrefix(data, []byte("\xef\xbb\xbf")):
+		return string(data[3:]), textEncoding{bom: "\xef\xbb\xbf"}, nil
+	case bytes.HasPrefix(data, []byte("\xff\xfe")):
+		return decodeUTF16(data, binary.LittleEndian, textEncoding{"\xff\xfe", binary.LittleEndian})
+	case bytes.HasPrefix(data, []byte("\xfe\xff")):
+		return decodeUTF16(data, binary.BigEndian, textEncoding{"\xfe\xff", binary.BigEndian})
+	}
+	return string(data), textEncoding{}, nil
+}
+
+func decodeUTF16(data []byte, order binary.ByteOrder, encoding textEncoding) (string, textEncoding, error) {
+	var units []uint16
+	for i := 2; i+1 < len(data); i += 2 {
+		units = append(units, order.Uint16(data[i:]))
+	}
+	text := string(utf16.Decode(units))
+	if !bytes.Equal(encoding.encode(text), data) {
+		return "", encoding, errors.New("it starts as UTF-16 but is not valid UTF-16")
+	}
+	return text, encoding, nil
+}
+
+func (e textEncoding) encode(text string) []byte {
+	data := []byte(e.bom)
+	if e.utf16 == nil {
+		return append(data, text...)
+	}
+	for _, unit := range utf16.Encode([]rune(text)) {
+		data = e.utf16.AppendUint16(data, unit)
+	}
+	return data
+}
+
+// isYAMLSafe reports whether r may stand in YAML unescaped and mean itself.
+// U+0085, U+2028 and U+2029 are line breaks to YAML 1.1 but not to editors.
+func isYAMLSafe(r rune) bool {
+	switch r {
+	case '\t', '\n':
+		return true
+	case 0x2028, 0x2029, 0xfeff, 0xfffe, 0xffff:
+		return false
+	}
+	return r >= ' ' && (r < 0x7f || r > 0x9f)
+}
+
+func (p *yamlParser) checkCharacters() {
+	for i, r := range p.src {
+		switch {
+		case r == utf8.RuneError && !strings.HasPrefix(p.src[i:], string(utf8.RuneError)):
+			p.failAt(i, "the text is not valid UTF-8; save it as UTF-8")
+		case !isYAMLSafe(r):
+			p.failAt(i, fmt.Sprintf("character %U is not allowed; remove it, or save the text as UTF-8", r))
+		default:
+			continue
+		}
+		return
+	}
+}
