@@ -1,0 +1,3 @@
+package kube_test
+
+func actAsPlugin([]string) int { return 0 }

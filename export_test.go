@@ -1,0 +1,6 @@
+package kube
+
+var (
+	BuiltinKinds = builtinKinds
+	PodConfig    = podConfig
+)

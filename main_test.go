@@ -1,0 +1,239 @@
+package kube_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"log"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/kube/kube"
+	"github.com/kube/kube/internal/controlplane"
+	"github.com/kube/kube/internal/kubetest"
+)
+
+func TestMain(m *testing.M) {
+	if len(os.Args) > 1 && os.Args[1] == "credential-plugin" {
+		os.Exit(actAsPlugin(os.Args[2:]))
+	}
+	kubetest.Main(m)
+}
+
+type configMap struct {
+	Metadata kube.ObjectMeta   `json:"metadata"`
+	Data     map[string]string `json:"data,omitzero"`
+}
+
+func newMap(name string, pairs ...string) configMap {
+	m := configMap{Metadata: kube.ObjectMeta{Name: name}, Data: map[string]string{}}
+	for i := 0; i < len(pairs); i += 2 {
+		m.Data[pairs[i]] = pairs[i+1]
+	}
+	return m
+}
+
+func configMaps(c *kube.Client) kube.Resource[configMap] {
+	return kube.For[configMap](c, kube.ConfigMaps)
+}
+
+func names(objects []configMap) (all []string) {
+	for _, m := range objects {
+		all = append(all, m.Metadata.Name)
+	}
+	return all
+}
+
+// must gives a value whose error would spoil the rest of the test.
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func errOf[T any](_ T, err error) error { return err }
+
+func object(text string) (o kube.Object) {
+	if err := json.Unmarshal([]byte(text), &o); err != nil {
+		panic(err)
+	}
+	return o
+}
+
+func merge(text string) kube.Patch { return kube.MergePatch(json.RawMessage(text)) }
+
+var (
+	check      = kubetest.Check
+	eventually = kubetest.Eventually
+)
+
+func equal[T any](t testing.TB, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("-want +got:\n%s", diff)
+	}
+}
+
+// fails checks that there is an error, that it is target unless that is nil, and
+// that its text has all the parts.
+func fails(t testing.TB, err, target error, parts ...string) {
+	t.Helper()
+	if err == nil || target != nil && !errors.Is(err, target) {
+		t.Errorf("got error %v, want %v %q", err, target, parts)
+		return
+	}
+	contains(t, err.Error(), parts...)
+}
+
+func contains(t testing.TB, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("%q is missing from: %s", part, text)
+		}
+	}
+}
+
+func lacks(t testing.TB, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if strings.Contains(text, part) {
+			t.Errorf("%q shows in: %s", part, text)
+		}
+	}
+}
+
+// writeFile replaces a file at once, and returns its path.
+func writeFile[S string | []byte](t testing.TB, path string, content S) string {
+	t.Helper()
+	check(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	check(t, os.WriteFile(path+".new", []byte(content), 0o600))
+	check(t, os.Rename(path+".new", path))
+	return path
+}
+
+// journal is a list that several goroutines may add to.
+type journal[T any] struct {
+	mu      sync.Mutex
+	entries []T
+}
+
+func (j *journal[T]) add(entry T) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.entries = append(j.entries, entry)
+}
+
+func (j *journal[T]) all() []T {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return append([]T(nil), j.entries...)
+}
+
+func (j *journal[T]) count(match func(T) bool) (n int) {
+	for _, entry := range j.all() {
+		if match(entry) {
+			n++
+		}
+	}
+	return n
+}
+
+type logbook struct{ journal[string] }
+
+func (l *logbook) Write(p []byte) (int, error) {
+	l.add(string(p))
+	return len(p), nil
+}
+
+func (l *logbook) String() string { return strings.Join(l.all(), "") }
+
+func (l *logbook) logger() *slog.Logger {
+	return slog.New(slog.NewTextHandler(l, &slog.HandlerOptions{Level: slog.LevelDebug}))
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
+// spy notes the requests that clients made from config send.
+func spy(config *kube.Config) *journal[*http.Request] {
+	seen := &journal[*http.Request]{}
+	config.WrapTransport = func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(req *http.Request) (*http.Response, error) {
+			seen.add(req)
+			return next.RoundTrip(req)
+		})
+	}
+	return seen
+}
+
+// faulty returns a client whose requests never reach a network, for faults and for
+// synctest's clock.
+func faulty(t testing.TB, fault roundTripper, adjust ...func(*kube.Config)) *kube.Client {
+	config := &kube.Config{Server: "https://127.0.0.1:1", WrapTransport: func(http.RoundTripper) http.RoundTripper { return fault }}
+	for _, f := range adjust {
+		f(config)
+	}
+	return kubetest.Connect(t, config)
+}
+
+func answer(code int, body string, header ...string) (*http.Response, error) {
+	resp := &http.Response{StatusCode: code, Body: io.NopCloser(strings.NewReader(body)), Header: http.Header{}}
+	for i := 0; i < len(header); i += 2 {
+		resp.Header.Add(header[i], header[i+1])
+	}
+	return resp, nil
+}
+
+// hanging answers with text, and then with nothing until the request ends.
+func hanging(ctx context.Context, text string) (*http.Response, error) {
+	r, w := io.Pipe()
+	context.AfterFunc(ctx, func() { _ = w.CloseWithError(ctx.Err()) })
+	return &http.Response{StatusCode: 200, Body: io.NopCloser(io.MultiReader(bytes.NewBufferString(text), r))}, nil
+}
+
+func serveTLS(t testing.TB, ca *controlplane.Authority, handler http.HandlerFunc) *httptest.Server {
+	s := httptest.NewUnstartedServer(handler)
+	s.TLS, s.Config.ErrorLog = ca.ServerTLS(), log.New(io.Discard, "", 0)
+	s.StartTLS()
+	t.Cleanup(s.Close)
+	return s
+}
+
+func isWatch(req *http.Request) bool { return req.URL.Query().Has("watch") }
+
+func bothProtocols(t *testing.T, test func(t *testing.T, http2 bool)) {
+	t.Run("HTTP1", func(t *testing.T) { test(t, false) })
+	t.Run("HTTP2", func(t *testing.T) { test(t, true) })
+}
+
+// widgets installs a custom resource that takes any fields, in two versions.
+func widgets(t testing.TB, c *kube.Client) kube.Kind {
+	t.Helper()
+	crd := object(string(must(os.ReadFile("testdata/widgets.json"))))
+	must(kube.For[kube.Object](c, kube.CustomResourceDefinitions).Apply(t.Context(), "test", crd))
+	kind := kube.Kind{Group: "example.com", Version: "v1", Name: "Widget", Plural: "widgets", Namespaced: true}
+	eventually(t, "widgets to be served", func() bool {
+		return errOf(c.Resolve(t.Context(), kind)) == nil && errOf(kube.For[kube.Object](c, kind).List(t.Context())) == nil
+	})
+	return kind
+}
+
+const (
+	deploymentJSON = `{"metadata":{"name":"web"},"spec":{"replicas":2,"selector":{"matchLabels":{"app":"web"}},"template":{
+		"metadata":{"labels":{"app":"web"}},"spec":{"containers":[
+			{"name":"web","image":"web:1","args":["-v"],"env":[{"name":"A","value":"1"}]},
+			{"name":"proxy","image":"proxy:1","ports":[{"containerPort":15001}]}]}}}}`
+	podJSON = `{"metadata":{"name":"web","labels":{"app":"web"}},"spec":{"containers":[{"name":"web","image":"web:1"}]}}`
+)

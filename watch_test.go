@@ -1,0 +1,396 @@
+package kube_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/kube/kube"
+	"github.com/kube/kube/internal/controlplane"
+	"github.com/kube/kube/internal/kubetest"
+)
+
+// watching is a watch that runs beside a test.
+type watching[T any] struct {
+	t        *testing.T
+	events   chan kube.WatchEvent[T]
+	ended    chan error
+	reports  journal[kube.WatchReport]
+	problems journal[error]
+}
+
+func startWatch[T any](t *testing.T, r kube.Resource[T], opts kube.WatchOptions) *watching[T] {
+	w := &watching[T]{t: t, events: make(chan kube.WatchEvent[T], 10_000), ended: make(chan error, 1)}
+	opts.OnReport, opts.OnError = w.reports.add, w.problems.add
+	if opts.RetryDelay == 0 {
+		opts.RetryDelay = 10 * time.Millisecond
+	}
+	kubetest.Go(t, func(ctx context.Context) error {
+		for event, err := range r.Watch(ctx, &opts) {
+			if err != nil {
+				w.ended <- err
+			} else {
+				w.events <- event
+			}
+		}
+		return nil
+	})
+	return w
+}
+
+// expect checks the next events, written as "ADDED name", and returns the last.
+func (w *watching[T]) expect(want ...string) (event kube.WatchEvent[T]) {
+	w.t.Helper()
+	for _, want := range want {
+		event = kubetest.Receive(w.t, w.events)
+		if got := strings.TrimSpace(fmt.Sprint(event.Type, " ", event.Key.Name)); got != want {
+			w.t.Fatalf("got event %q, want %q", got, want)
+		}
+	}
+	return event
+}
+
+func (w *watching[T]) end() error { return kubetest.Receive(w.t, w.ended) }
+
+func (w *watching[T]) count(typ kube.ReportType) int {
+	return w.reports.count(func(r kube.WatchReport) bool { return r.Type == typ })
+}
+
+func (w *watching[T]) missed() (n int) {
+	for _, r := range w.reports.all() {
+		n += r.Missed
+	}
+	return n
+}
+
+func (w *watching[T]) connected(times int) {
+	w.t.Helper()
+	eventually(w.t, "the watch to connect", func() bool { return w.count(kube.WatchConnected) >= times })
+}
+
+// relayed returns a direct client, and one in the same namespace behind a relay.
+func relayed(t *testing.T, p *controlplane.Plane, http2 bool) (direct, through *kube.Client, relay *controlplane.Relay) {
+	config := kubetest.Config(t, p)
+	relay, relayedConfig := kubetest.Relay(t, p, config, http2)
+	return kubetest.Connect(t, config), kubetest.Connect(t, relayedConfig), relay
+}
+
+// during keeps a relay's clients away while change runs.
+func during(relay *controlplane.Relay, change func()) {
+	relay.Intercept(refuse(1<<30, http.StatusTooManyRequests, func(*http.Request) bool { return true }))
+	relay.Cut()
+	change()
+	relay.Intercept(nil)
+}
+
+func TestWatch(t *testing.T) {
+	config, logs, ctx := kubetest.Config(t, kubetest.Plane(t)), &logbook{}, t.Context()
+	config.Logger = logs.logger()
+	sent := spy(config)
+	maps := configMaps(kubetest.Connect(t, config))
+	a := must(maps.Create(ctx, newMap("a", "k", "1")))
+	w := startWatch(t, maps, kube.WatchOptions{SendSynced: true})
+	equal(t, w.expect("ADDED a"), kube.WatchEvent[configMap]{Type: kube.Added, Key: kube.Key{Namespace: config.Namespace, Name: "a"}, UID: a.Metadata.UID, Object: a})
+	w.expect("SYNCED")
+	huge := strings.Repeat("<", 1<<20-10) // a line of over 6 MB
+	must(maps.Create(ctx, newMap("b", "k", huge)))
+	equal(t, w.expect("ADDED b").Object.Data["k"] == huge, true)
+	must(maps.Patch(ctx, "a", merge(`{"data":{"k":"2"}}`)))
+	check(t, maps.Delete(ctx, "a"))
+	equal(t, w.expect("MODIFIED a", "DELETED a").Object.Data["k"], "2")
+
+	contains(t, logs.String(), "watch="+w.reports.all()[0].ID)
+	equal(t, sent.count(func(req *http.Request) bool {
+		query := req.URL.Query()
+		seconds, _ := strconv.Atoi(query.Get("timeoutSeconds"))
+		return isWatch(req) && query.Get("resourceVersion") != "" && query.Get("allowWatchBookmarks") == "true" && seconds >= 540 && seconds <= 600
+	}), 1)
+}
+
+func TestWatchEnds(t *testing.T) {
+	direct, through, relay := relayed(t, kubetest.Plane(t), false)
+	fill(t, kube.For[kube.Object](direct, kube.ConfigMaps), 3, kube.Object{})
+	for _, leave := range []string{"break", "cancel"} {
+		ctx, cancel := context.WithCancelCause(t.Context())
+		var got []error
+		for event, err := range configMaps(through).Watch(ctx, &kube.WatchOptions{OnReport: func(kube.WatchReport) {
+			must(configMaps(direct).Create(ctx, newMap(leave)))
+		}}) {
+			if event.Key.Name == leave && leave == "break" {
+				break
+			} else if event.Key.Name == leave {
+				cancel(io.ErrClosedPipe)
+			} else if err != nil {
+				got = append(got, err)
+			}
+		}
+		cancel(nil)
+		equal(t, fmt.Sprint(got), map[string]string{"break": "[]", "cancel": "[" + io.ErrClosedPipe.Error() + "]"}[leave])
+		eventually(t, "no connection", func() bool { _, open := relay.Connections(); return open == 0 })
+	}
+}
+
+func TestWatchFailsEarly(t *testing.T) {
+	config := kubetest.Config(t, kubetest.Plane(t))
+	c := kubetest.Connect(t, config)
+	config.Token = kubetest.Account(t, c, "lister")
+	kubetest.Grant(t, c, "lister", c.Namespace(), kubetest.Allow(kube.ConfigMaps, "list"))
+	lister := kubetest.Connect(t, config)
+	for _, tc := range []struct {
+		r    kube.Resource[configMap]
+		want error
+	}{
+		{kube.For[configMap](lister, kube.Secrets), kube.ErrForbidden},
+		{configMaps(lister), kube.ErrForbidden},
+		{configMaps(lister).InNamespace(c.Namespace(), "default"), kube.ErrForbidden},
+		{kube.For[configMap](c, kube.Kind{Group: "nothing.example.com", Version: "v1", Plural: "things"}), kube.ErrNotServed},
+		{configMaps(c).WithField("no.such", "field"), kube.ErrInvalid},
+	} {
+		w := startWatch(t, tc.r, kube.WatchOptions{})
+		fails(t, w.end(), tc.want)
+		equal(t, w.count(kube.WatchGaveUp), 1)
+	}
+}
+
+func TestWatchResumes(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, http2 bool) {
+		direct, through, relay := relayed(t, kubetest.Plane(t), http2)
+		maps, ctx := configMaps(direct), t.Context()
+		w := startWatch(t, configMaps(through), kube.WatchOptions{IdleTimeout: 300 * time.Millisecond})
+		w.connected(3)
+		equal(t, len(w.problems.all()), 0) // a quiet kind is no failure
+		for i, fault := range []func(change func()){
+			func(change func()) { relay.Tear(); change() },
+			func(change func()) { relay.Cut(); change() },
+			func(change func()) { during(relay, change) },
+		} {
+			name := strconv.Itoa(i)
+			fault(func() {
+				must(maps.Create(ctx, newMap(name)))
+				must(maps.Patch(ctx, name, merge(`{"data":{"k":"v"}}`)))
+				check(t, maps.Delete(ctx, name))
+			})
+			w.expect("ADDED "+name, "MODIFIED "+name, "DELETED "+name)
+		}
+	})
+}
+
+func TestWatchLeavesADeadConnection(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, http2 bool) {
+		direct, through, relay := relayed(t, kubetest.Plane(t), http2)
+		busy := startWatch(t, kube.For[configMap](through, kube.Secrets), kube.WatchOptions{}) // keeps the connection in use
+		busy.connected(1)
+		w := startWatch(t, configMaps(through), kube.WatchOptions{IdleTimeout: time.Second})
+		w.connected(1)
+		relay.Stall()
+		must(configMaps(direct).Create(t.Context(), newMap("a")))
+		w.expect("ADDED a")
+		equal(t, len(w.problems.all()), 0)
+		equal(t, busy.count(kube.WatchReconnecting), 0)
+	})
+}
+
+func TestWatchRelistsAfterCompaction(t *testing.T) {
+	p, ctx := kubetest.OwnPlane(t), t.Context()
+	direct, through, relay := relayed(t, p, true)
+	events, template := kube.For[kube.Object](direct, kube.CoreEvents), eventIn(direct.Namespace())
+	template["message"] = "old"
+	fill(t, events, 504, template)
+	w := startWatch(t, kube.For[kube.Object](through, kube.CoreEvents), kube.WatchOptions{})
+	for i := range 504 {
+		w.expect(fmt.Sprintf("ADDED n%04d", i))
+	}
+	w.connected(1)
+	relay.Intercept(refuse(1<<30, 429, func(*http.Request) bool { return true }))
+	relay.Cut()
+	check(t, events.Delete(ctx, "n0000"))
+	check(t, events.Delete(ctx, "n0001"))
+	must(events.WithName("n0001").Create(ctx, template))
+	must(events.Patch(ctx, "n0002", merge(`{"message":"new"}`)))
+	must(events.WithName("z").Create(ctx, template))
+	check(t, p.Compact(ctx))
+	// Two relists fail on their second page, which must delete nothing.
+	relay.Intercept(refuse(2, 500, func(req *http.Request) bool { return req.URL.Query().Has("continue") }))
+	equal(t, w.expect("DELETED n0000").Object.GetString("message"), "old")
+	if old, fresh := w.expect("DELETED n0001"), w.expect("ADDED n0001"); old.UID == fresh.UID {
+		t.Error("the recreated object has the old UID")
+	}
+	w.expect("MODIFIED n0002", "ADDED z")
+	check(t, events.Delete(ctx, "z"))
+	w.expect("DELETED z")
+	equal(t, []int{w.count(kube.WatchRelisted), w.missed()}, []int{1, 4})
+	fails(t, startWatch(t, events, kube.WatchOptions{ResourceVersion: "2"}).end(), kube.ErrExpired)
+}
+
+func TestWatchNoticesWipedStorage(t *testing.T) {
+	p, ctx := kubetest.OwnPlane(t), t.Context()
+	direct, through, relay := relayed(t, p, true)
+	maps := configMaps(direct).InNamespace("default")
+	filler := kube.For[kube.Object](direct, kube.Secrets).InNamespace("default")
+	fill(t, filler, 100, kube.Object{})
+	must(maps.Create(ctx, newMap("a")))
+	w := startWatch(t, configMaps(through).InNamespace("default"), kube.WatchOptions{Relist: -1})
+	w.expect("ADDED a")
+	w.connected(1)
+	during(relay, func() { // the new version is behind the watch's
+		check(t, errors.Join(p.Wipe(), p.Restart(ctx)))
+		must(maps.Create(ctx, newMap("b")))
+	})
+	w.expect("DELETED a", "ADDED b")
+
+	fill(t, filler, 100, kube.Object{})
+	must(maps.Create(ctx, newMap("c")))
+	w.expect("ADDED c")
+	relay.Intercept(refuse(1<<30, 503, func(*http.Request) bool { return true }))
+	check(t, errors.Join(p.Wipe(), p.Restart(ctx)))
+	must(maps.Create(ctx, newMap("d")))
+	fill(t, filler, 200, kube.Object{}) // now it has passed the watch's, so resuming succeeds
+	relay.Intercept(nil)
+	w.expect("DELETED b", "DELETED c", "ADDED d")
+}
+
+func TestRelistRepairsAMuteStream(t *testing.T) {
+	direct, through, relay := relayed(t, kubetest.Plane(t), true)
+	relay.Intercept(func(w http.ResponseWriter, req *http.Request) bool {
+		if isWatch(req) {
+			_ = http.NewResponseController(w).Flush()
+			<-req.Context().Done()
+		}
+		return isWatch(req)
+	})
+	w := startWatch(t, configMaps(through), kube.WatchOptions{Relist: 100 * time.Millisecond})
+	w.connected(1)
+	must(configMaps(direct).Create(t.Context(), newMap("a")))
+	w.expect("ADDED a")
+	equal(t, w.missed(), 1)
+}
+
+func TestRelistSkipsNoEventForASlowConsumer(t *testing.T) {
+	maps, ctx := configMaps(kubetest.Client(t)), t.Context()
+	must(maps.Create(ctx, newMap("a", "n", "0")))
+	next, relists := 0, 0
+	opts := &kube.WatchOptions{Relist: time.Second, IdleTimeout: time.Second, OnError: func(err error) { t.Error(err) }, OnReport: func(r kube.WatchReport) {
+		if equal(t, r.Missed, 0); r.Type == kube.WatchRelisted {
+			relists++
+		}
+		// The consumer is away for longer than both timers, while changes pile up.
+		for n, start := 1, time.Now(); r.Type == kube.WatchConnected && next == 1 && time.Since(start) < 1500*time.Millisecond; n++ {
+			must(maps.Apply(ctx, "m", newMap("a", "n", strconv.Itoa(n), "pad", strings.Repeat("x", 20<<10)), kube.Force()))
+		}
+		if relists == 1 && r.Type == kube.WatchRelisted {
+			check(t, maps.Delete(ctx, "a"))
+		}
+	}}
+	for event, err := range maps.Watch(ctx, opts) {
+		if check(t, err); event.Type == kube.Deleted {
+			break
+		}
+		equal(t, event.Object.Data["n"], strconv.Itoa(next))
+		next++
+	}
+}
+
+func TestWatchFromAVersion(t *testing.T) {
+	maps, ctx := configMaps(kubetest.Client(t)), t.Context()
+	must(maps.Create(ctx, newMap("a")))
+	version := must(maps.Create(ctx, newMap("b"))).Metadata.ResourceVersion
+	must(maps.Patch(ctx, "a", merge(`{"data":{"k":"v"}}`)))
+	check(t, maps.Delete(ctx, "b"))
+	must(maps.Create(ctx, newMap("c")))
+	startWatch(t, maps, kube.WatchOptions{ResourceVersion: version}).expect("MODIFIED a", "DELETED b", "ADDED c")
+	fails(t, startWatch(t, maps, kube.WatchOptions{ResourceVersion: "abc"}).end(), kube.ErrInvalid)
+	fails(t, startWatch(t, maps, kube.WatchOptions{ResourceVersion: "999999999"}).end(), nil, "Too large resource version")
+}
+
+func TestWatchSeveralNamespaces(t *testing.T) {
+	config, other, ctx := kubetest.Config(t, kubetest.Plane(t)), kubetest.Client(t), t.Context()
+	c := kubetest.Connect(t, config)
+	config.Token = kubetest.Account(t, c, "reader")
+	for _, in := range []*kube.Client{c, other} {
+		kubetest.Grant(t, c, "reader", in.Namespace(), kubetest.Allow(kube.ConfigMaps, "list", "watch"))
+		must(configMaps(in).Create(ctx, newMap("a")))
+	}
+	w := startWatch(t, configMaps(kubetest.Connect(t, config)).InNamespace(c.Namespace(), other.Namespace()), kube.WatchOptions{SendSynced: true})
+	w.expect("ADDED a", "ADDED a", "SYNCED")
+	for _, in := range []*kube.Client{c, other} {
+		check(t, configMaps(in).Delete(ctx, "a"))
+		equal(t, w.expect("DELETED a").Key.Namespace, in.Namespace())
+	}
+}
+
+func TestLeavingAFilterIsDeleted(t *testing.T) {
+	maps, ctx := configMaps(kubetest.Client(t)), t.Context()
+	type dataOnly struct{ Data map[string]string }
+	var watches []*watching[dataOnly]
+	for _, r := range []kube.Resource[configMap]{
+		maps.WithLabel("on", "yes"), maps.WithAnnotation("on", "yes"), maps.WithName("a").Where(func(m configMap) bool { return m.Data["on"] == "yes" }),
+	} {
+		watches = append(watches, startWatch(t, kube.As[dataOnly](r), kube.WatchOptions{}))
+		watches[len(watches)-1].connected(1)
+	}
+	deleting := startWatch(t, kube.As[dataOnly](maps).WithDeletionTimestamp(), kube.WatchOptions{})
+	deleting.connected(1)
+	for _, on := range []string{"no", "yes", "no", "yes"} {
+		set := map[string]string{"on": on}
+		must(maps.Apply(ctx, "m", configMap{kube.ObjectMeta{Name: "a", Labels: set, Annotations: set, Finalizers: []string{"a.io/b"}}, set}))
+	}
+	for _, w := range watches {
+		equal(t, w.expect("ADDED a", "DELETED a").Object.Data["on"], "yes")
+		w.expect("ADDED a")
+	}
+	check(t, maps.Delete(ctx, "a"))
+	check(t, maps.RemoveFinalizer(ctx, "a", "a.io/b"))
+	deleting.expect("ADDED a", "DELETED a")
+}
+
+type sized struct {
+	Spec struct {
+		Size int `json:"size"`
+	} `json:"spec"`
+}
+
+func setSize(t *testing.T, r kube.Resource[sized], name, size string) {
+	must(kube.As[kube.Object](r).WithName(name).Apply(t.Context(), "m", object(`{"spec":{"size":`+size+`}}`)))
+}
+
+func TestUndecodableObjectsAreNotDeleted(t *testing.T) {
+	c := kubetest.Client(t)
+	r := kube.For[sized](c, widgets(t, c))
+	setSize(t, r, "bad", `"big"`)
+	setSize(t, r, "good", "1")
+	w := startWatch(t, r, kube.WatchOptions{Relist: 200 * time.Millisecond})
+	w.expect("ADDED good")
+	fails(t, w.problems.all()[0], nil, "/bad does not fit", "size")
+	setSize(t, r, "good", `"big"`)
+	relists := w.count(kube.WatchRelisted)
+	eventually(t, "relists", func() bool { return w.count(kube.WatchRelisted) > relists+2 })
+	setSize(t, r, "bad", "2")
+	w.expect("ADDED bad")
+	check(t, r.Delete(t.Context(), "good"))
+	equal(t, w.expect("DELETED good").Object.Spec.Size, 1)
+}
+
+func TestWatchOutlivesItsKind(t *testing.T) {
+	c := kubetest.Connect(t, kubetest.Config(t, kubetest.OwnPlane(t)))
+	r := kube.For[sized](c, widgets(t, c))
+	setSize(t, r, "a", "1")
+	w := startWatch(t, r, kube.WatchOptions{ServerTimeout: time.Second})
+	w.expect("ADDED a")
+	w.connected(2)
+	crds := kube.For[kube.Object](c, kube.CustomResourceDefinitions)
+	check(t, crds.Delete(t.Context(), "widgets.example.com"))
+	w.expect("DELETED a")
+	check(t, crds.WaitGone(t.Context(), "widgets.example.com"))
+	eventually(t, "a 404", func() bool {
+		return w.problems.count(func(err error) bool { return errors.Is(err, kube.ErrNotServed) }) > 0
+	})
+	widgets(t, c)
+	setSize(t, r, "b", "1")
+	w.expect("ADDED b")
+}
