@@ -167,6 +167,8 @@ func (e *elector) isOurs() bool {
 // read gets the Lease. Of a deleted one it keeps the spec: the holder may not
 // know yet, so its time must still run out.
 func (e *elector) read(ctx context.Context) error {
+	ctx, clock := e.briefly(ctx)
+	defer clock.stop()
 	lease, err := e.leases.Get(ctx, e.Name)
 	if isMissing(err) {
 		lease, err = Object{"spec": e.lease["spec"]}, nil
@@ -209,9 +211,7 @@ func (e *elector) amend(ctx context.Context, changes Object) error {
 	if !errors.Is(err, ErrConflict) && !isMissing(err) {
 		return err
 	}
-	reading, clock := e.briefly(ctx)
-	defer clock.stop()
-	switch err := e.read(reading); {
+	switch err := e.read(ctx); {
 	case err != nil:
 		return err
 	case e.lease["metadata"] == nil:

@@ -1,0 +1,129 @@
+package kube_test
+
+import (
+	"context"
+	"io"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/kube/kube"
+	"github.com/kube/kube/internal/kubetest"
+)
+
+var testLease = kube.LeaseOptions{Name: "lock", Duration: 3 * time.Second}
+
+func leaseSpec(t *testing.T, c *kube.Client, name string) string {
+	return field(must(kube.For[kube.Object](c, kube.Leases).Get(t.Context(), "lock")), "spec", name)
+}
+
+// contend leads until told to stop. The channel brings the callback's context.
+func contend(t *testing.T, c *kube.Client, opts kube.LeaseOptions) (leading <-chan context.Context, stop func() error) {
+	started := make(chan context.Context, 1)
+	return started, kubetest.Go(t, func(ctx context.Context) error {
+		return c.Lead(ctx, opts, func(ctx context.Context) error {
+			started <- ctx
+			<-ctx.Done()
+			return ctx.Err()
+		})
+	})
+}
+
+func TestReplicasTakeTurns(t *testing.T) {
+	config := kubetest.Config(t, kubetest.Plane(t))
+	admin := kubetest.Connect(t, config)
+	config.Token = kubetest.Account(t, admin, "replica")
+	kubetest.Grant(t, admin, "replica", admin.Namespace(), kubetest.Allow(kube.Leases, "get", "create", "update"))
+	var leaders atomic.Int32
+	var holders journal[string]
+	var replicas sync.WaitGroup
+	for range 5 {
+		c := kubetest.Connect(t, config)
+		replicas.Go(func() {
+			fails(t, c.Lead(t.Context(), testLease, func(context.Context) error {
+				equal(t, leaders.Add(1), 1)
+				defer leaders.Add(-1)
+				holder := leaseSpec(t, c, "holderIdentity")
+				equal(t, holders.count(func(h string) bool { return h == holder }), 0)
+				holders.add(holder)
+				return io.EOF
+			}), io.EOF)
+		})
+	}
+	replicas.Wait()
+	equal(t, []string{leaseSpec(t, admin, "holderIdentity"), leaseSpec(t, admin, "leaseTransitions")}, []string{`""`, "4"})
+}
+
+func TestCutOffLeaderStopsBeforeTheNextStarts(t *testing.T) {
+	direct, through, relay := relayed(t, kubetest.Plane(t), true)
+	leading, stop := contend(t, through, testLease)
+	first := kubetest.Receive(t, leading)
+	leading, _ = contend(t, direct, testLease)
+	relay.CutOff(true) // its requests hang
+	kubetest.Receive(t, leading)
+	fails(t, context.Cause(first), kube.ErrLeaseLost, "not renewed")
+	fails(t, stop(), kube.ErrLeaseLost)
+}
+
+func TestLeaderRenewsUntilItsCallbackReturns(t *testing.T) {
+	c := kubetest.Client(t)
+	ctx, shutDown := context.WithCancel(t.Context())
+	defer shutDown()
+	var rival <-chan context.Context
+	check(t, c.Lead(ctx, kube.LeaseOptions{Name: "lock", Identity: "twin", Duration: 3 * time.Second}, func(ctx context.Context) error {
+		shutDown()
+		<-ctx.Done()
+		rival, _ = contend(t, c, kube.LeaseOptions{Name: "lock", Identity: "twin", Duration: 3 * time.Second})
+		must(kube.For[kube.Object](c, kube.Leases).Patch(t.Context(), "lock", merge(`{"metadata":{"labels":{"is":"kept"}}}`)))
+		renewals := map[string]bool{}
+		eventually(t, "more renewals than fit the Duration", func() bool {
+			renewals[leaseSpec(t, c, "renewTime")] = true
+			return len(renewals) > 10
+		})
+		equal(t, len(rival), 0)
+		return nil
+	}))
+	kubetest.Receive(t, rival)
+	equal(t, must(kube.For[kube.Object](c, kube.Leases).Get(t.Context(), "lock")).Meta().Labels["is"], "kept")
+}
+
+func TestLeaseIgnoresOtherClocks(t *testing.T) {
+	for _, year := range []string{"1999", "2999"} {
+		c := kubetest.Client(t)
+		leases := kube.For[kube.Object](c, kube.Leases).WithName("lock")
+		must(leases.Create(t.Context(), object(`{"spec":{"holderIdentity":"other","leaseDurationSeconds":1,"renewTime":"`+year+`-01-01T00:00:00.000000Z"}}`)))
+		start := time.Now()
+		check(t, c.Lead(t.Context(), testLease, func(context.Context) error {
+			equal(t, time.Since(start) >= time.Second, true)
+			return nil
+		}))
+	}
+}
+
+func TestLeaseIsLost(t *testing.T) {
+	for want, take := range map[string]func(kube.Resource[kube.Object]) error{
+		"it was deleted": func(r kube.Resource[kube.Object]) error { return r.Delete(t.Context(), "lock") },
+		`now "thief"`: func(r kube.Resource[kube.Object]) error {
+			return errOf(r.Patch(t.Context(), "lock", merge(`{"spec":{"holderIdentity":"thief"}}`)))
+		},
+	} {
+		c := kubetest.Client(t)
+		leading, stop := contend(t, c, testLease)
+		ctx := kubetest.Receive(t, leading)
+		check(t, take(kube.For[kube.Object](c, kube.Leases)))
+		kubetest.Receive(t, ctx.Done())
+		fails(t, stop(), kube.ErrLeaseLost, want)
+	}
+}
+
+func TestLeadFailsEarly(t *testing.T) {
+	config := kubetest.Config(t, kubetest.Plane(t))
+	never := func(context.Context) error { return io.EOF }
+	fails(t, kubetest.Connect(t, config).Lead(t.Context(), kube.LeaseOptions{Name: "a", Namespace: "missing"}, never), kube.ErrNotFound)
+	config.Token = kubetest.Plane(t).NobodyToken
+	c := kubetest.Connect(t, config)
+	fails(t, c.Lead(t.Context(), testLease, never), kube.ErrForbidden)
+	fails(t, c.Lead(t.Context(), kube.LeaseOptions{}, never), nil, "name is empty")
+	fails(t, c.Lead(t.Context(), kube.LeaseOptions{Name: "a", Duration: 15}, never), nil, "at least a second")
+}

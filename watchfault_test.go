@@ -1,0 +1,201 @@
+package kube_test
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/iotest"
+	"testing/synctest"
+	"time"
+
+	"github.com/kube/kube"
+)
+
+// The faults in this file are those that a real server cannot be made to show, or
+// that take minutes, which pass at once on synctest's clock.
+
+const emptyList = `{"metadata":{"resourceVersion":"start"},"items":[]}`
+
+func itemJSON(name, version string) string {
+	return `{"metadata":{"name":"` + name + `","resourceVersion":"` + version + `"}}`
+}
+
+func eventLine(typ, name, version string) string {
+	return `{"type":"` + typ + `","object":` + itemJSON(name, version) + "}\n"
+}
+
+// faultyStreams watches an empty collection whose nth stream is what stream gives.
+func faultyStreams(t *testing.T, opts kube.WatchOptions, stream func(n int, req *http.Request) (*http.Response, error)) *watching[configMap] {
+	var n atomic.Int32
+	return startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+		if isWatch(req) {
+			return stream(int(n.Add(1)), req)
+		}
+		return answer(200, emptyList)
+	})), opts)
+}
+
+func (w *watching[T]) delays() (delays []time.Duration) {
+	for _, r := range w.reports.all() {
+		if r.Delay > 0 {
+			delays = append(delays, r.Delay)
+		}
+	}
+	return delays
+}
+
+// pass lets time go by on synctest's clock.
+func pass(d time.Duration) {
+	<-time.After(d)
+	synctest.Wait()
+}
+
+func TestWatchBacksOffAndGivesUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := faultyStreams(t, kube.WatchOptions{RetryDelay: time.Second, MaxRetries: 8}, func(int, *http.Request) (*http.Response, error) {
+			return answer(503, "down")
+		})
+		pass(time.Hour)
+		fails(t, w.end(), kube.ErrUnavailable, "giving up after 8 retries")
+		equal(t, []int{len(w.delays()), len(w.problems.all()), w.count(kube.WatchGaveUp)}, []int{8, 8, 1})
+		for i, delay := range w.delays() {
+			if low := min(time.Second<<i, 20*time.Second); delay < low || delay > low*3/2 {
+				t.Errorf("retry %d came after %s", i+1, delay)
+			}
+		}
+	})
+}
+
+func TestWatchRetryCountResets(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := faultyStreams(t, kube.WatchOptions{MaxRetries: 2}, func(n int, req *http.Request) (*http.Response, error) {
+			switch {
+			case n > 30:
+				return hanging(req.Context(), eventLine("ADDED", "last", "z"))
+			case n%3 == 0:
+				return answer(200, eventLine("BOOKMARK", "", "v"+strconv.Itoa(n)))
+			}
+			return answer(429, "slow down", "Retry-After", "2")
+		})
+		w.expect("ADDED last")
+		equal(t, len(w.delays()), 20)
+		for _, delay := range w.delays() {
+			equal(t, delay >= 2*time.Second, true)
+		}
+	})
+}
+
+func TestWatchResumesFromOpaqueBookmarks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var from journal[string]
+		w := faultyStreams(t, kube.WatchOptions{}, func(n int, req *http.Request) (*http.Response, error) {
+			from.add(req.URL.Query().Get("resourceVersion"))
+			switch n {
+			case 1:
+				return answer(200, eventLine("ADDED", "a", "zz")+eventLine("BOOKMARK", "", "a&b"))
+			case 2: // a replayed event, and one that is cut off
+				cut := strings.NewReader(eventLine("ADDED", "a", "zz") + eventLine("ADDED", "b", "0x")[:40])
+				return &http.Response{StatusCode: 200, Body: io.NopCloser(io.MultiReader(cut, iotest.ErrReader(io.ErrUnexpectedEOF)))}, nil
+			}
+			return hanging(req.Context(), eventLine("ADDED", "b", "0x"))
+		})
+		w.expect("ADDED a", "ADDED b")
+		equal(t, from.all(), []string{"start", "a&b", "zz"})
+		equal(t, []int{len(w.problems.all()), w.count(kube.WatchRelisted)}, []int{0, 0})
+	})
+}
+
+func TestWatchRelistsWithoutUIDs(t *testing.T) {
+	for name, expired := range map[string]func() (*http.Response, error){
+		"as a status": func() (*http.Response, error) { return answer(410, "gone") },
+		"in the stream": func() (*http.Response, error) {
+			return answer(200, `{"type":"ERROR","object":{"code":410,"reason":"Expired"}}`)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				items := itemJSON("a", "1") + "," + itemJSON("b", "1") + "," + itemJSON("c", "1")
+				first := true
+				w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+					switch {
+					case !isWatch(req):
+						return answer(200, `{"metadata":{"resourceVersion":"1"},"items":[`+items+`]}`)
+					case first:
+						first, items = false, itemJSON("b", "1")+","+itemJSON("c", "2")+","+itemJSON("d", "2")
+						return expired()
+					}
+					return hanging(req.Context(), eventLine("DELETED", "b", "3"))
+				})), kube.WatchOptions{})
+				w.expect("ADDED a", "ADDED b", "ADDED c", "DELETED a", "MODIFIED c", "ADDED d", "DELETED b")
+				equal(t, []int{w.missed(), len(w.problems.all())}, []int{3, 0})
+			})
+		})
+	}
+}
+
+func TestWatchNoticesUselessStreams(t *testing.T) {
+	for body, want := range map[string]string{
+		"":                        "keeps closing the stream at once",
+		"<html>\n":                "unreadable watch event",
+		eventLine("ODD", "a", ""): "its type is unknown",
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			w := faultyStreams(t, kube.WatchOptions{MaxRetries: 5}, func(int, *http.Request) (*http.Response, error) { return answer(200, body) })
+			fails(t, w.end(), nil, "giving up", want)
+			equal(t, len(w.delays()), 5)
+			equal(t, w.count(kube.WatchRelisted) > 0, true)
+		})
+	}
+}
+
+func TestWatchTimers(t *testing.T) {
+	for name, tc := range map[string]struct {
+		opts      kube.WatchOptions
+		low, high time.Duration // when the silent stream is replaced; zero for 1.1 times what was asked
+		relists   int
+	}{
+		"idle":           {kube.WatchOptions{}, 300 * time.Second, 300 * time.Second, 0},
+		"server timeout": {kube.WatchOptions{IdleTimeout: -1, Relist: -1}, 0, 0, 0},
+		"relist":         {kube.WatchOptions{IdleTimeout: -1, ServerTimeout: time.Hour}, 540 * time.Second, 600 * time.Second, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				start, lasted := time.Now(), make(chan time.Duration, 10)
+				w := faultyStreams(t, tc.opts, func(n int, req *http.Request) (*http.Response, error) {
+					if n == 1 && tc.low == 0 {
+						tc.low = must(time.ParseDuration(req.URL.Query().Get("timeoutSeconds")+"s")) / 10 * 11
+						tc.high = tc.low
+					} else if n == 2 {
+						lasted <- time.Since(start)
+					}
+					return hanging(req.Context(), "")
+				})
+				if d := <-lasted; d < tc.low || d > tc.high {
+					t.Errorf("the stream lasted %s, want %s to %s", d, tc.low, tc.high)
+				}
+				synctest.Wait()
+				equal(t, []int{w.count(kube.WatchRelisted), len(w.problems.all())}, []int{tc.relists, 0})
+			})
+		})
+	}
+}
+
+func TestWatchLineLimit(t *testing.T) {
+	line := func(size int) string {
+		const frame = `{"type":"ADDED","object":{"metadata":{"name":"a"},"pad":"%s"}}`
+		return fmt.Sprintf(frame, strings.Repeat("x", size-len(frame)+2)) + "\n"
+	}
+	w := faultyStreams(t, kube.WatchOptions{}, func(n int, req *http.Request) (*http.Response, error) {
+		if n > 1 {
+			return hanging(req.Context(), "")
+		}
+		return answer(200, line(64<<20)+line(64<<20+1))
+	})
+	w.expect("ADDED a", "DELETED a") // the list that follows is empty
+	fails(t, errors.Join(w.problems.all()...), nil, "larger than 64 MiB")
+}
