@@ -1,6 +1,7 @@
 package controlplane
 
 import (
+	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -24,7 +25,7 @@ func NewAuthority() *Authority {
 	a := &Authority{key: must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))}
 	a.cert = template("throwaway-" + rand.Text())
 	a.cert.IsCA, a.cert.BasicConstraintsValid, a.cert.KeyUsage = true, true, x509.KeyUsageCertSign
-	a.PEM = a.sign(a.cert, a.key)
+	a.PEM = a.sign(a.cert, a.key.Public())
 	return a
 }
 
@@ -32,11 +33,17 @@ func NewAuthority() *Authority {
 // name in those groups and a server on loopback.
 func (a *Authority) Issue(name string, groups ...string) (cert, key []byte) {
 	private := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
+	key = pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: must(x509.MarshalECPrivateKey(private))})
+	return a.Sign(private.Public(), name, groups...), key
+}
+
+// Sign is Issue for a key of the caller's.
+func (a *Authority) Sign(key crypto.PublicKey, name string, groups ...string) []byte {
 	t := template(name)
 	t.Subject.Organization = groups
 	t.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth, x509.ExtKeyUsageServerAuth}
 	t.IPAddresses, t.DNSNames = []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}, []string{"localhost"}
-	return a.sign(t, private), pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: must(x509.MarshalECPrivateKey(private))})
+	return a.sign(t, key)
 }
 
 // ServerTLS returns the settings for a server on loopback.
@@ -51,8 +58,8 @@ func (a *Authority) Pool() *x509.CertPool {
 	return pool
 }
 
-func (a *Authority) sign(t *x509.Certificate, key *ecdsa.PrivateKey) []byte {
-	der := must(x509.CreateCertificate(rand.Reader, t, a.cert, &key.PublicKey, a.key))
+func (a *Authority) sign(t *x509.Certificate, key crypto.PublicKey) []byte {
+	der := must(x509.CreateCertificate(rand.Reader, t, a.cert, key, a.key))
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
 }
 

@@ -1,0 +1,181 @@
+package kube_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"net/netip"
+	"os"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/kube/kube"
+)
+
+type (
+	leaf struct{ A, B int }
+	Left struct {
+		A    string
+		Both leaf
+	}
+	Right struct {
+		B    []leaf
+		Both struct{ K int }
+		Left `json:"k"`
+	}
+	embedding struct {
+		Left
+		*Right
+		leaf
+		S *embedding
+	}
+	shadowing struct {
+		Left
+		Both struct{ S int } `json:"both"`
+		BOTH struct{ K int }
+	}
+	tagged struct {
+		Skipped int             `json:"-"`
+		Dash    leaf            `json:"-,"`
+		Quoted  int             `json:"a,string"`
+		Kelvin  leaf            `json:"k,omitempty"`
+		LongS   []*leaf         `json:"s"`
+		Raw     json.RawMessage `json:"b"`
+		Meta    kube.ObjectMeta `json:"metadata"`
+	}
+	containers struct {
+		A    map[string]leaf
+		B    [2]**leaf
+		K    map[int][]leaf
+		S    any
+		Both tree
+	}
+	tree     map[string][]tree
+	verbatim struct{ A, Text string }
+	custom   struct {
+		A    verbatim
+		B    map[string]*verbatim
+		K    netip.Addr
+		S    time.Time
+		Both struct{ verbatim }
+	}
+)
+
+func (v *verbatim) UnmarshalJSON(data []byte) error {
+	v.Text = string(data)
+	return nil
+}
+
+func agrees[T any](t *testing.T, c *kube.Client, data []byte) {
+	var want T
+	wantErr := json.Unmarshal(data, &want)
+	got, err := kube.Decode[T](c, data)
+	if (err == nil) != (wantErr == nil) || err == nil && !reflect.DeepEqual(got, want) {
+		t.Errorf("%T from %s:\n got %+v, %v\nwant %+v, %v", want, data, got, err, want, wantErr)
+	}
+}
+
+func agreesForEveryType(t *testing.T, c *kube.Client, data []byte) {
+	if !bytes.HasPrefix(bytes.TrimLeft(data, " \t\r\n"), []byte("{")) {
+		fails(t, errOf(kube.Decode[leaf](c, data)), nil)
+		return
+	}
+	for _, agree := range []func(*testing.T, *kube.Client, []byte){
+		agrees[struct{}], agrees[leaf], agrees[*embedding], agrees[shadowing], agrees[tagged], agrees[containers],
+		agrees[custom], agrees[verbatim], agrees[tree], agrees[map[string]leaf], agrees[any], agrees[unusual],
+	} {
+		agree(t, c, data)
+	}
+	var want map[string]any
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.UseNumber()
+	if got, err := kube.Decode[kube.Object](c, data); err == nil && (decoder.Decode(&want) != nil || !reflect.DeepEqual(map[string]any(got), want)) {
+		t.Errorf("Object from %s is %v, want %v", data, got, want)
+	}
+}
+
+type unusual struct {
+	Ä leaf
+	B struct {
+		Odd leaf `json:"a b"`
+	}
+}
+
+// randomJSON favours the keys that the types above declare, spelt in many ways.
+func randomJSON(random *rand.Rand, depth int) string {
+	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
+	kind := random.IntN(10)
+	if depth > 3 || depth > 0 && kind < 3 {
+		return pick("1", "1", "-0", "null", "null", "2.5e+3", "true", `"7"`, `"::1"`, `"\"}\\\u00e9\ud800"`, "\"\xff and more than eight bytes\"")
+	}
+	parts, isList := make([]string, random.IntN(4)), depth > 0 && kind < 5
+	for i := range parts {
+		if parts[i] = randomJSON(random, depth+1); !isList {
+			key := pick("a", "A", `\u0041`, "b", "B", "k", "\u212a", "s", "\u017f", "both", "Both", "BOTH", "-", "1", "ä", "a b", "x", "metadata", "name", "kind")
+			parts[i] = `"` + key + pick(`":`, `" : `) + parts[i]
+		}
+	}
+	if isList {
+		return "[" + strings.Join(parts, ",") + "]"
+	}
+	return pick("{", "{\n") + strings.Join(parts, pick(",", "\t, ")) + "}"
+}
+
+func TestDecodingEqualsUnmarshal(t *testing.T) {
+	c, random := faulty(t, nil), seeded(0)
+	for range 5000 {
+		data := []byte(randomJSON(random, 0))
+		agreesForEveryType(t, c, data)
+		data[random.IntN(len(data))] = `{}[]",:\0-e. x`[random.IntN(14)]
+		agreesForEveryType(t, c, data)
+	}
+}
+
+func FuzzDecode(f *testing.F) {
+	c, random := faulty(f, nil), seeded(0)
+	for range 100 {
+		f.Add([]byte(randomJSON(random, 0)))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) { agreesForEveryType(t, c, data) })
+}
+
+func TestEveryByteInAString(t *testing.T) {
+	c := faulty(t, nil)
+	for b := range 256 {
+		for at := range 18 {
+			text := []byte(strings.Repeat("x", 18))
+			text[at] = byte(b)
+			agrees[struct{}](t, c, fmt.Appendf(nil, `{"a":"%s"}`, text))
+		}
+	}
+}
+
+func TestNestingLimit(t *testing.T) {
+	nested := func(depth int) []byte {
+		return []byte(`{"x":` + strings.Repeat("[", depth-1) + strings.Repeat("]", depth-1) + "}")
+	}
+	check(t, errOf(kube.Decode[leaf](faulty(t, nil), nested(10_000))))
+	fails(t, errOf(kube.Decode[leaf](faulty(t, nil), nested(10_001))), nil, "10,000 deep")
+}
+
+type smallPod struct {
+	Metadata kube.ObjectMeta
+	Spec     struct{ NodeName string }
+	Status   struct{ Phase, PodIP string }
+}
+
+func BenchmarkList(b *testing.B) {
+	var pod bytes.Buffer
+	check(b, json.Compact(&pod, must(os.ReadFile("testdata/pod.json"))))
+	body := `{"items":[` + strings.Repeat(pod.String()+",", 499) + pod.String() + "]}"
+	pods := kube.For[smallPod](faulty(b, func(*http.Request) (*http.Response, error) { return answer(200, body) }), kube.Pods)
+	b.SetBytes(int64(len(body)))
+	b.ReportAllocs()
+	for b.Loop() {
+		must(pods.List(b.Context()))
+	}
+}

@@ -1,0 +1,180 @@
+package kube_test
+
+import (
+	"crypto/tls"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	"github.com/kube/kube"
+	"github.com/kube/kube/internal/kubetest"
+)
+
+// kubeconfigWith returns a kubeconfig whose cluster, on line 3, and user, on line 4,
+// have these fields.
+func kubeconfigWith(cluster, user string) string {
+	return "current-context: x\ncontexts: [{name: x, context: {cluster: c, user: u}}]\n" +
+		"clusters: [{name: c, cluster: {" + cluster + "}}]\nusers: [{name: u, user: {" + user + "}}]\n"
+}
+
+func TestKubeconfigFixtures(t *testing.T) {
+	dir := must(filepath.Abs("testdata"))
+	want := map[string]*kube.Config{
+		"": {
+			Server: "https://shop.example.com:6443/k8s", Namespace: "shop", CAFile: filepath.Join(dir, "pki", "ca.crt"),
+			ProxyURL: "socks5://proxy.example.com:1080", DisableCompression: true, TokenFile: filepath.Join(dir, "token"),
+			Impersonate: kube.Impersonation{User: "auditor", UID: "42", Groups: []string{"a", "b"}, Extra: map[string][]string{"scope": {"view"}}},
+		},
+		"cloud": {
+			Server: "https://cloud.example.com", Namespace: "default", CAData: []byte("not really a certificate"),
+			TLS: &tls.Config{ServerName: "kubernetes"},
+			Exec: &kube.ExecPlugin{
+				APIVersion: "client.authentication.k8s.io/v1beta1", Command: filepath.Join(dir, "bin", "login"), InteractiveMode: "IfAvailable",
+				Args: []string{"token", "--cluster=a b"}, Env: []string{"PROFILE=007"}, InstallHint: "Install it first.\n", ProvideClusterInfo: true,
+			},
+		},
+	}
+	for _, file := range []string{"kubeconfig.yaml", "kubeconfig.json"} {
+		for context, want := range want {
+			got := must(kube.LoadKubeconfig(context, filepath.Join("testdata", file)))
+			if diff := cmp.Diff(want, got, cmpopts.IgnoreUnexported(kube.Config{}, kube.ExecPlugin{}, tls.Config{})); diff != "" {
+				t.Errorf("%s, context %q: -want +got:\n%s", file, context, diff)
+			}
+		}
+	}
+	fails(t, errOf(kube.LoadKubeconfig("typo", "testdata/kubeconfig.yaml")), nil, "kubeconfig.yaml", `no context "typo"`, `["cloud" "shop"]`)
+}
+
+func TestKubeconfigListsMerge(t *testing.T) {
+	dir := t.TempDir()
+	first := writeFile(t, filepath.Join(dir, "a", "config"), "users: [{name: u, user: {tokenFile: token}}]")
+	second := writeFile(t, filepath.Join(dir, "b", "config"), kubeconfigWith("server: 'https://b', certificate-authority: ca", "token: loses"))
+	third := writeFile(t, filepath.Join(dir, "config"), "current-context: loses")
+	t.Setenv("KUBECONFIG", strings.Join([]string{"", filepath.Join(dir, "missing"), first, second, third}, string(filepath.ListSeparator)))
+	got := must(kube.LoadConfig())
+	equal(t, []string{got.Server, got.Token, got.TokenFile, got.CAFile}, []string{"https://b", "", filepath.Join(dir, "a", "token"), filepath.Join(dir, "b", "ca")})
+}
+
+func TestWhereConfigIsSought(t *testing.T) {
+	home := t.TempDir()
+	path := filepath.Join(home, ".kube", "config")
+	t.Setenv("HOME", home)
+	t.Setenv("USERPROFILE", home)
+	t.Setenv("KUBECONFIG", "")
+	fails(t, errOf(kube.Connect()), nil, path, "$KUBECONFIG", "$KUBERNETES_SERVICE_HOST")
+	fails(t, errOf(kube.InClusterConfig()), nil, "$KUBERNETES_SERVICE_HOST")
+	writeFile(t, path, kubeconfigWith("server: 'https://home'", ""))
+	equal(t, must(kube.LoadConfig()).Server, "https://home")
+	t.Setenv("KUBECONFIG", filepath.Join(home, "missing")) // must not fall back to another cluster
+	fails(t, errOf(kube.LoadConfig()), nil, filepath.Join(home, "missing"))
+	fails(t, errOf(kube.NewClient(&kube.Config{})), nil, "no server")
+}
+
+func TestKubeconfigRefusals(t *testing.T) {
+	const server = "server: 'https://h'"
+	for text, want := range map[string]string{
+		"a: b\n c: hunter22":                                                                      "line 2",
+		"- hunter22":                                                                              "line 1: the file must be a mapping",
+		"kind: Secret\napiVersion: v1":                                                            "not a v1 Config",
+		"contexts: [{name: a}, {name: b}]":                                                        `no current-context is set; the contexts are ["a" "b"]`,
+		"contexts:\n- name: a\n- name: a":                                                         `line 3: context "a" is already defined on line 2`,
+		kubeconfigWith("Server: 'https://h'", ""):                                                 "line 3): no server",
+		kubeconfigWith("server: 'ftp://u:hunter22@h'", ""):                                        "not a URL",
+		kubeconfigWith(server+", proxy-url: 'x://u:hunter22@p'", ""):                              "proxy",
+		kubeconfigWith(server+", insecure-skip-tls-verify: 'true'", ""):                           "line 3: insecure-skip-tls-verify must be a boolean",
+		kubeconfigWith(server+", insecure-skip-tls-verify: on, certificate-authority: a", ""):     "exclude each other",
+		kubeconfigWith(server, "token: 12345678"):                                                 "line 4: token must be a string, not a number",
+		kubeconfigWith(server, "client-key-data: hunter22!"):                                      "line 4: client-key-data: illegal base64",
+		kubeconfigWith(server, "client-certificate: a"):                                           "has no key",
+		kubeconfigWith(server, "token: hunter22, username: a"):                                    "exclude each other",
+		kubeconfigWith(server, "as-groups: [a]"):                                                  "needs a user",
+		kubeconfigWith(server, "auth-provider: {name: gcp}"):                                      "gke-gcloud-auth-plugin",
+		kubeconfigWith(server, "auth-provider: {name: azure}"):                                    "kubelogin",
+		kubeconfigWith(server, "exec: {command: a, apiVersion: v1alpha1}"):                        "apiVersion",
+		kubeconfigWith(server, "exec: {command: a, apiVersion: client.authentication.k8s.io/v1}"): "interactiveMode",
+	} {
+		path := writeFile(t, filepath.Join(t.TempDir(), "config"), text)
+		_, err := kube.LoadKubeconfig("", path)
+		fails(t, err, nil, path, want)
+		lacks(t, strings.ReplaceAll(fmt.Sprint(err), path, ""), "hunter22", "12345678")
+	}
+}
+
+func TestConfigShowsNoSecret(t *testing.T) {
+	const secret = "hunter22"
+	oidc := must(kube.ParseKubeconfig("", []byte(kubeconfigWith("server: 'https://h'",
+		"auth-provider: {name: oidc, config: {idp-issuer-url: a, client-id: b, refresh-token: "+secret+"}}"))))
+	for _, config := range []*kube.Config{oidc, {
+		Server: "https://u:" + secret + "@h", ProxyURL: "http://u:" + secret + "@p", Token: secret, Password: secret,
+		KeyData: []byte(secret), Exec: &kube.ExecPlugin{Args: []string{secret}, Env: []string{"A=" + secret}},
+	}} {
+		logs := &logbook{}
+		slog.New(slog.NewJSONHandler(logs, nil)).Info("", "config", config, "exec", config.Exec)
+		logs.logger().Info("", "config", *config)
+		for _, verb := range []string{"%v", "%+v", "%#v", "%s", "%q"} {
+			logs.add(fmt.Sprintf(strings.Repeat(verb, 4), config, *config, config.Exec, struct{ C kube.Config }{*config}))
+		}
+		contains(t, logs.String(), "https://h")
+		lacks(t, logs.String(), secret, "104 117 110", "0x68, 0x75", "aHVudGVyMjI")
+	}
+}
+
+func TestConnect(t *testing.T) {
+	t.Setenv("KUBECONFIG", kubetest.Plane(t).Kubeconfig)
+	c := must(kube.Connect())
+	defer c.Close()
+	equal(t, whoAmI(t, c).GetString("username"), "admin")
+}
+
+func TestInCluster(t *testing.T) {
+	p, admin, dir := kubetest.Plane(t), kubetest.Client(t), t.TempDir()
+	host, port, _ := net.SplitHostPort(must(url.Parse(p.URL)).Host)
+	t.Setenv("POD_NAMESPACE", "")
+	t.Setenv("KUBERNETES_SERVICE_HOST", host)
+	t.Setenv("KUBERNETES_SERVICE_PORT", port)
+	fails(t, errOf(kube.PodConfig(dir)), os.ErrNotExist, "no service account")
+	writeFile(t, filepath.Join(dir, "token"), kubetest.Account(t, admin, "app"))
+	writeFile(t, filepath.Join(dir, "ca.crt"), p.CA.PEM)
+	writeFile(t, filepath.Join(dir, "namespace"), admin.Namespace()+"\n")
+	c := kubetest.Connect(t, must(kube.PodConfig(dir)))
+	equal(t, whoAmI(t, c).GetString("username"), "system:serviceaccount:"+c.Namespace()+":app")
+	t.Setenv("KUBERNETES_SERVICE_HOST", "fd00::1")
+	equal(t, must(kube.PodConfig(dir)).Server, "https://[fd00::1]:"+port)
+}
+
+func manyContexts(n int) string {
+	text := &strings.Builder{}
+	text.WriteString("current-context: n0\n")
+	for _, section := range [][2]string{
+		{"clusters", "cluster:\n    server: https://n#.example.com\n    certificate-authority-data: " + strings.Repeat("QUJD", 350)},
+		{"contexts", "context:\n    cluster: n#\n    user: n#"},
+		{"users", "user:\n    token: " + strings.Repeat("t", 800)},
+	} {
+		text.WriteString(section[0] + ":\n")
+		for i := range n {
+			text.WriteString(strings.ReplaceAll("- name: n#\n  "+section[1]+"\n", "#", strconv.Itoa(i)))
+		}
+	}
+	return text.String()
+}
+
+func BenchmarkKubeconfig(b *testing.B) {
+	for _, n := range []int{500, 5000} {
+		b.Run(strconv.Itoa(n), func(b *testing.B) {
+			data := []byte(manyContexts(n))
+			b.SetBytes(int64(len(data)))
+			b.ReportAllocs()
+			for b.Loop() {
+				must(kube.ParseKubeconfig("", data))
+			}
+		})
+	}
+}
