@@ -1,0 +1,34 @@
+package main
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/kube/kube/internal/kubetest"
+)
+
+func TestMain(m *testing.M) { kubetest.Main(m) }
+
+var want = regexp.MustCompile(`^connected to Kubernetes v1\.\S+
+applied quickstart-\w+ map\[greeting:hello]
+listed 1 ConfigMap
+  watch: ADDED map\[greeting:hello]
+patching
+  watch: MODIFIED map\[greeting:hello to:world]
+deleting
+  watch: DELETED map\[greeting:hello to:world]
+$`)
+
+func TestQuickstart(t *testing.T) {
+	plane := kubetest.Plane(t)
+	for _, own := range []bool{false, true} {
+		if own {
+			t.Setenv("KUBECONFIG", plane.Kubeconfig)
+		}
+		var out strings.Builder
+		if kubetest.Check(t, run(t.Context(), own, &out)); !want.MatchString(out.String()) {
+			t.Errorf("with -my-cluster=%v it printed:\n%s", own, &out)
+		}
+	}
+}
