@@ -63,6 +63,11 @@ func TestKubeconfigListsMerge(t *testing.T) {
 	equal(t, []string{got.Server, got.Token, got.TokenFile, got.CAFile}, []string{"https://b", "", filepath.Join(dir, "a", "token"), filepath.Join(dir, "b", "ca")})
 }
 
+func TestNamelessContextIsCurrentIfNoneIsSet(t *testing.T) {
+	text := "contexts: [{context: {cluster: c}}]\nclusters: [{name: c, cluster: {server: 'https://h'}}]"
+	equal(t, must(kube.ParseKubeconfig("", []byte(text))).Server, "https://h")
+}
+
 func TestWhereConfigIsSought(t *testing.T) {
 	home := t.TempDir()
 	path := filepath.Join(home, ".kube", "config")

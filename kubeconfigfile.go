@@ -171,7 +171,7 @@ func (k *kubeconfig) config(contextName string) (*Config, error) {
 	contextName = cmp.Or(contextName, k.current)
 	chosen := k.contexts[contextName]
 	switch {
-	case contextName == "":
+	case chosen == nil && contextName == "":
 		return nil, fmt.Errorf("no current-context is set; the contexts are %s", names(k.contexts))
 	case chosen == nil:
 		return nil, fmt.Errorf("no context %q; the contexts are %s", contextName, names(k.contexts))

@@ -1,0 +1,87 @@
+package main
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/kube/kube"
+	"github.com/kube/kube/internal/kubetest"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+)
+
+const leaseDuration = 7 * time.Second
+
+// An election is a contender: it calls lead while it holds the Lease, and lets
+// the Lease go only after that has returned.
+type election func(ctx context.Context, config *kube.Config, lead func(context.Context)) error
+
+func ourElection(ctx context.Context, config *kube.Config, lead func(context.Context)) error {
+	c := must(kube.NewClient(config))
+	defer c.Close()
+	return c.Lead(ctx, kube.LeaseOptions{Name: "lock", Duration: leaseDuration}, func(ctx context.Context) error {
+		lead(ctx)
+		return nil
+	})
+}
+
+func peerElection(ctx context.Context, config *kube.Config, lead func(context.Context)) error {
+	client := kubernetes.NewForConfigOrDie(&rest.Config{Host: config.Server, BearerToken: config.Token, TLSClientConfig: rest.TLSClientConfig{CAData: config.CAData}})
+	// client-go releases as soon as its context ends, so that must wait for lead.
+	election, end := context.WithCancel(context.WithoutCancel(ctx))
+	defer end()
+	unhook := context.AfterFunc(ctx, end)
+	leaderelection.RunOrDie(election, leaderelection.LeaderElectionConfig{
+		Lock: &resourcelock.LeaseLock{
+			LeaseMeta: metav1.ObjectMeta{Namespace: config.Namespace, Name: "lock"}, Client: client.CoordinationV1(),
+			LockConfig: resourcelock.ResourceLockConfig{Identity: "client-go-" + time.Now().String()},
+		},
+		LeaseDuration: leaseDuration, RenewDeadline: 2 * time.Second, RetryPeriod: 500 * time.Millisecond, ReleaseOnCancel: true,
+		Callbacks: leaderelection.LeaderCallbacks{OnStoppedLeading: func() {}, OnStartedLeading: func(term context.Context) {
+			unhook()
+			defer end()
+			term, cancel := context.WithCancel(term)
+			defer context.AfterFunc(ctx, cancel)()
+			lead(term)
+		}},
+	})
+	return nil
+}
+
+func TestLeaseIsSharedWithClientGo(t *testing.T) {
+	config := kubetest.Config(t, kubetest.Plane(t))
+	leases := kube.For[kube.Object](kubetest.Connect(t, config), kube.Leases)
+	var leaders atomic.Int32
+	var handOver func()
+	// Each side hands over once by releasing, and once by being cut off.
+	for turn, contend := range []election{ourElection, peerElection, ourElection, peerElection, ourElection} {
+		relay, relayed := kubetest.Relay(t, kubetest.Plane(t), config, true)
+		leading := make(chan struct{})
+		stop := kubetest.Go(t, func(ctx context.Context) error {
+			return contend(ctx, relayed, func(ctx context.Context) {
+				if leaders.Add(1) != 1 {
+					t.Errorf("two lead in turn %d", turn)
+				}
+				close(leading)
+				<-ctx.Done()
+				leaders.Add(-1)
+			})
+		})
+		if handOver != nil {
+			start := time.Now() // the leader must first hold the Lease against us for longer than it lasts
+			must(leases.Wait(t.Context(), "lock", func(kube.Object) bool { return time.Since(start) > leaseDuration+time.Second }))
+			handOver()
+		}
+		kubetest.Receive(t, leading)
+		if handOver = func() { _ = stop() }; turn >= 2 {
+			handOver = func() { relay.CutOff(true) }
+		}
+	}
+	transitions, _ := must(leases.Get(t.Context(), "lock")).GetInt("spec", "leaseTransitions")
+	equal(t, transitions, 4)
+}

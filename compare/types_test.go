@@ -1,0 +1,110 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/kube/kube"
+	"github.com/kube/kube/internal/kubetest"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	applycorev1 "k8s.io/client-go/applyconfigurations/core/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+)
+
+func TestMain(m *testing.M) { kubetest.Main(m) }
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func equal[T any](t *testing.T, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("-want +got:\n%s", diff)
+	}
+}
+
+// bothClients returns ours and client-go, for one new namespace.
+func bothClients(t *testing.T) (*kube.Client, kubernetes.Interface) {
+	config := kubetest.Config(t, kubetest.Plane(t))
+	return kubetest.Connect(t, config), kubernetes.NewForConfigOrDie(&rest.Config{
+		Host: config.Server, BearerToken: config.Token, QPS: -1, TLSClientConfig: rest.TLSClientConfig{CAData: config.CAData},
+	})
+}
+
+func webPod() corev1.Pod {
+	return corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: "web", Labels: map[string]string{"app": "web"}},
+		Spec: corev1.PodSpec{Containers: []corev1.Container{{
+			Name: "web", Image: "web:1", Resources: corev1.ResourceRequirements{Limits: corev1.ResourceList{"cpu": resource.MustParse("250m")}},
+		}}},
+	}
+}
+
+func TestAPITypesForEveryVerb(t *testing.T) {
+	c, peer := bothClients(t)
+	pods, ctx := kube.For[corev1.Pod](c, kube.Pods), t.Context()
+	stored := func(got corev1.Pod, err error) corev1.Pod {
+		t.Helper()
+		kubetest.Check(t, err)
+		want := must(peer.CoreV1().Pods(c.Namespace()).Get(ctx, "web", metav1.GetOptions{}))
+		want.Kind, want.APIVersion = "Pod", "v1"
+		equal(t, got, *want)
+		return got
+	}
+	stored(pods.Create(ctx, webPod()))
+	stored(pods.Get(ctx, "web"))
+	stored(must(pods.List(ctx))[0], nil)
+	stored(must(pods.ListPage(ctx, nil)).Items[0], nil)
+	stored(pods.Apply(ctx, "typed", webPod()))
+	equal(t, stored(pods.Apply(ctx, "builder", applycorev1.Pod("web", c.Namespace()).WithLabels(map[string]string{"a": "b"}))).Labels["a"], "b")
+	equal(t, stored(pods.Patch(ctx, "web", kube.StrategicPatch(applycorev1.Pod("web", c.Namespace()).WithLabels(map[string]string{"a": "c"})))).Labels["a"], "c")
+	equal(t, stored(pods.Update(ctx, "web", func(p *corev1.Pod) error { p.Spec.Containers[0].Image = "web:2"; return nil })).Spec.Containers[0].Image, "web:2")
+	stored(pods.Subresource("status").Update(ctx, "web", func(p *corev1.Pod) error { p.Status.Phase = corev1.PodRunning; return nil }))
+	stored(pods.Replace(ctx, must(kube.As[kube.Object](pods).Get(ctx, "web"))))
+	stored(pods.Wait(ctx, "web", func(p corev1.Pod) bool { return p.Status.Phase == corev1.PodRunning }))
+
+	cache, seen := kube.NewCache(pods, nil), make(chan corev1.Pod, 10)
+	kubetest.Go(t, cache.Run)
+	kubetest.Check(t, cache.WaitSynced(ctx))
+	cached, _ := cache.Snapshot()
+	stored(cached[0], nil)
+	kubetest.Go(t, func(ctx context.Context) error {
+		return pods.Reconcile(ctx, func(_ context.Context, _ kube.Key, p *corev1.Pod) error { seen <- *p; return nil }, nil)
+	})
+	stored(kubetest.Receive(t, seen), nil)
+	kubetest.Go(t, func(ctx context.Context) error {
+		return pods.Handle(ctx, func(_ context.Context, e kube.WatchEvent[corev1.Pod]) error { seen <- e.Object; return nil }, nil)
+	})
+	stored(kubetest.Receive(t, seen), nil)
+}
+
+func TestAPITypesForDeletionAndSubresources(t *testing.T) {
+	c, ctx, pod := kubetest.Client(t), t.Context(), webPod()
+	pods, deployments := kube.For[*corev1.Pod](c, kube.Pods), kube.For[appsv1.Deployment](c, kube.Deployments)
+	must(deployments.Create(ctx, appsv1.Deployment{ObjectMeta: pod.ObjectMeta, Spec: appsv1.DeploymentSpec{
+		Selector: &metav1.LabelSelector{MatchLabels: pod.Labels}, Template: corev1.PodTemplateSpec{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec},
+	}}))
+	kubetest.Check(t, deployments.SetScale(ctx, "web", 3))
+	equal(t, must(deployments.GetScale(ctx, "web")).Desired, 3)
+	for _, remove := range []func() error{
+		func() error { return pods.Delete(ctx, "web") },
+		func() error { return pods.Evict(ctx, "web") },
+		func() error { return pods.WithLabel("app", "web").DeleteAll(ctx) },
+	} {
+		must(pods.Create(ctx, &pod))
+		log := must(pods.Logs(ctx, "web", nil))
+		equal(t, len(must(io.ReadAll(log))), 0) // it has no node
+		kubetest.Check(t, errors.Join(log.Close(), remove(), pods.WaitGone(ctx, "web")))
+	}
+}
