@@ -182,12 +182,7 @@ func (r Resource[T]) parse(body []byte) (obj T, err error) {
 
 // decode is the one place where JSON from the server becomes a T.
 func (r Resource[T]) decode(key Key, pruned []byte) (obj T, err error) {
-	if o, ok := any(&obj).(*Object); ok {
-		err = o.UnmarshalJSON(pruned) // spares two passes over text that is known to be valid
-	} else {
-		err = json.Unmarshal(pruned, &obj)
-	}
-	if err == nil {
+	if obj, err = unmarshal[T](r.shape, pruned); err == nil {
 		return obj, nil
 	}
 	if holdsSecrets(r.kind) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"net/http"
 	"net/netip"
@@ -11,6 +12,7 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"github.com/kube/kube"
@@ -54,6 +56,20 @@ type (
 		S    any
 		Both tree
 	}
+	direct struct {
+		leaf
+		K        map[string]string
+		S        []direct
+		Both     *direct
+		Name     string
+		Kind     *verbatim
+		Metadata struct {
+			A []byte
+			B []*struct{ verbatim }
+			K []string
+			S *time.Time
+		}
+	}
 	tree     map[string][]tree
 	verbatim struct{ A, Text string }
 	custom   struct {
@@ -87,6 +103,7 @@ func agreesForEveryType(t *testing.T, c *kube.Client, data []byte) {
 	for _, agree := range []func(*testing.T, *kube.Client, []byte){
 		agrees[struct{}], agrees[leaf], agrees[*embedding], agrees[shadowing], agrees[tagged], agrees[containers],
 		agrees[custom], agrees[verbatim], agrees[tree], agrees[map[string]leaf], agrees[any], agrees[unusual],
+		agrees[direct], agrees[*direct],
 	} {
 		agree(t, c, data)
 	}
@@ -151,6 +168,24 @@ func TestEveryByteInAString(t *testing.T) {
 			text[at] = byte(b)
 			agrees[struct{}](t, c, fmt.Appendf(nil, `{"a":"%s"}`, text))
 		}
+	}
+}
+
+func TestListsMayArriveInAnyPieces(t *testing.T) {
+	random := seeded(0)
+	for range 200 {
+		body := "[" + randomJSON(random, 0) + " ," + randomJSON(random, 0) + "] "
+		var want []map[string]any
+		check(t, json.Unmarshal([]byte(body), &want))
+		cut := len(body) - random.IntN(2)*(2+random.IntN(len(body)-2))
+		got, err := kube.For[map[string]any](faulty(t, func(*http.Request) (*http.Response, error) {
+			return &http.Response{StatusCode: 200, Body: io.NopCloser(iotest.OneByteReader(strings.NewReader(body[:cut])))}, nil
+		}), kube.Kind{Version: "v1", Plural: "things"}).List(t.Context())
+		if cut < len(body) {
+			fails(t, err, io.ErrUnexpectedEOF)
+			want = nil
+		}
+		equal(t, got, want)
 	}
 }
 

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 	"unicode/utf8"
 )
 
@@ -54,70 +53,47 @@ func (s *scanner) unexpected(want string) {
 	}
 }
 
-// fill appends input to buf and reports whether there was any. Offsets into buf,
-// and slices of it, stay good until release.
+// fill appends input to buf and reports whether there was any. It at least doubles
+// what lies ahead of pos, so that starting a value again costs linear time. Offsets
+// into buf, and slices of it, stay good until release.
 func (s *scanner) fill() bool {
-	for s.src != nil {
-		size := len(s.buf)
-		if size-s.base > maxObjectSize {
-			s.fail(errTooLarge)
-			break
-		}
-		if size == cap(s.buf) {
-			s.buf = slices.Grow(s.buf, max(size, 64<<10))
-		}
-		n, err := s.src.Read(s.buf[size:min(cap(s.buf), size+64<<10)])
-		s.buf = s.buf[:size+n]
-		if err != nil {
+	if s.src == nil {
+		return false
+	}
+	size := len(s.buf)
+	if size-s.base > maxObjectSize {
+		s.fail(errTooLarge)
+		return false
+	}
+	least := min(size-s.pos, maxObjectSize-(size-s.base)) + 1
+	s.buf = slices.Grow(s.buf, least+32<<10)
+	for s.src != nil && len(s.buf) < size+least {
+		n, err := s.src.Read(s.buf[len(s.buf) : size+least+32<<10])
+		if s.buf = s.buf[:len(s.buf)+n]; err != nil {
 			s.src = nil
-			if err != io.EOF {
-				s.srcErr = err
-			}
 		}
-		if n > 0 {
-			return true
+		if err != io.EOF {
+			s.srcErr = err
 		}
 	}
-	return false
+	return len(s.buf) > size
 }
 
 // release lets the scanner reuse the space of what it has passed.
 func (s *scanner) release() {
-	if s.pos > cap(s.buf)/2 {
+	if s.pos > len(s.buf)/2 {
 		s.buf, s.pos = s.buf[:copy(s.buf, s.buf[s.pos:])], 0
 	}
 	s.base = s.pos
 }
 
-// next returns the byte at pos, or 0 at the end.
-func (s *scanner) next() byte {
-	if s.pos < len(s.buf) || s.fill() {
-		return s.buf[s.pos]
-	}
-	return 0
-}
-
 // peek passes white space and returns the byte after it, or 0 at the end.
-func (s *scanner) peek() byte {
-	if s.pos < len(s.buf) && s.buf[s.pos] > ' ' {
-		return s.buf[s.pos]
+func (s *scanner) peek() (c byte) {
+	for {
+		if s.pos, c = afterSpace(s.buf, s.pos); s.pos < len(s.buf) || !s.fill() {
+			return c
+		}
 	}
-	return s.peekSlowly()
-}
-
-func (s *scanner) peekSlowly() byte {
-	for s.accept(" \n\r\t") {
-	}
-	return s.next()
-}
-
-// accept passes the next byte if it is in set.
-func (s *scanner) accept(set string) bool {
-	if strings.IndexByte(set, s.next()) < 0 {
-		return false
-	}
-	s.pos++
-	return true
 }
 
 // finish reads to the end, where only white space may be left, and returns the
@@ -129,38 +105,28 @@ func (s *scanner) finish() error {
 	return s.err
 }
 
-// skip passes one value.
-func (s *scanner) skip() {
-	switch s.peek() {
-	case '"':
-		s.quoted()
-	case '{':
-		for more := s.open('{', '}'); more; more = s.more('}') {
-			s.key()
-			s.skip()
-		}
-	case '[':
-		for more := s.open('[', ']'); more; more = s.more(']') {
-			s.skip()
-		}
-	case 't':
-		s.literal("true")
-	case 'f':
-		s.literal("false")
-	case 'n':
-		s.literal("null")
-	default:
-		s.number()
-	}
-}
-
 // raw passes one value and returns its text.
 func (s *scanner) raw() []byte {
 	s.peek()
-	start := s.pos
-	s.skip()
-	return s.buf[start:s.pos]
+	end := endOfValue(s.buf, s.pos, s.depth)
+	for (end == len(s.buf) || ^end == len(s.buf)) && s.fill() {
+		end = endOfValue(s.buf, s.pos, s.depth)
+	}
+	switch start := s.pos; {
+	case s.err != nil:
+	case end >= 0:
+		s.pos = end
+		return s.buf[start:end]
+	case end == nestedTooDeep:
+		s.fail(errTooDeep)
+	default:
+		s.pos = ^end
+		s.unexpected("a valid value")
+	}
+	return nil
 }
+
+func (s *scanner) skip() { s.raw() }
 
 // open enters an object or array and reports whether it holds anything.
 func (s *scanner) open(opener, closer byte) bool {
@@ -202,84 +168,13 @@ func (s *scanner) key() []byte {
 		s.unexpected("a key")
 		return nil
 	}
-	start := s.pos
-	s.quoted()
-	end := s.pos
+	key := s.raw()
 	if s.peek() != ':' {
 		s.unexpected("a colon")
 		return nil
 	}
 	s.pos++
-	return s.buf[start:end]
-}
-
-// quoted passes the string that starts at pos.
-func (s *scanner) quoted() {
-	s.pos++
-	for s.err == nil {
-		s.pos += plainPrefix(s.buf[s.pos:])
-		switch c := s.next(); {
-		case c == '"':
-			s.pos++
-			return
-		case c == '\\':
-			s.escape()
-		case c < ' ':
-			s.unexpected("the end of a string")
-		}
-	}
-}
-
-// plainPrefix returns how many bytes come before the first quote, backslash or
-// control character.
-func plainPrefix(text []byte) int {
-	for i, c := range text {
-		if c == '"' || c == '\\' || c < ' ' {
-			return i
-		}
-	}
-	return len(text)
-}
-
-func (s *scanner) escape() {
-	const hex = digits + "abcdefABCDEF"
-	s.pos++
-	ok := s.accept(`"\/bfnrt`) || s.accept("u") && s.accept(hex) && s.accept(hex) && s.accept(hex) && s.accept(hex)
-	if !ok {
-		s.unexpected("an escape sequence")
-	}
-}
-
-func (s *scanner) literal(word string) {
-	for i := range len(word) {
-		if s.next() != word[i] {
-			s.unexpected("a value")
-			return
-		}
-		s.pos++
-	}
-}
-
-func (s *scanner) number() {
-	s.accept("-")
-	if !s.accept("0") {
-		s.digits()
-	}
-	if s.accept(".") {
-		s.digits()
-	}
-	if s.accept("eE") {
-		s.accept("+-")
-		s.digits()
-	}
-}
-
-func (s *scanner) digits() {
-	if !s.accept(digits) {
-		s.unexpected("a value")
-	}
-	for s.accept(digits) {
-	}
+	return key
 }
 
 // unquote returns the content of a JSON string, and nothing for any other value.

@@ -9,6 +9,7 @@ import (
 	"iter"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 )
 
@@ -18,14 +19,19 @@ const pageSize = 500
 // it fails partway; the error is [ErrExpired] if the server dropped the snapshot
 // that the pages come from.
 func (r Resource[T]) List(ctx context.Context) ([]T, error) {
-	objects := []T{}
-	for obj, err := range r.All(ctx) {
-		if err != nil {
-			return nil, err
-		}
-		objects = append(objects, obj)
+	var pages [][]T // joined once, since growing one slice of large structs is costly
+	err := r.eachPage(func(p *pruner, namespace string, opts PageOptions) (listMeta, error) {
+		items, meta, err := r.collectPage(ctx, p, namespace, opts)
+		pages = append(pages, items)
+		return meta, err
+	})
+	if err != nil {
+		return nil, err
 	}
-	return objects, nil
+	if objects := slices.Concat(pages...); objects != nil {
+		return objects, nil
+	}
+	return []T{}, nil
 }
 
 // All is [Resource.List] one object at a time, holding at most a page of 500. A
@@ -33,10 +39,9 @@ func (r Resource[T]) List(ctx context.Context) ([]T, error) {
 // slow, though the server keeps a snapshot for only about five minutes.
 func (r Resource[T]) All(ctx context.Context) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
-		err := r.checkCollection()
-		if err == nil {
-			err = r.all(ctx, yield)
-		}
+		err := r.eachPage(func(p *pruner, namespace string, opts PageOptions) (listMeta, error) {
+			return r.yieldPage(ctx, p, namespace, opts, yield)
+		})
 		if err != nil && !errors.Is(err, errStopped) {
 			var zero T
 			yield(zero, err)
@@ -46,17 +51,24 @@ func (r Resource[T]) All(ctx context.Context) iter.Seq2[T, error] {
 
 var errStopped = errors.New("the loop has ended")
 
-func (r Resource[T]) all(ctx context.Context, yield func(T, error) bool) error {
-	p := r.pruner()
-	for _, namespace := range r.spans() {
-		_, err := followPages(PageOptions{}, func(opts PageOptions) (listMeta, error) {
-			return r.yieldPage(ctx, p, namespace, opts, yield)
-		})
-		if err != nil {
+// eachPage calls read for every page of every namespace.
+func (s scope) eachPage(read func(p *pruner, namespace string, opts PageOptions) (listMeta, error)) error {
+	if err := s.checkCollection(); err != nil {
+		return err
+	}
+	p := s.pruner()
+	for _, namespace := range s.spans() {
+		if _, err := followPages(PageOptions{}, func(opts PageOptions) (listMeta, error) { return read(p, namespace, opts) }); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (r Resource[T]) collectPage(ctx context.Context, p *pruner, namespace string, opts PageOptions) ([]T, listMeta, error) {
+	items := []T{}
+	meta, err := r.readPage(ctx, p, namespace, opts, r.collector(func(obj T) { items = append(items, obj) }))
+	return items, meta, err
 }
 
 // yieldPage reads the page ahead of the loop, because the server breaks off a
@@ -126,8 +138,7 @@ func (r Resource[T]) ListPage(ctx context.Context, opts *PageOptions) (page Page
 	case o.Continue != "" && o.ResourceVersion != "":
 		return page, r.refuse("Continue and ResourceVersion exclude each other")
 	}
-	items := []T{}
-	meta, err := r.readPage(ctx, r.pruner(), r.spans()[0], o, r.collector(func(obj T) { items = append(items, obj) }))
+	items, meta, err := r.collectPage(ctx, r.pruner(), r.spans()[0], o)
 	if err != nil {
 		return page, err
 	}
@@ -250,7 +261,7 @@ func (p *pruner) list(visit func()) (meta listMeta) {
 
 func (p *pruner) items(visit func()) {
 	if p.peek() == 'n' {
-		p.literal("null")
+		p.skip()
 		return
 	}
 	for more := p.open('[', ']'); more; more = p.more(']') {

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"encoding"
 	"encoding/json"
 	"reflect"
@@ -16,11 +17,13 @@ type shape struct {
 	typ    reflect.Type
 	fields map[string]field // of a struct, by folded name
 	elem   *shape           // of a map, slice or array
+	direct bool             // a struct in which each name leads to one field, that can simply be set
 }
 
 type field struct {
 	typ    reflect.Type // nil if several fields share the name
 	shape  *shape
+	index  []int
 	quoted bool // it has the option "string"
 }
 
@@ -50,8 +53,8 @@ func (seen shapes) of(t reflect.Type) *shape {
 		seen[t] = s
 		s.elem = seen.of(t.Elem())
 	case reflect.Struct:
-		s := &shape{typ: t, fields: map[string]field{}}
-		if !s.collectFields(t, map[reflect.Type]bool{}) {
+		s := &shape{typ: t, fields: map[string]field{}, direct: true}
+		if !s.collectFields(t, nil, map[reflect.Type]bool{}) {
 			return nil
 		}
 		seen[t] = s
@@ -72,8 +75,9 @@ func decodesItself(t reflect.Type) bool {
 
 // collectFields adds the fields of t and of the structs that it embeds. It
 // reports false if it meets a tag whose meaning it cannot be sure of.
-func (s *shape) collectFields(t reflect.Type, embedded map[reflect.Type]bool) bool {
+func (s *shape) collectFields(t reflect.Type, index []int, embedded map[reflect.Type]bool) bool {
 	if embedded[t] {
+		s.direct = false
 		return true
 	}
 	embedded[t] = true
@@ -88,23 +92,26 @@ func (s *shape) collectFields(t reflect.Type, embedded map[reflect.Type]bool) bo
 		switch {
 		case tag == "-" || !f.IsExported() && !embeds:
 		case embeds && name == "":
-			if !s.collectFields(inner, embedded) {
+			if s.direct = s.direct && inner == f.Type; !s.collectFields(inner, with(index, i), embedded) {
 				return false
 			}
 		case !isPlainTag(name, options):
 			return false
 		default:
-			if name == "" {
-				name = f.Name
-			}
-			name = string(fold(nil, []byte(name)))
-			if other, taken := s.fields[name]; taken && other.typ != f.Type {
-				f.Type = nil
-			}
-			s.fields[name] = field{typ: f.Type, quoted: strings.Contains(options, "string")}
+			s.addField(cmp.Or(name, f.Name), field{typ: f.Type, index: with(index, i), quoted: strings.Contains(options, "string")})
+			s.direct = s.direct && f.IsExported()
 		}
 	}
 	return true
+}
+
+func (s *shape) addField(name string, f field) {
+	name = string(fold(nil, []byte(name)))
+	other, taken := s.fields[name]
+	if taken && other.typ != f.typ {
+		f.typ = nil
+	}
+	s.fields[name], s.direct = f, s.direct && !taken && !f.quoted
 }
 
 func isPlainTag(name, options string) bool {

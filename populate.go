@@ -1,0 +1,83 @@
+package kube
+
+import (
+	"encoding/json"
+	"reflect"
+)
+
+// unmarshal is json.Unmarshal for text that is known to be valid, in half the
+// time. It walks plain structs, slices, pointers and strings itself, and gives
+// every other value to encoding/json. If anything fails, that does all the work
+// again, so the errors are its own too.
+func unmarshal[T any](sh *shape, text []byte) (T, error) {
+	var quick T
+	if s := (scanner{buf: text}); s.populate(sh, reflect.ValueOf(&quick).Elem()) {
+		return quick, nil
+	}
+	var obj T
+	err := json.Unmarshal(text, &obj)
+	return obj, err
+}
+
+// populate decodes one value into v, and reports whether it could.
+func (s *scanner) populate(sh *shape, v reflect.Value) bool {
+	switch c, t := s.peek(), v.Type(); {
+	case c == '"' && t == reflect.TypeFor[string]():
+		v.SetString(string(unquote(s.raw())))
+		return true
+	case c == '{' && t == reflect.TypeFor[map[string]string]() && v.IsNil():
+		return s.populateStrings(v)
+	case c == '{' && sh != nil && sh.typ == t && sh.direct:
+		return s.populateStruct(sh, v)
+	case c == '[' && sh != nil && t.Kind() == reflect.Slice && v.IsNil():
+		return s.populateSlice(sh, v)
+	case c != 'n' && t.Kind() == reflect.Pointer && t.Name() == "" && t.Elem().Kind() == reflect.Struct && v.IsNil():
+		v.Set(reflect.New(t.Elem()))
+		return s.populate(sh, v.Elem())
+	case sh == nil && t.Kind() == reflect.Struct && t.Name() == "":
+		return false // whether its embedded methods count depends on what holds it
+	}
+	to := v.Addr().Interface()
+	if custom, ok := to.(json.Unmarshaler); ok && s.peek() != 'n' {
+		return custom.UnmarshalJSON(s.raw()) == nil
+	}
+	return json.Unmarshal(s.raw(), to) == nil
+}
+
+func (s *scanner) populateStruct(sh *shape, v reflect.Value) bool {
+	for more := s.open('{', '}'); more; more = s.more('}') {
+		if f, wanted := sh.member(unquote(s.key())); !wanted {
+			s.skip()
+		} else if !s.populate(f.shape, v.FieldByIndex(f.index)) {
+			return false
+		}
+	}
+	return true
+}
+
+func (s *scanner) populateSlice(sh *shape, v reflect.Value) bool {
+	for more := s.open('[', ']'); more; more = s.more(']') {
+		n := v.Len()
+		v.Grow(1)
+		if v.SetLen(n + 1); !s.populate(sh.elem, v.Index(n)) {
+			return false
+		}
+	}
+	if v.IsNil() {
+		v.Set(reflect.MakeSlice(v.Type(), 0, 0))
+	}
+	return true
+}
+
+func (s *scanner) populateStrings(v reflect.Value) bool {
+	members := map[string]string{}
+	for more := s.open('{', '}'); more; more = s.more('}') {
+		key := string(unquote(s.key()))
+		if s.peek() != '"' {
+			return false
+		}
+		members[key] = string(unquote(s.raw()))
+	}
+	v.Set(reflect.ValueOf(members))
+	return true
+}
