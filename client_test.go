@@ -211,7 +211,7 @@ func TestTimeoutCountsOnlyWaiting(t *testing.T) {
 		c := faulty(t, func(req *http.Request) (*http.Response, error) {
 			return hanging(req.Context(), `{"items":[`+strings.Repeat(`{"metadata":{"name":"`+strings.Repeat("a", 500)+`"}},`, 2000))
 		})
-		n, start := 0, time.Now()
+		n := 0
 		for _, err := range configMaps(c).All(t.Context()) {
 			if err != nil {
 				fails(t, err, kube.ErrTimeout, "GET", "Timeouts.Read")
@@ -225,7 +225,7 @@ func TestTimeoutCountsOnlyWaiting(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 24*time.Hour)
 		defer cancel()
 		log := must(kube.For[kube.Object](c, kube.Pods).Logs(ctx, "a", &kube.LogOptions{Follow: true}))
-		start = time.Now()
+		start := time.Now()
 		fails(t, errOf(io.ReadAll(log)), context.DeadlineExceeded)
 		equal(t, time.Since(start), 24*time.Hour)
 		check(t, log.Close())

@@ -42,7 +42,7 @@ type (
 	}
 	tagged struct {
 		Skipped int             `json:"-"`
-		Dash    leaf            `json:"-,"`
+		Dash    leaf            `json:"-,"` //nolint:staticcheck // the odd tag is the point
 		Quoted  int             `json:"a,string"`
 		Kelvin  leaf            `json:"k,omitempty"`
 		LongS   []*leaf         `json:"s"`

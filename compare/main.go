@@ -62,6 +62,8 @@ func (b *bench) costs(pods int) map[string]cost {
 		{"List %d pods", "kube", "ours", "list", "few", pods / 10},
 		{"All over %d pods", "kube", "ours", "all", "few", pods / 10},
 		{"All over %d pods", "kube", "ours", "all", "many", pods},
+		{"All over %d pods, GOGC=25", "kube", "ours", "all-gogc", "few", pods / 10},
+		{"All over %d pods, GOGC=25", "kube", "ours", "all-gogc", "many", pods},
 		{"Cache %d pods", "kube", "ours", "cache", "many", pods},
 		{"Cache %d pods", "informer", "peer", "cache", "many", pods},
 		{"Cache %d pods", "informer, stripping transform", "peer", "cache-stripped", "many", pods},

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/kube/kube"
@@ -37,9 +38,12 @@ type process struct {
 }
 
 func (b *bench) start(j job) process {
-	cmd := exec.Command(b.plane.Path(j.program), j.name, j.namespace, strconv.Itoa(j.count))
+	name, eager := strings.CutSuffix(j.name, "-gogc")
+	cmd := exec.Command(b.plane.Path(j.program), name, j.namespace, strconv.Itoa(j.count))
 	cmd.Env = []string{"KUBECONFIG=" + b.plane.Kubeconfig, "SERVER=" + b.plane.URL, "TOKEN=" + b.plane.AdminToken, "CA=" + string(b.plane.CA.PEM)}
-	cmd.Stderr = os.Stderr
+	if cmd.Stderr = os.Stderr; eager {
+		cmd.Env = append(cmd.Env, "GOGC=25")
+	}
 	p := process{cmd, bufio.NewReader(work.Must(cmd.StdoutPipe())), time.Now()}
 	work.Check(cmd.Start())
 	return p

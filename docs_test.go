@@ -1,0 +1,66 @@
+package kube_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/kube/kube"
+	"github.com/kube/kube/internal/kubetest"
+)
+
+func TestExamples(t *testing.T) {
+	p, c, dir := kubetest.Plane(t), kubetest.Client(t), t.TempDir()
+	t.Setenv("KUBECONFIG", writeFile(t, filepath.Join(dir, "config"), p.KubeconfigFor(p.URL, p.AdminToken, c.Namespace())))
+	deployments := kube.For[kube.Object](c, kube.Deployments)
+	must(deployments.Create(t.Context(), object(deploymentJSON)))
+	must(kube.For[kube.Object](c, kube.Pods).Create(t.Context(), object(podJSON)))
+	stdout := os.Stdout
+	os.Stdout = must(os.Create(filepath.Join(dir, "out")))
+	for _, example := range []func(){Example, ExampleResource_Apply, ExampleResource_Update, ExampleResource_Watch, ExampleCache, ExampleClient_Lead} {
+		example()
+	}
+	stdout, os.Stdout = os.Stdout, stdout
+	check(t, stdout.Close())
+	equal(t, string(must(os.ReadFile(stdout.Name()))), fmt.Sprintf("web \nADDED %s/settings\nfast\nchecked %[1]s/settings\n", c.Namespace()))
+	contains(t, field(must(deployments.Get(t.Context(), "web")), "spec"), "web:2")
+}
+
+// A snippet in the docs is a whole program, or statements that may use these names.
+const snippetFrame = `package snippet
+
+import ("context"; "errors"; "fmt"; "log"; "time"; "github.com/kube/kube")
+
+var _, _, _, _ = errors.Is, fmt.Print, log.Print, time.Now
+
+type Pod struct{ Metadata kube.ObjectMeta }
+
+func _(ctx context.Context, c *kube.Client, pods kube.Resource[Pod]) (err error) {
+%s
+return err
+}
+`
+
+func TestSnippetsCompile(t *testing.T) {
+	dir, snippets := t.TempDir(), 0
+	writeFile(t, filepath.Join(dir, "go.mod"), fmt.Sprintf("module snippets\ngo 1.25\nrequire %s v0.0.0\nreplace %[1]s => %q\n",
+		"github.com/kube/kube", must(os.Getwd())))
+	for _, page := range append(must(filepath.Glob("docs/*.md")), "README.md") {
+		for i, match := range regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllStringSubmatch(string(must(os.ReadFile(page))), -1) {
+			code := match[1]
+			if snippets++; !strings.HasPrefix(code, "package ") {
+				code = fmt.Sprintf(snippetFrame, code)
+			}
+			writeFile(t, filepath.Join(dir, fmt.Sprint(filepath.Base(page), i), "snippet.go"), code)
+		}
+	}
+	vet := exec.Command("go", "vet", "./...")
+	vet.Dir, vet.Env = dir, append(os.Environ(), "GOPROXY=off", "GOWORK=off", "GOFLAGS=")
+	if out, err := vet.CombinedOutput(); err != nil || snippets == 0 {
+		t.Errorf("%d snippets: %v\n%s", snippets, err, out)
+	}
+}
