@@ -64,10 +64,13 @@ type (
 		Name     string
 		Kind     *verbatim
 		Metadata struct {
-			A []byte
-			B []*struct{ verbatim }
-			K []string
-			S *time.Time
+			A    []byte
+			B    []*struct{ verbatim }
+			K    []string
+			S    *time.Time
+			Name *bool
+			Kind *json.Number
+			Both *any
 		}
 	}
 	tree     map[string][]tree

@@ -22,26 +22,36 @@ func unmarshal[T any](sh *shape, text []byte) (T, error) {
 // populate decodes one value into v, and reports whether it could.
 func (s *scanner) populate(sh *shape, v reflect.Value) bool {
 	switch c, t := s.peek(), v.Type(); {
-	case c == '"' && t == reflect.TypeFor[string]():
-		v.SetString(string(unquote(s.raw())))
-		return true
 	case c == '{' && t == reflect.TypeFor[map[string]string]() && v.IsNil():
 		return s.populateStrings(v)
 	case c == '{' && sh != nil && sh.typ == t && sh.direct:
 		return s.populateStruct(sh, v)
 	case c == '[' && sh != nil && t.Kind() == reflect.Slice && v.IsNil():
 		return s.populateSlice(sh, v)
-	case c != 'n' && t.Kind() == reflect.Pointer && t.Name() == "" && t.Elem().Kind() == reflect.Struct && v.IsNil():
+	case c != 'n' && t.Kind() == reflect.Pointer && t.Name() == "" && t.Elem().Kind() != reflect.Pointer && v.IsNil():
 		v.Set(reflect.New(t.Elem()))
 		return s.populate(sh, v.Elem())
 	case sh == nil && t.Kind() == reflect.Struct && t.Name() == "":
 		return false // whether its embedded methods count depends on what holds it
 	}
-	to := v.Addr().Interface()
-	if custom, ok := to.(json.Unmarshaler); ok && s.peek() != 'n' {
-		return custom.UnmarshalJSON(s.raw()) == nil
+	text := s.raw()
+	return text != nil && populateWhole(text, v)
+}
+
+func populateWhole(text []byte, v reflect.Value) bool {
+	to := v.Addr()
+	if custom, ok := to.Interface().(json.Unmarshaler); ok && text[0] != 'n' {
+		return custom.UnmarshalJSON(text) == nil
 	}
-	return json.Unmarshal(s.raw(), to) == nil
+	switch plain := to.NumMethod() == 0; {
+	case plain && v.Kind() == reflect.String && text[0] == '"':
+		v.SetString(string(unquote(text)))
+	case plain && v.Kind() == reflect.Bool && (text[0] == 't' || text[0] == 'f'):
+		v.SetBool(text[0] == 't')
+	default:
+		return json.Unmarshal(text, to.Interface()) == nil
+	}
+	return true
 }
 
 func (s *scanner) populateStruct(sh *shape, v reflect.Value) bool {

@@ -15,9 +15,9 @@ import (
 // it is nil, which keeps the whole value and leaves the rules to encoding/json.
 type shape struct {
 	typ    reflect.Type
-	fields map[string]field // of a struct, by folded name
-	elem   *shape           // of a map, slice or array
-	direct bool             // a struct in which each name leads to one field, that can simply be set
+	fields map[string]*field // of a struct, by name and by folded name
+	elem   *shape            // of a map, slice or array
+	direct bool              // a struct in which each name leads to one field, that can simply be set
 }
 
 type field struct {
@@ -53,14 +53,13 @@ func (seen shapes) of(t reflect.Type) *shape {
 		seen[t] = s
 		s.elem = seen.of(t.Elem())
 	case reflect.Struct:
-		s := &shape{typ: t, fields: map[string]field{}, direct: true}
+		s := &shape{typ: t, fields: map[string]*field{}, direct: true}
 		if !s.collectFields(t, nil, map[reflect.Type]bool{}) {
 			return nil
 		}
 		seen[t] = s
-		for name, f := range s.fields {
+		for _, f := range s.fields {
 			f.shape = seen.of(f.typ)
-			s.fields[name] = f
 		}
 	}
 	return seen[t]
@@ -106,12 +105,13 @@ func (s *shape) collectFields(t reflect.Type, index []int, embedded map[reflect.
 }
 
 func (s *shape) addField(name string, f field) {
-	name = string(fold(nil, []byte(name)))
-	other, taken := s.fields[name]
-	if taken && other.typ != f.typ {
-		f.typ = nil
+	folded := string(fold(nil, []byte(name)))
+	other := s.fields[folded]
+	if other != nil && other.typ != f.typ {
+		other.typ = nil
 	}
-	s.fields[name], s.direct = f, s.direct && !taken && !f.quoted
+	s.fields[name] = cmp.Or(other, &f)
+	s.fields[folded], s.direct = s.fields[name], s.direct && other == nil && !f.quoted
 }
 
 func isPlainTag(name, options string) bool {
@@ -147,9 +147,14 @@ func (s *shape) member(key []byte) (field, bool) {
 	if !s.isStruct() {
 		return field{shape: s.element()}, true
 	}
-	var space [64]byte
-	f, ok := s.fields[string(fold(space[:0], key))]
-	return f, ok
+	f := s.fields[string(key)]
+	if f == nil {
+		var space [64]byte
+		if f = s.fields[string(fold(space[:0], key))]; f == nil {
+			return field{}, false
+		}
+	}
+	return *f, true
 }
 
 func (s *shape) element() *shape {
@@ -165,7 +170,7 @@ func (s *shape) metadataOnly() bool {
 		return false
 	}
 	for name := range s.fields {
-		if name != "METADATA" && name != "KIND" && name != "APIVERSION" {
+		if name = strings.ToLower(name); name != "metadata" && name != "kind" && name != "apiversion" {
 			return false
 		}
 	}
