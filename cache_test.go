@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/kube/kube"
@@ -129,4 +130,13 @@ func TestWait(t *testing.T) {
 	kubetest.Go(t, func(ctx context.Context) error { return r.RemoveFinalizer(ctx, "other", "a.io/b") })
 	check(t, r.WaitGone(ctx, "other"))
 	fails(t, errOf(r.Get(ctx, "other")), kube.ErrNotFound)
+}
+
+func TestWaitNamesAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		err := configMaps(faulty(t, func(*http.Request) (*http.Response, error) { return answer(503, "down") })).WaitGone(ctx, "a")
+		fails(t, err, context.DeadlineExceeded, "503")
+	})
 }

@@ -3,6 +3,7 @@ package kube
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 )
@@ -43,7 +44,8 @@ func ByNamespace(kind Kind, key Key) string { return ByKind(kind, key) + "/" + k
 func ByName(kind Kind, key Key) string { return ByNamespace(kind, key) + "/" + key.Name }
 
 // Handle watches, and calls handle for every event, in order for each queue key.
-// An error or a panic in handle is reported, and the next event runs.
+// An error or a panic in handle goes to OnError and the Logger, and the next event
+// runs. If there is neither, a panic goes to slog.Default.
 //
 // When ctx ends it drops the waiting events, waits for the running calls, whose
 // context has ended too, and returns the cause. If the watch fails for good, it
@@ -66,7 +68,7 @@ func (r Resource[T]) Handle(ctx context.Context, handle func(context.Context, Wa
 			return err
 		}
 		if len(o.Types) == 0 || slices.Contains(o.Types, event.Type) {
-			call := func() error { return handle(ctx, event) }
+			call := func() error { return refuseRequeue(handle(ctx, event)) }
 			j.queue.addBounded(o.QueueKey(r.kind, event.Key), &task{job: j, object: event.Key, call: call, settle: o.retrier()})
 		}
 	}
@@ -88,11 +90,18 @@ func (o HandleOptions) check(s scope) error {
 	return nil
 }
 
+func refuseRequeue(err error) error {
+	if _, requeued := asRequeue(err); requeued {
+		return errors.New("RequeueAfter is for Reconcile; Handle has Retries")
+	}
+	return err
+}
+
 // retrier returns the settle function for one event.
 func (o HandleOptions) retrier() func(error) time.Duration {
 	failures := 0
 	return func(err error) time.Duration {
-		if failures++; !isFailure(err) || failures > o.Retries {
+		if failures++; err == nil || failures > o.Retries {
 			return 0
 		}
 		return backoff(cmp.Or(o.RetryDelay, 100*time.Millisecond), maxRetryDelay, failures, err)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"net/http"
 	"os"
 	"reflect"
 	"sync"
@@ -36,11 +37,12 @@ const microTime = "2006-01-02T15:04:05.000000Z07:00"
 // If renewals fail, the context of lead is cancelled with the cause
 // [ErrLeaseLost], a third of Duration before another replica may take over. A lease
 // is not fencing: a process that is paused, or ignores its context, can still
-// write after that.
+// write after that. A context is cancelled only once, so have lead return within a
+// third of Duration whatever the cause, on shutdown too.
 //
 // Lead leads at most once. It returns an error that is ErrLeaseLost if the Lease
 // was lost, and else the result of lead. If it never led, it returns the cause of
-// ctx, or a refusal of its first attempt that waiting cannot mend.
+// ctx, or a refusal that waiting cannot mend, of its first read or of a write.
 func (c *Client) Lead(ctx context.Context, opts LeaseOptions, lead func(context.Context) error) (err error) {
 	e, err := c.newElector(opts)
 	if err != nil {
@@ -62,11 +64,14 @@ func (c *Client) Lead(ctx context.Context, opts LeaseOptions, lead func(context.
 	defer func() {
 		endTenure(nil)
 		renewing.Wait()
-		switch lost := context.Cause(tenure); {
+		lost := context.Cause(tenure)
+		if errors.Is(lost, ErrLeaseLost) && e.failure != nil {
+			lost = fmt.Errorf("%w; the last attempt: %w", lost, e.failure)
+		}
+		switch {
 		case !errors.Is(lost, ErrLeaseLost):
 			e.release(context.WithoutCancel(ctx))
-		case errors.Is(err, ErrLeaseLost):
-		case errors.Is(err, context.Canceled):
+		case errors.Is(err, context.Canceled) || err == context.Cause(tenure):
 			err = lost
 		default:
 			err = errors.Join(lost, err)
@@ -89,6 +94,7 @@ type elector struct {
 	changed time.Time // when we saw its spec change
 	term    string    // the acquireTime of our last bid, which tells our term from a namesake's
 	renewed time.Time // when we sent the last write that succeeded
+	failure error     // of the last renewal
 }
 
 func (c *Client) newElector(opts LeaseOptions) (*elector, error) {
@@ -120,7 +126,8 @@ func (e *elector) campaign(ctx context.Context) error {
 			return nil
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
-		case first && isPermanent(err) || errors.Is(err, errClosed):
+		// A server that is starting may refuse a read, but then no write is tried.
+		case isPermanent(err) && (first || cmp.Or(statusOf(err).Method, http.MethodGet) != http.MethodGet) || errors.Is(err, errClosed):
 			return err
 		case err != nil:
 			e.log.WarnContext(ctx, "cannot contend for the lease", "error", err)
@@ -207,9 +214,10 @@ func (e *elector) write(ctx context.Context, changes Object) (err error) {
 // amend writes to our own Lease. A conflict may be an earlier write of ours whose
 // answer was lost, or someone's new label, so it looks before it gives up.
 func (e *elector) amend(ctx context.Context, changes Object) error {
-	err := e.write(ctx, changes)
-	if !errors.Is(err, ErrConflict) && !isMissing(err) {
-		return err
+	if e.isOurs() {
+		if err := e.write(ctx, changes); !errors.Is(err, ErrConflict) && !isMissing(err) {
+			return err
+		}
 	}
 	switch err := e.read(ctx); {
 	case err != nil:
@@ -232,12 +240,12 @@ func (e *elector) keep(tenure context.Context, end context.CancelCauseFunc) {
 		switch err := e.amend(tenure, nil); {
 		case err == nil:
 			deadline.Reset(left())
-			pause = e.period()
+			pause, e.failure = e.period(), nil
 		case errors.Is(err, ErrLeaseLost):
 			end(err)
 		case tenure.Err() == nil:
 			e.log.WarnContext(tenure, "cannot renew the lease", "error", err)
-			pause = e.period() / 4
+			pause, e.failure = e.period()/4, err
 		}
 	}
 }

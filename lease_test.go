@@ -3,6 +3,7 @@ package kube_test
 import (
 	"context"
 	"io"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -115,6 +116,42 @@ func TestLeaseIsLost(t *testing.T) {
 		kubetest.Receive(t, ctx.Done())
 		fails(t, stop(), kube.ErrLeaseLost, want)
 	}
+}
+
+func TestReleaseLeavesAnotherHolderAlone(t *testing.T) {
+	config, read := kubetest.Config(t, kubetest.Plane(t)), make(chan struct{})
+	admin := kubetest.Connect(t, config)
+	var stolen atomic.Bool
+	config.WrapTransport = func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(req *http.Request) (*http.Response, error) {
+			if req.Method != http.MethodGet || !stolen.CompareAndSwap(true, false) {
+				return next.RoundTrip(req)
+			}
+			resp := must(next.RoundTrip(req))
+			defer func() { _ = resp.Body.Close() }()
+			body := must(io.ReadAll(resp.Body))
+			close(read)
+			<-req.Context().Done() // the callback has returned before the leader learns of the theft
+			return answer(200, string(body))
+		})
+	}
+	check(t, kubetest.Connect(t, config).Lead(t.Context(), testLease, func(context.Context) error {
+		stolen.Store(true)
+		must(kube.For[kube.Object](admin, kube.Leases).Patch(t.Context(), "lock", merge(`{"spec":{"holderIdentity":"thief"}}`)))
+		kubetest.Receive(t, read)
+		return nil
+	}))
+	equal(t, leaseSpec(t, admin, "holderIdentity"), `"thief"`)
+}
+
+func TestLeadNamesAMissingRight(t *testing.T) {
+	config := kubetest.Config(t, kubetest.Plane(t))
+	admin := kubetest.Connect(t, config)
+	config.Token = kubetest.Account(t, admin, "replica")
+	kubetest.Grant(t, admin, "replica", admin.Namespace(), kubetest.Allow(kube.Leases, "get", "create"))
+	c, hold := kubetest.Connect(t, config), func(ctx context.Context) error { <-ctx.Done(); return context.Cause(ctx) }
+	fails(t, c.Lead(t.Context(), testLease, hold), kube.ErrLeaseLost, "cannot update")
+	fails(t, c.Lead(t.Context(), testLease, hold), kube.ErrForbidden, "cannot update")
 }
 
 func TestLeadFailsEarly(t *testing.T) {

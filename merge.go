@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -32,6 +33,15 @@ func merge(sh *shape, path string, stored, before, after any) (any, error) {
 	return after, nil
 }
 
+// toBody is toObject for a value to send. It refuses fields without a json tag,
+// which can be read, but which the server would drop without an error.
+func toBody(sh *shape, v any) (obj Object, err error) {
+	if obj, err = toObject(v); err == nil && sh != nil {
+		_, err = merge(sh, "", nil, nil, map[string]any(obj))
+	}
+	return obj, err
+}
+
 func mergeMembers(sh *shape, path string, stored, before, after map[string]any) (any, error) {
 	merged := map[string]any{}
 	maps.Copy(merged, stored)
@@ -54,6 +64,9 @@ func mergeMembers(sh *shape, path string, stored, before, after map[string]any) 
 			}
 			delete(merged, name)
 			continue
+		}
+		if _, exists := stored[name]; !exists && f.untagged {
+			return nil, fmt.Errorf("kube: the field %s needs a json tag, since the server ignores a key in another case", path+JSONPointer(name))
 		}
 		result, err := merge(f.shape, path+JSONPointer(name), stored[name], old, value)
 		if err != nil {
@@ -123,6 +136,16 @@ func hides(sh *shape, stored, view any) bool {
 	return false
 }
 
+func holdsZero(tree any) bool {
+	switch tree := tree.(type) {
+	case map[string]any:
+		return holdsZero(slices.Collect(maps.Values(tree)))
+	case []any:
+		return slices.ContainsFunc(tree, holdsZero)
+	}
+	return tree == "" || tree == false || tree == json.Number("0")
+}
+
 func lossy(path, problem string) error {
 	return fmt.Errorf("%w: %s %s", ErrLossy, path, problem)
 }
@@ -135,9 +158,15 @@ func mergeElements(sh *shape, path string, stored, before, after []any) (any, er
 		before = nil
 	}
 	m := matchElements(stored, before, after)
-	if m.doubtful(func(old int) bool { return hides(sh, stored[old], before[old]) }) {
+	precious := func(old int) bool { return hides(sh, stored[old], before[old]) }
+	if len(m.suspects(precious)) > 0 || m.contested(precious) {
 		return nil, lossy(path, "changed so that it is not certain which element is which; "+
 			"declare a key such as name, or more fields, or make one change at a time")
+	}
+	// A new element's zeros are left out, and a default could take their place. So
+	// build on a suspect that spells zeros out; it hides nothing, so a wrong one will do.
+	for i, old := range m.suspects(func(old int) bool { return holdsZero(stored[old]) }) {
+		m.origin[i] = old
 	}
 	merged := make([]any, len(after))
 	for i, old := range m.origin {

@@ -28,11 +28,16 @@ func matchElements(stored, before, after []any) *matching {
 	m.matchInPlace(was, now)
 	m.matchEqual(stored, was, now)
 	for _, key := range slices.Concat(identityKeys, hintKeys) {
-		value := func(element any) string { return keyOf(element, key) }
-		m.matchUnique(mapSlice(before, value), mapSlice(after, value))
+		m.matchUnique(m.keys(key))
 	}
 	m.matchLast()
 	return m
+}
+
+// keys returns each element's value for a key.
+func (m *matching) keys(key string) (was, now []string) {
+	value := func(element any) string { return keyOf(element, key) }
+	return mapSlice(m.before, value), mapSlice(m.after, value)
 }
 
 func (m *matching) pair(old, i int) { m.origin[i], m.kept[old] = old, true }
@@ -81,17 +86,23 @@ func (m *matching) matchEqual(stored []any, was, now []string) {
 	}
 }
 
-// matchUnique pairs elements by a value that occurs once before and once after.
 func (m *matching) matchUnique(was, now []string) {
-	news := indexes(now)
-	for value, olds := range indexes(was) {
-		if value == "" || len(olds) != 1 || len(news[value]) != 1 {
-			continue
-		}
-		if old, i := olds[0], news[value][0]; !m.kept[old] && m.origin[i] < 0 && !distinct(m.before[old], m.after[i]) {
+	for old, i := range uniquePairs(was, now) {
+		if !m.kept[old] && m.origin[i] < 0 && !distinct(m.before[old], m.after[i]) {
 			m.pair(old, i)
 		}
 	}
+}
+
+// uniquePairs maps old to new indexes, by values that occur once before and once after.
+func uniquePairs(was, now []string) map[int]int {
+	pairs, news := map[int]int{}, indexes(now)
+	for value, olds := range indexes(was) {
+		if value != "" && len(olds) == 1 && len(news[value]) == 1 {
+			pairs[olds[0]] = news[value][0]
+		}
+	}
+	return pairs
 }
 
 // matchLast pairs by position, which is certain only if all others stayed in theirs.
@@ -108,30 +119,43 @@ func (m *matching) matchLast() {
 	m.pair(last, last)
 }
 
-// doubtful reports whether a precious element that seems to be removed could
-// instead have become one that seems new. With another identity it could only have
-// been renamed, which is plausible in the same place or with the same content.
-func (m *matching) doubtful(precious func(old int) bool) bool {
+// contested reports whether a hint would pair a precious element differently. The
+// name of a volume mount, for one, only refers to a volume; its key is mountPath.
+func (m *matching) contested(precious func(old int) bool) bool {
+	for _, key := range hintKeys {
+		for old, i := range uniquePairs(m.keys(key)) {
+			if other := m.origin[i]; other != old && (precious(old) || other >= 0 && precious(other)) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// suspects maps elements that seem new to one that seems removed, matters, and
+// could have become them instead. With another identity it could only have been
+// renamed, which is plausible in the same place or with the same content.
+func (m *matching) suspects(matters func(old int) bool) map[int]int {
 	var fresh, freshPlaces []int // a place is the number of paired elements ahead
 	for i, old := range m.origin {
 		if old < 0 {
 			fresh, freshPlaces = append(fresh, i), append(freshPlaces, i-len(fresh))
 		}
 	}
-	place := 0
+	found, place := map[int]int{}, 0
 	for old, kept := range m.kept {
 		if kept {
 			place++
-		} else if len(fresh) > 0 && precious(old) {
+		} else if len(found) < len(fresh) && matters(old) {
 			for n, i := range fresh {
 				a, b := m.before[old], m.after[i]
 				if !distinct(a, b) || freshPlaces[n] == place || content(a) != "{}" && content(a) == content(b) {
-					return true
+					found[i] = old
 				}
 			}
 		}
 	}
-	return false
+	return found
 }
 
 // distinct reports whether two elements differ in the first identity that both have.

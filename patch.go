@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"reflect"
 	"strings"
 )
 
@@ -70,7 +71,7 @@ func MergePatch(v any) Patch { return objectPatch("application/merge-patch+json"
 func StrategicPatch(v any) Patch { return objectPatch("application/strategic-merge-patch+json", v) }
 
 func objectPatch(contentType string, v any) Patch {
-	obj, err := toObject(v)
+	obj, err := toBody(shapes{}.of(reflect.TypeOf(v)), v)
 	if err != nil {
 		return Patch{err: err}
 	}

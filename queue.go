@@ -189,6 +189,9 @@ func (q *Queue) work(l *lane, t *task) {
 	defer func() {
 		if p := recover(); p != nil {
 			err = fmt.Errorf("panic: %v\n%s", p, debug.Stack())
+			if t.job.onError == nil && !t.job.log.Enabled(t.job.ctx, slog.LevelWarn) { // a panic is never silent
+				slog.Error("kube: callback failed", "kind", t.job.kind.String(), "object", t.object.String(), "error", err)
+			}
 		}
 		counter := &q.stats.Done
 		if isFailure(err) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"net/http"
 	"runtime"
 	"strconv"
@@ -104,7 +105,7 @@ func TestQueueOrderAndExclusion(t *testing.T) {
 			busy, last, handled := map[string]bool{}, map[string]int{}, map[string]bool{}
 			for n, kind := range []kube.Kind{kube.ConfigMaps, kube.Secrets} {
 				r, send := scripted(t, kind)
-				opts := kube.HandleOptions{Queue: queue, QueueKey: strategy, Retries: n * 2}
+				opts := kube.HandleOptions{Queue: queue, QueueKey: strategy, Retries: n * 2, OnError: func(error) {}}
 				startHandle(t, r, opts, func(_ context.Context, e mapEvent) error {
 					key, version := strategy(kind, e.Key), must(strconv.Atoi(e.Object.Metadata.ResourceVersion))
 					mu.Lock()
@@ -164,6 +165,27 @@ func TestHandleSurvivesItsCallback(t *testing.T) {
 		fails(t, errors.Join(problems.all()...), io.EOF, "v1 ConfigMap a: EOF", "panic: oops", "queue_test.go", "ended its goroutine")
 		equal(t, queue.Stats(), kube.QueueStats{Done: 3, Failed: 6})
 	})
+}
+
+func TestMistakesInACallbackShow(t *testing.T) {
+	defer log.SetOutput(log.Writer())
+	logs := &logbook{}
+	log.SetOutput(logs) // where slog.Default writes
+	synctest.Test(t, func(t *testing.T) {
+		r, send := scripted(t, kube.ConfigMaps)
+		queue := kube.NewQueue(nil)
+		startHandle(t, r, kube.HandleOptions{Queue: queue}, func(_ context.Context, e mapEvent) error {
+			if e.Key.Name == "a" {
+				panic("oops")
+			}
+			return kube.RequeueAfter(time.Second)
+		})
+		send("ADDED", "a", 1)
+		send("ADDED", "b", 1)
+		synctest.Wait()
+		equal(t, queue.Stats(), kube.QueueStats{Failed: 2})
+	})
+	contains(t, logs.String(), "panic: oops")
 }
 
 func TestBacklogPushesBackAndCancelWaits(t *testing.T) {

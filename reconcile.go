@@ -34,6 +34,7 @@ type ReconcileOptions struct {
 
 // RequeueAfter returns a value for a callback of [Resource.Reconcile] to return:
 // it has succeeded, and wants to run again after d, or sooner if there is a change.
+// Unless d is positive, it waits for RetryDelay.
 func RequeueAfter(d time.Duration) error { return requeue(d) }
 
 type requeue time.Duration
@@ -192,10 +193,14 @@ func (rec *reconciler) settle(key Key, state *keyState, err error) {
 	rec.mu.Lock()
 	defer rec.mu.Unlock()
 	after, _ := asRequeue(err)
+	delay := cmp.Or(rec.opts.RetryDelay, 100*time.Millisecond)
 	if state.failures++; isFailure(err) {
-		after = backoff(cmp.Or(rec.opts.RetryDelay, 100*time.Millisecond), 5*time.Minute, state.failures, err)
+		after = backoff(delay, 5*time.Minute, state.failures, err)
 	} else {
 		state.failures = 0
+	}
+	if after <= 0 {
+		after = delay
 	}
 	switch {
 	case state.queued:

@@ -54,7 +54,7 @@ func TestReconcileRetriesAndRequeues(t *testing.T) {
 		var pauses journal[time.Duration]
 		var problems journal[error]
 		last := time.Now()
-		results := []error{io.EOF, io.EOF, io.EOF, fmt.Errorf("later: %w", kube.RequeueAfter(time.Minute)), io.EOF, nil}
+		results := []error{io.EOF, io.EOF, io.EOF, fmt.Errorf("later: %w", kube.RequeueAfter(time.Minute)), io.EOF, kube.RequeueAfter(0), nil}
 		startReconcile(t, r, kube.ReconcileOptions{RetryDelay: time.Second, OnError: problems.add}, func(context.Context, kube.Key, *configMap) error {
 			pauses.add(time.Since(last))
 			last = time.Now()
@@ -62,8 +62,8 @@ func TestReconcileRetriesAndRequeues(t *testing.T) {
 		})
 		send("ADDED", "a", 1)
 		pass(time.Hour)
-		equal(t, []int{len(pauses.all()), len(problems.all())}, []int{6, 4})
-		for i, low := range []time.Duration{0, time.Second, 2 * time.Second, 4 * time.Second, time.Minute, time.Second} {
+		equal(t, []int{len(pauses.all()), len(problems.all())}, []int{7, 4})
+		for i, low := range []time.Duration{0, time.Second, 2 * time.Second, 4 * time.Second, time.Minute, time.Second, time.Second} {
 			if got := pauses.all()[i]; got < low || got > low*3/2 {
 				t.Errorf("run %d came after %s, want about %s", i, got, low)
 			}
@@ -78,7 +78,7 @@ func TestReconcileEndsWithTheLatestState(t *testing.T) {
 			var mu sync.Mutex
 			random, script, queue := seeded(i), seeded(-i), kube.NewQueue(&kube.QueueOptions{Workers: 3})
 			busy, seen, want := map[string]bool{}, map[string]string{}, map[string]string{}
-			startReconcile(t, r, kube.ReconcileOptions{Queue: queue}, func(_ context.Context, key kube.Key, m *configMap) error {
+			startReconcile(t, r, kube.ReconcileOptions{Queue: queue, OnError: func(error) {}}, func(_ context.Context, key kube.Key, m *configMap) error {
 				mu.Lock()
 				equal(t, busy[key.Name], false)
 				busy[key.Name] = true

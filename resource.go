@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"reflect"
 	"slices"
 	"strings"
 )
@@ -46,10 +47,11 @@ type filter func(*item) (bool, error)
 // k8s.io/api. It needs no methods and no metadata field. A T is filled as
 // json.Unmarshal would fill it, but what it does not declare is neither decoded
 // nor kept. If it declares only metadata, lists and watches fetch only that.
+// Fields that you write need json tags, because the server is case-sensitive.
 func For[T any](c *Client, kind Kind) Resource[T] {
 	r := Resource[T]{scope: scope{client: c, kind: kind}}
 	if c != nil {
-		r.shape = shapeOf[T](c)
+		r.shape = c.shapeOf(reflect.TypeFor[T]())
 	}
 	return r
 }

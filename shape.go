@@ -21,15 +21,15 @@ type shape struct {
 }
 
 type field struct {
-	typ    reflect.Type // nil if several fields share the name
-	shape  *shape
-	index  []int
-	quoted bool // it has the option "string"
+	typ      reflect.Type // nil if several fields share the name
+	shape    *shape
+	index    []int
+	untagged bool
+	quoted   bool // it has the option "string"
 }
 
-// shapeOf returns the shape of T, which it derives once for each client.
-func shapeOf[T any](c *Client) *shape {
-	t := reflect.TypeFor[T]()
+// shapeOf returns the shape of a type, which it derives once for each client.
+func (c *Client) shapeOf(t reflect.Type) *shape {
 	known, ok := c.shapes.Load(t)
 	if !ok {
 		known, _ = c.shapes.LoadOrStore(t, shapes{}.of(t))
@@ -97,7 +97,7 @@ func (s *shape) collectFields(t reflect.Type, index []int, embedded map[reflect.
 		case !isPlainTag(name, options):
 			return false
 		default:
-			s.addField(cmp.Or(name, f.Name), field{typ: f.Type, index: with(index, i), quoted: strings.Contains(options, "string")})
+			s.addField(cmp.Or(name, f.Name), field{typ: f.Type, index: with(index, i), untagged: name == "", quoted: strings.Contains(options, "string")})
 			s.direct = s.direct && f.IsExported()
 		}
 	}

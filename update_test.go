@@ -78,6 +78,10 @@ type (
 		Value int    `json:"value"`
 		Parts []part `json:"parts,omitempty"`
 	}
+	mount struct {
+		Name      string `json:"name"`
+		MountPath string `json:"mountPath"`
+	}
 	widgetSpec struct {
 		Size   int             `json:"size"`
 		Count  int             `json:"count,omitempty"`
@@ -88,6 +92,7 @@ type (
 		Nested part            `json:"nested,omitzero"`
 		Parts  []part          `json:"parts"`
 		ByName map[string]part `json:"byName"`
+		Mounts []mount         `json:"mounts"`
 		Colour string
 	}
 	widget struct {
@@ -100,6 +105,7 @@ func TestUpdateEdits(t *testing.T) {
 		named   = `"parts":[{"name":"a","value":1,"x":1},{"name":"b","value":2,"x":2},{"name":"c","value":3,"x":3}]`
 		unnamed = `"parts":[{"value":1,"x":1},{"value":2,"x":2},{"value":3,"x":3}]`
 		alike   = `"parts":[{"value":1,"x":1},{"value":1,"x":2}]`
+		mounts  = `"mounts":[{"name":"a","mountPath":"/1","x":1},{"name":"b","mountPath":"/2"}]`
 		lossy   = "lossy"
 	)
 	c := kubetest.Client(t)
@@ -125,6 +131,12 @@ func TestUpdateEdits(t *testing.T) {
 		{unnamed, func(s *widgetSpec) { s.Parts[0].Value, s.Parts[1].Value = 7, 8 }, lossy},
 		{unnamed, func(s *widgetSpec) { s.Parts = []part{s.Parts[0], {Value: 9}} }, lossy},
 		{alike, func(s *widgetSpec) { s.Parts = s.Parts[1:] }, lossy},
+		{`"parts":[{"name":"a","value":0}]`, func(s *widgetSpec) { s.Parts[0].Name = "b" }, `"parts":[{"name":"b","value":0}]`},
+		{`"parts":[{"name":"a","value":0},{"name":"b","value":5}]`, func(s *widgetSpec) { s.Parts = []part{{"y", 5, nil}, {"x", 0, nil}} },
+			`"parts":[{"name":"y","value":5},{"name":"x","value":0}]`},
+		{mounts, func(s *widgetSpec) { s.Mounts[0].Name, s.Mounts[1].Name = "b", "a" }, lossy},
+		{mounts, func(s *widgetSpec) { s.Mounts = []mount{{"a", "/2"}} }, lossy},
+		{mounts, func(s *widgetSpec) { s.Mounts = []mount{{"a", "/3"}} }, `"mounts":[{"name":"a","mountPath":"/3","x":1}]`},
 		{alike, func(s *widgetSpec) { s.Parts = append(s.Parts, part{Value: 1}) }, `"parts":[{"value":1,"x":1},{"value":1,"x":2},{"value":1}]`},
 		{`"parts":[{"value":1},{"value":2}]`, func(s *widgetSpec) { s.Parts = []part{{Value: 9}} }, `"parts":[{"value":9}]`},
 	} {
@@ -132,12 +144,25 @@ func TestUpdateEdits(t *testing.T) {
 		must(whole.WithName(name).Create(t.Context(), object(`{"spec":{`+tc.stored+`}}`)))
 		_, err := kube.As[widget](whole).Update(t.Context(), name, func(w *widget) error { tc.edit(&w.Spec); return nil })
 		if tc.want == lossy {
-			fails(t, err, kube.ErrLossy, "/spec/parts")
+			fails(t, err, kube.ErrLossy, "/spec/")
 			tc.want = tc.stored
 		} else {
 			check(t, err)
 		}
 		equal(t, field(must(whole.Get(t.Context(), name)), "spec"), field(object(`{`+tc.want+`}`)))
+	}
+}
+
+func TestUntaggedFieldsAreNotDroppedSilently(t *testing.T) {
+	type untagged struct{ Data map[string]string }
+	c, ctx, value := kubetest.Client(t), t.Context(), untagged{map[string]string{"k": "v"}}
+	r := kube.For[untagged](c, kube.ConfigMaps).WithName("a")
+	must(configMaps(c).Create(ctx, newMap("a")))
+	for _, err := range []error{
+		errOf(r.Create(ctx, value)), errOf(r.Apply(ctx, "m", value)), errOf(r.Patch(ctx, "a", kube.MergePatch(value))),
+		errOf(r.Update(ctx, "a", func(u *untagged) error { *u = value; return nil })),
+	} {
+		fails(t, err, nil, "/Data needs a json tag")
 	}
 }
 

@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"errors"
+	"iter"
 	"net/http"
 )
 
@@ -17,14 +18,7 @@ func (r Resource[T]) Wait(ctx context.Context, name string, done func(T) bool) (
 	if done == nil {
 		return obj, r.refuse("Wait needs a condition")
 	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	opts := &WatchOptions{OnError: func(err error) {
-		if errors.As(err, new(decodeError)) {
-			cancel(err)
-		}
-	}}
-	for event, err := range r.WithName(name).Watch(ctx, opts) {
+	for event, err := range r.watchOne(ctx, name, false) {
 		if err != nil || done(event.Object) {
 			return event.Object, err
 		}
@@ -36,17 +30,40 @@ func (r Resource[T]) Wait(ctx context.Context, name string, done func(T) bool) (
 }
 
 // WaitGone blocks until there is no object of that name, or the one that was
-// there has been deleted.
+// there has been deleted. Through selectors, one that they do not select is gone.
 func (r Resource[T]) WaitGone(ctx context.Context, name string) error {
 	if _, err := r.locate(Key{Name: name}); err != nil {
 		return err
 	}
 	exists := false
-	for event, err := range As[struct{}](r).WithName(name).Watch(ctx, &WatchOptions{SendSynced: true}) {
+	for event, err := range As[struct{}](r).watchOne(ctx, name, true) {
 		if err != nil || event.Type == Deleted || event.Type == Synced && !exists {
 			return err
 		}
 		exists = true
 	}
 	return nil
+}
+
+// watchOne ends if the object does not decode. If it ends during an outage, the
+// error says so.
+func (r Resource[T]) watchOne(ctx context.Context, name string, sendSynced bool) iter.Seq2[WatchEvent[T], error] {
+	return func(yield func(WatchEvent[T], error) bool) {
+		ctx, cancel := context.WithCancelCause(ctx)
+		defer cancel(nil)
+		var outage error
+		opts := &WatchOptions{SendSynced: sendSynced, OnReport: func(report WatchReport) { outage = report.Err }, OnError: func(err error) {
+			if errors.As(err, new(decodeError)) {
+				cancel(err)
+			}
+		}}
+		for event, err := range r.WithName(name).Watch(ctx, opts) {
+			if err != nil && outage != nil && ctx.Err() != nil {
+				err = errors.Join(err, outage)
+			}
+			if !yield(event, err) {
+				return
+			}
+		}
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -269,6 +270,31 @@ func TestRelistRepairsAMuteStream(t *testing.T) {
 	must(configMaps(direct).Create(t.Context(), newMap("a")))
 	w.expect("ADDED a")
 	equal(t, w.missed(), 1)
+}
+
+func TestRelistSkipsNoEventAroundAnOutage(t *testing.T) {
+	direct, through, relay := relayed(t, kubetest.Plane(t), true)
+	maps, ctx := configMaps(direct), t.Context()
+	w := startWatch(t, configMaps(through), kube.WatchOptions{Relist: 200 * time.Millisecond})
+	comeAndGo := func() {
+		must(maps.Create(ctx, newMap("a")))
+		check(t, maps.Delete(ctx, "a"))
+	}
+	for _, code := range []int{503, 429, 0} {
+		w.connected(w.count(kube.WatchConnected) + 1)
+		// The changes fall between a stream's end and the list, which may then fail.
+		once, failing := sync.OnceFunc(comeAndGo), refuse(3, code, func(req *http.Request) bool { return code != 0 && !isWatch(req) })
+		relists := w.count(kube.WatchRelisted)
+		eventually(t, "a relist", func() bool { return w.count(kube.WatchRelisted) > relists })
+		relay.Intercept(func(rw http.ResponseWriter, req *http.Request) bool {
+			if !isWatch(req) {
+				once()
+			}
+			return failing(rw, req)
+		})
+		w.expect("ADDED a", "DELETED a")
+	}
+	equal(t, []int{w.missed(), len(w.problems.all())}, []int{0, 6})
 }
 
 func TestRelistSkipsNoEventForASlowConsumer(t *testing.T) {

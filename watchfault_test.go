@@ -178,7 +178,7 @@ func TestWatchTimers(t *testing.T) {
 				if d := <-lasted; d < tc.low || d > tc.high {
 					t.Errorf("the stream lasted %s, want %s to %s", d, tc.low, tc.high)
 				}
-				synctest.Wait()
+				pass(time.Second)
 				equal(t, []int{w.count(kube.WatchRelisted), len(w.problems.all())}, []int{tc.relists, 0})
 			})
 		})

@@ -100,6 +100,7 @@ type feed[T any] struct {
 	version string         // of known; opaque
 	listed  string         // the version of the last list
 	auditAt time.Time
+	horizon string // the server's version when an audit fell due
 
 	connected  bool // ever
 	outage     bool // the server could not be reached, and may have lost data meanwhile
@@ -185,7 +186,7 @@ func (f *feed[T]) listAt(version string) error {
 		return err
 	}
 	changes, first := difference[T](f.known, found), f.known == nil
-	f.known, f.version, f.listed, f.phase, f.outage = found, version, version, streaming, false
+	f.known, f.version, f.listed, f.horizon, f.phase, f.outage = found, version, version, "", streaming, false
 	f.auditAt = time.Now().Add(between(f.opts.Relist-f.opts.Relist/10, f.opts.Relist))
 	if f.listFailed { // otherwise it is streams that fail, and a list proves nothing
 		f.failures = 0
@@ -210,22 +211,17 @@ func (f *feed[T]) deliverList(changes []change[T], first bool) error {
 
 // resume decides whether the stream can go on from the last version.
 func (f *feed[T]) resume() error {
-	if f.listed == "" || !time.Now().Before(f.auditAt) {
-		// A list at our own version finds only what the stream dropped, and lets it
-		// go on without skipping an event. A stream that brought nothing may be mute.
-		if f.listed == "" || f.version == f.listed || f.listAt(f.version) != nil {
-			f.phase = listing
-		}
+	if f.listed == "" { // the server has no versions
+		f.phase = listing
 		return nil
+	}
+	// After a failure the stream catches up first.
+	if !time.Now().Before(f.auditAt) && f.staleSince.IsZero() {
+		return f.audit()
 	}
 	// A watch from a version that the server has not reached, as after its storage
 	// was restored, is silent. Only a list at that version says so.
-	req, err := f.pageRequest(f.namespace, PageOptions{Limit: 1, ResourceVersion: f.version})
-	if err != nil {
-		return err
-	}
-	req.once = true
-	switch err := f.client.discard(f.ctx, req); {
+	switch _, err := f.probe(f.version); {
 	case err == nil || errors.Is(err, ErrExpired): // the watch cache may still reach back that far
 		f.phase = streaming
 	case isUselessVersion(err) || errors.Is(err, ErrInvalid):
@@ -234,6 +230,35 @@ func (f *feed[T]) resume() error {
 		return f.unreachable(err)
 	}
 	return nil
+}
+
+// probe returns the version of the shortest possible list.
+func (f *feed[T]) probe(version string) (string, error) {
+	meta, err := f.readPage(f.ctx, f.reader, f.namespace, PageOptions{Limit: 1, ResourceVersion: version}, func(*item) error { return nil })
+	return meta.ResourceVersion, err
+}
+
+// audit lists at a version that the stream has passed. So it finds only what the
+// stream dropped, and lets it go on without skipping an event.
+func (f *feed[T]) audit() (err error) {
+	switch {
+	case f.version != f.listed:
+		err = f.listAt(f.version)
+	case f.horizon != "":
+		err = f.listAt(f.horizon)
+	default: // quiet or mute: one more brief stream may bring what has happened by now
+		f.horizon, err = f.probe("")
+		f.phase = streaming
+	}
+	if err == nil {
+		return nil
+	}
+	if isUselessVersion(err) || !mayRetry(http.MethodGet, err) {
+		f.phase = listing
+		return nil
+	}
+	f.phase, f.auditAt = resuming, time.Now().Add(min(f.opts.Relist, maxRetryDelay))
+	return f.unreachable(err)
 }
 
 func (f *feed[T]) unreachable(err error) error {

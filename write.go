@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"net/http"
+	"reflect"
 )
 
 // Create stores a new object, which has a name or a generateName, and returns it
@@ -46,7 +47,7 @@ func (r Resource[T]) objectRequest(method string, value any, o options) (*reques
 	if err := cmp.Or(r.check(), r.refuseSelectors()); err != nil {
 		return nil, err
 	}
-	obj, err := toObject(value)
+	obj, err := toBody(r.client.shapeOf(reflect.TypeOf(value)), value)
 	if err != nil {
 		return nil, err
 	}
