@@ -42,6 +42,15 @@ type credentialError struct{ error }
 
 func (e credentialError) Unwrap() error { return e.error }
 
+// credentialCause says why ctx ended while a request waited for its credential.
+func credentialCause(ctx context.Context) error {
+	if l, ok := context.Cause(ctx).(limit); ok {
+		l.likely = "there is no credential yet, so nothing was sent"
+		return l
+	}
+	return causeOf(ctx)
+}
+
 // An authenticator gives the credential for each request.
 type authenticator struct {
 	token, cert, key *liveFile
@@ -148,7 +157,7 @@ func (a *authenticator) issued(ctx context.Context) (*credential, error) {
 		}
 		select {
 		case <-ctx.Done():
-			return nil, fmt.Errorf("waiting for a credential: %w", context.Cause(ctx))
+			return nil, fmt.Errorf("waiting for a credential: %w", credentialCause(ctx))
 		case <-call.done:
 			if !call.abandoned {
 				return call.cred, call.err

@@ -110,7 +110,7 @@ func TestCertificatesAndAuthoritiesRotate(t *testing.T) {
 	}
 	rotate(p.CA, "first", p.CA.PEM)
 	c := kubetest.Connect(t, &kube.Config{
-		Server: p.URL, Namespace: config.Namespace,
+		Server: p.URL, Namespace: config.Namespace, TLS: &tls.Config{ClientSessionCache: tls.NewLRUClientSessionCache(0)},
 		CAFile: filepath.Join(dir, "ca.crt"), CertFile: filepath.Join(dir, "tls.crt"), KeyFile: filepath.Join(dir, "tls.key"),
 	})
 	flows := traffic(t, c)
@@ -131,6 +131,8 @@ func TestCertificatesAndAuthoritiesRotate(t *testing.T) {
 		return errOf(review(t.Context(), probe)) == nil
 	})
 	rotate(next, "third", next.PEM)
+	equal(t, whoAmI(t, c).GetString("username"), "third")
+	rotate(next, "half written", p.CA.PEM, next.PEM[:200])
 	equal(t, whoAmI(t, c).GetString("username"), "third")
 	flows()
 }
@@ -173,7 +175,7 @@ func TestTLSSettings(t *testing.T) {
 	fails(t, version(kube.Config{CAData: p.CA.PEM, TLS: &tls.Config{ServerName: "other.example.com"}}), nil, "other.example.com")
 	check(t, version(kube.Config{CAData: slices.Concat(controlplane.NewAuthority().PEM, p.CA.PEM)}))
 	check(t, version(kube.Config{TLS: &tls.Config{InsecureSkipVerify: true}}))
-	check(t, version(kube.Config{TLS: &tls.Config{RootCAs: p.CA.Pool()}}))
+	check(t, version(kube.Config{CAData: controlplane.NewAuthority().PEM, TLS: &tls.Config{RootCAs: p.CA.Pool()}}))
 	fails(t, errOf(kube.NewClient(&kube.Config{Server: p.URL, CAData: []byte("text")})), nil, "no PEM certificate")
 	fails(t, errOf(kube.NewClient(&kube.Config{Server: p.URL, CAFile: "missing.crt"})), os.ErrNotExist, "missing.crt")
 }

@@ -95,6 +95,7 @@ func (c *Client) Close() {
 // As with [http.Client.Do], a status other than 2xx is no error, and the caller
 // closes the body. Do retries only after a 401. The timeout for the method runs
 // until the response headers arrive; after that only the request's context counts.
+// An upgrade to WebSocket just works; any other needs HTTP/2 turned off in [Config].TLS.
 func (c *Client) Do(req *http.Request) (*http.Response, error) {
 	if req == nil || req.URL == nil {
 		return nil, errors.New("kube: Do needs a request with a URL")
@@ -203,7 +204,11 @@ func (c *Client) discard(ctx context.Context, r *request) error {
 	ctx, clock := c.limitFor(r.method).start(ctx)
 	defer clock.stop()
 	return c.retry(ctx, clock, r, func(body io.ReadCloser) error {
-		drain(body)
+		defer drain(body)
+		// A proxy's login page is a 200 as well.
+		if s := (scanner{src: body}); s.peek() != '{' && s.pos < len(s.buf) {
+			return errors.New("the answer is not JSON, so it is not the API server's")
+		}
 		return nil
 	})
 }
@@ -245,12 +250,14 @@ func (c *Client) retry(ctx context.Context, clock *stopwatch, r *request, use fu
 		if err == nil || r.once || attempt == maxAttempts || ctx.Err() != nil || !mayRetry(r.method, err) {
 			return err
 		}
-		pause := backoff(100*time.Millisecond, 5*time.Second, attempt, err)
+		pause := requestBackoff(attempt, err)
 		if pause >= clock.remaining() {
 			return err
 		}
 		c.log.DebugContext(ctx, "retrying a request", "error", err, "delay", pause)
-		if cause := sleep(ctx, pause); cause != nil {
+		waiting, stop := c.untilClosed(ctx)
+		cause := sleep(waiting, pause)
+		if stop(); cause != nil {
 			return fmt.Errorf("%w while waiting to retry: %w", cause, err)
 		}
 	}
@@ -277,7 +284,7 @@ func (c *Client) attempt(ctx context.Context, r *request, use func(io.ReadCloser
 		return c.auth.explain(r.refusal(resp))
 	}
 	if err := use(resp.Body); err != nil {
-		return r.wrap(cmp.Or(context.Cause(ctx), err))
+		return r.wrap(cmp.Or(causeOf(ctx), err))
 	}
 	return nil
 }
@@ -292,7 +299,7 @@ func (c *Client) send(r *request, req *http.Request) (*http.Response, error) {
 	}
 	ctx, callersOwn := req.Context(), req.Header.Get("Authorization") != ""
 	for retried := false; ; retried = true {
-		cred, err := c.auth.credential(ctx)
+		cred, err := c.credential(ctx)
 		if err != nil {
 			if req.Body != nil {
 				_ = req.Body.Close()
@@ -312,6 +319,25 @@ func (c *Client) send(r *request, req *http.Request) (*http.Response, error) {
 			return resp, nil
 		}
 		drain(resp.Body)
+	}
+}
+
+func (c *Client) credential(ctx context.Context) (*credential, error) {
+	if err := context.Cause(c.transport.ctx); err != nil {
+		return nil, err
+	}
+	ctx, stop := c.untilClosed(ctx)
+	defer stop()
+	return c.auth.credential(ctx)
+}
+
+// untilClosed is for waits that closing the connections would not end.
+func (c *Client) untilClosed(ctx context.Context) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	unhook := context.AfterFunc(c.transport.ctx, func() { cancel(errClosed) })
+	return ctx, func() {
+		unhook()
+		cancel(nil)
 	}
 }
 
@@ -336,7 +362,7 @@ func (c *Client) roundTrip(r *request, req *http.Request) (*http.Response, error
 	resp, err := c.http.Do(req)
 	if err != nil {
 		// The *url.Error around the cause would repeat the method and the path.
-		return nil, r.wrap(cmp.Or(context.Cause(ctx), context.Cause(c.transport.ctx), errors.Unwrap(err), err))
+		return nil, r.wrap(cmp.Or(causeOf(ctx), context.Cause(c.transport.ctx), errors.Unwrap(err), err))
 	}
 	c.log.DebugContext(ctx, "request", "method", r.method, "path", r.path, "status", resp.StatusCode, "took", time.Since(start))
 	for _, header := range resp.Header["Warning"] {

@@ -89,7 +89,7 @@ func (c *Client) discover(ctx context.Context, k Kind) (served Kind, ok bool, er
 // getDiscovery leaves answer empty if the group or version is not served.
 func (c *Client) getDiscovery(ctx context.Context, k Kind, answer any) error {
 	err := c.callJSON(ctx, &request{method: http.MethodGet, path: groupPath(k)}, answer)
-	if errors.Is(err, ErrNotFound) {
+	if statusOf(err).Code == http.StatusNotFound {
 		return nil
 	}
 	return err

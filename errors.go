@@ -2,6 +2,7 @@ package kube
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -103,14 +104,27 @@ func hasCause(err error, reason string) bool {
 }
 
 // isMissing reports whether the kind is served and the object does not exist.
-func isMissing(err error) bool { return errors.Is(err, ErrNotFound) && !errors.Is(err, ErrNotServed) }
+func isMissing(err error) bool {
+	status := statusOf(err)
+	return status.Code == http.StatusNotFound && !status.notServed
+}
+
+// causeOf is context.Cause, but never passes for the server's answer. An errgroup
+// cancels with a sibling's error, whose 404 would make our Delete a success.
+func causeOf(ctx context.Context) error {
+	cause := context.Cause(ctx)
+	if cause != nil && statusOf(cause).Code != 0 {
+		return fmt.Errorf("%w: %v", ctx.Err(), cause)
+	}
+	return cause
+}
 
 // refusal turns a response that is no success into an error, and closes it.
 func (r *request) refusal(resp *http.Response) *StatusError {
 	defer drain(resp.Body)
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, 8<<20)) // the status code stands even if the body breaks off
 	e := r.parseStatus(resp.StatusCode, body)
-	if location, err := resp.Location(); err == nil {
+	if location, err := resp.Location(); err == nil && resp.StatusCode/100 == 3 {
 		e.Message = "refusing to follow a redirect to " + location.Scheme + "://" + location.Host + location.Path
 	}
 	after := resp.Header.Get("Retry-After")

@@ -127,7 +127,7 @@ func (p *pluginRunner) run(ctx context.Context) ([]byte, error) {
 	}
 	switch err = cmd.Run(); {
 	case ctx.Err() != nil:
-		err = context.Cause(ctx)
+		err = credentialCause(ctx)
 	case err == nil || errors.Is(err, exec.ErrWaitDelay):
 		return stdout.data, nil
 	case errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist):

@@ -146,3 +146,18 @@ func TestHungPluginObeysTheContext(t *testing.T) {
 	fails(t, stop(), context.Canceled)
 	check(t, kubetest.Receive(t, patient))
 }
+
+func TestHungPluginObeysTimeoutsAndClose(t *testing.T) {
+	p := newPlugin(t)
+	p.prints("hang")
+	c, ended := kubetest.Connect(t, p.config), make(chan error)
+	go func() { ended <- errOf(review(t.Context(), c)) }()
+	eventually(t, "the plugin to start", func() bool { return p.runs() == 1 })
+	c.Close()
+	fails(t, kubetest.Receive(t, ended), nil, "closed")
+	fails(t, errOf(review(t.Context(), c)), nil, "closed")
+	equal(t, p.runs(), 1)
+
+	p.config.Timeouts.Create = 100 * time.Millisecond
+	fails(t, errOf(review(t.Context(), kubetest.Connect(t, p.config))), kube.ErrTimeout, "nothing was sent", "Timeouts.Create")
+}

@@ -132,8 +132,8 @@ func (e *elector) campaign(ctx context.Context) error {
 		case err != nil:
 			e.log.WarnContext(ctx, "cannot contend for the lease", "error", err)
 		}
-		if err := sleep(ctx, between(e.period(), e.period()*3/2)); err != nil {
-			return err
+		if sleep(ctx, between(e.period(), e.period()*3/2)) != nil {
+			return context.Cause(ctx)
 		}
 	}
 }

@@ -6,9 +6,11 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"iter"
 	"net/http"
 	"net/url"
+	"runtime/debug"
 	"slices"
 	"strconv"
 )
@@ -65,10 +67,17 @@ func (s scope) eachPage(read func(p *pruner, namespace string, opts PageOptions)
 	return nil
 }
 
+// collectPage starts again if the response breaks off, since nobody has seen its items.
 func (r Resource[T]) collectPage(ctx context.Context, p *pruner, namespace string, opts PageOptions) ([]T, listMeta, error) {
-	items := []T{}
-	meta, err := r.readPage(ctx, p, namespace, opts, r.collector(func(obj T) { items = append(items, obj) }))
-	return items, meta, err
+	for attempt := 1; ; attempt++ {
+		items := []T{}
+		p.srcErr = nil
+		meta, err := r.readPage(ctx, p, namespace, opts, r.collector(func(obj T) { items = append(items, obj) }))
+		broke := p.srcErr != nil && errors.Is(err, p.srcErr) && !errors.Is(err, ErrTimeout)
+		if !broke || attempt == maxAttempts || sleep(ctx, requestBackoff(attempt, nil)) != nil {
+			return items, meta, err
+		}
+	}
 }
 
 // yieldPage reads the page ahead of the loop, because the server breaks off a
@@ -78,24 +87,36 @@ func (r Resource[T]) yieldPage(ctx context.Context, p *pruner, namespace string,
 	ahead := make(chan T, pageSize)
 	var meta listMeta
 	var readErr error
+	raiseHere := func() {}
 	go func() {
 		defer close(ahead)
+		defer carryPanic(func(raise func()) { raiseHere = raise })
 		meta, readErr = r.readPage(reading, p, namespace, opts, r.collector(func(obj T) { ahead <- obj }))
 	}()
 	defer func() {
 		stop()
 		for range ahead {
 		}
+		raiseHere()
 	}()
 	for obj := range ahead {
 		if ctx.Err() != nil {
-			return listMeta{}, context.Cause(ctx)
+			return listMeta{}, causeOf(ctx)
 		}
 		if !yield(obj, nil) {
 			return listMeta{}, errStopped
 		}
 	}
 	return meta, readErr
+}
+
+// carryPanic, when deferred, hands a panic in the caller's filter or unmarshaler
+// over to the caller's goroutine, where it can be recovered.
+func carryPanic(handOver func(raise func())) {
+	if p := recover(); p != nil {
+		text := fmt.Sprintf("%v\n\n%s", p, debug.Stack())
+		handOver(func() { panic(text) })
+	}
 }
 
 // collector returns a function that gives add each item that passes the filters.

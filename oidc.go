@@ -30,6 +30,7 @@ type oidcSession struct {
 	oidcUser
 	turn    chan struct{} // holds a value while anyone uses the other fields
 	unsaved bool          // the settings have tokens that the file lacks
+	inFile  string        // the refresh token that we last saw there
 }
 
 func newOIDCSession(user oidcUser) *oidcSession {
@@ -54,7 +55,7 @@ func (s *oidcSession) issue(ctx context.Context, rejected *credential) (*credent
 	select {
 	case result = <-done:
 	case <-ctx.Done():
-		result.err = context.Cause(ctx)
+		result.err = credentialCause(ctx)
 	}
 	if result.err != nil {
 		return nil, fmt.Errorf("oidc user %q: %w", s.name, result.err)
@@ -72,46 +73,43 @@ func (s *oidcSession) current(ctx context.Context, rejected *credential) (*crede
 	if cred := s.usable(rejected); cred != nil && !s.unsaved {
 		return cred, nil
 	}
-	if s.file != "" {
-		unlock, err := lockKubeconfig(ctx, s.file)
-		if err != nil {
-			return nil, err
-		}
-		defer unlock()
-		// kubectl, or another of us, may have refreshed since we read the file.
-		if err := s.sync(); err != nil {
-			return nil, err
-		}
-		if cred := s.usable(rejected); cred != nil {
-			return cred, nil
-		}
+	if s.file == "" {
+		err := s.refresh(ctx)
+		return idToken(s.settings["id-token"]), err
 	}
-	err := s.refresh(ctx)
-	if s.file != "" && s.unsaved {
-		err = errors.Join(err, s.sync())
-	}
+	unlock, err := lockKubeconfig(ctx, s.file)
 	if err != nil {
 		return nil, err
 	}
-	return idToken(s.settings["id-token"]), nil
+	defer unlock()
+	// kubectl, or another of us, may have refreshed since we read the file.
+	edit, err := s.sync()
+	if cred := s.usable(rejected); err != nil || cred != nil {
+		return cred, err
+	}
+	if err := edit.rehearse(); err != nil {
+		return nil, fmt.Errorf("%s: %w", notRefreshing, err)
+	}
+	if err = s.refresh(ctx); s.unsaved {
+		_, saveErr := s.sync()
+		err = errors.Join(err, saveErr)
+	}
+	return idToken(s.settings["id-token"]), err
 }
 
-// sync saves our tokens if they are newer than the file's, and else takes the
-// file's. Then it also rehearses saving, to learn of a problem before a refresh.
-func (s *oidcSession) sync() error {
+// sync saves our tokens if they are newer than the file's, and else takes the file's.
+func (s *oidcSession) sync() (*tokenEdit, error) {
 	edit, err := openTokenEdit(s.file, s.name)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if !s.unsaved {
-		s.settings = edit.settings
-		return edit.rehearse()
+	if s.unsaved && edit.settings["refresh-token"] == s.inFile { // otherwise there was a new login
+		if err := edit.save(s.settings["id-token"], s.settings["refresh-token"]); err != nil {
+			return nil, fmt.Errorf("saving the refreshed tokens in %s: %w", s.file, err)
+		}
 	}
-	if err := edit.save(s.settings["id-token"], s.settings["refresh-token"]); err != nil {
-		return fmt.Errorf("saving the refreshed tokens in %s: %w", s.file, err)
-	}
-	s.unsaved = false
-	return nil
+	s.settings, s.inFile, s.unsaved = maps.Clone(edit.settings), edit.settings["refresh-token"], false
+	return edit, nil
 }
 
 // usable returns the ID token unless it has expired or is worth replacing.

@@ -167,3 +167,22 @@ func TestRefreshTokenIsNeverLost(t *testing.T) {
 	lacks(t, fmt.Sprint(err), "refresh-0")
 	equal(t, string(must(os.ReadFile(path))), text)
 }
+
+func TestRefreshNeedsAFileThatCanBeReplaced(t *testing.T) {
+	is, dir := newIssuer(t), t.TempDir()
+	// There is no longer name for a temporary file, and this stops root as well.
+	target, link := filepath.Join(dir, strings.Repeat("x", 250)), filepath.Join(dir, "link")
+	writeFile(t, target, withTokens(is.kubeconfig("server: 'https://127.0.0.1:1'"), "expired", "refresh-0"))
+	check(t, os.Symlink(target, link))
+	fails(t, offline(t, link)(t.Context()), nil, "not refreshing")
+	equal(t, len(is.issued.all()), 0)
+}
+
+func TestRefreshKeepsANewerLogin(t *testing.T) {
+	is := newIssuer(t)
+	text := is.kubeconfig("server: 'https://127.0.0.1:1'")
+	path, login := filepath.Join(t.TempDir(), "config"), withTokens(text, is.token(is.url, time.Hour), "newer")
+	is.onRefresh = func() { writeFile(t, path, login) }
+	check(t, offline(t, writeFile(t, path, withTokens(text, "expired", "refresh-0")))(t.Context()))
+	equal(t, string(must(os.ReadFile(path))), login)
+}

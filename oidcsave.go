@@ -14,6 +14,8 @@ import (
 	"time"
 )
 
+const notRefreshing = "not refreshing the id-token, since the new tokens could not be saved"
+
 // lockKubeconfig takes the lock that kubectl takes to change a file.
 func lockKubeconfig(ctx context.Context, path string) (unlock func(), err error) {
 	ctx, cancel := context.WithTimeout(ctx, oidcTimeout)
@@ -25,7 +27,7 @@ func lockKubeconfig(ctx context.Context, path string) (unlock func(), err error)
 			return func() { _ = os.Remove(name) }, nil
 		}
 		if !errors.Is(err, fs.ErrExist) {
-			return nil, fmt.Errorf("not refreshing the id-token, since the new tokens could not be saved: %w", err)
+			return nil, fmt.Errorf("%s: %w", notRefreshing, err)
 		}
 		if err := sleep(ctx, 20*time.Millisecond); err != nil {
 			return nil, fmt.Errorf("waiting for %s, which you may remove if no kubectl is running: %w", name, err)
@@ -72,15 +74,19 @@ func (e *tokenEdit) parse(data []byte) (err error) {
 	return err
 }
 
-// rehearse reports whether new tokens could be put into the text.
+// rehearse reports whether new tokens could be put into the text, and the file replaced.
 func (e tokenEdit) rehearse() error {
 	if e.settings["refresh-token"] == "" {
 		return nil // nothing will be refreshed
 	}
-	return cmp.Or(e.set("refresh-token", "rehearsal-1"), e.set("id-token", "rehearsal-2"))
+	unchanged := e.encoding.encode(e.text)
+	if err := cmp.Or(e.set("refresh-token", "rehearsal-1"), e.set("id-token", "rehearsal-2")); err != nil {
+		return err
+	}
+	return replaceFile(e.path, unchanged)
 }
 
-func (e tokenEdit) save(idToken, refreshToken string) error {
+func (e *tokenEdit) save(idToken, refreshToken string) error {
 	if err := cmp.Or(e.set("refresh-token", refreshToken), e.set("id-token", idToken)); err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ func mayRetry(method string, err error) bool {
 	switch status := statusOf(err); {
 	case isPermanent(err):
 		return false
-	case errors.Is(err, ErrThrottled), errors.As(err, &network) && network.Op == "dial":
+	case errors.Is(err, ErrThrottled), errors.As(err, &network) && (network.Op == "dial" || network.Op == "proxyconnect"):
 		return true // the server has not looked at the request
 	case method != http.MethodGet:
 		return false // it may have been carried out
@@ -44,6 +44,10 @@ func isPermanent(err error) bool {
 	}
 }
 
+func requestBackoff(failures int, err error) time.Duration {
+	return backoff(100*time.Millisecond, 5*time.Second, failures, err)
+}
+
 // backoff returns the pause after that many failures in a row: from first it
 // doubles up to most, with jitter, and is never less than err's Retry-After.
 func backoff(first, most time.Duration, failures int, err error) time.Duration {
@@ -67,5 +71,5 @@ func sleep(ctx context.Context, d time.Duration) error {
 	case <-ctx.Done():
 	case <-time.After(d):
 	}
-	return context.Cause(ctx)
+	return causeOf(ctx)
 }

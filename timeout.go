@@ -52,8 +52,9 @@ func (l limit) Is(target error) bool {
 	return target == ErrTimeout || target == context.DeadlineExceeded
 }
 
-// Timeout makes os.IsTimeout and the like recognize the error.
-func (l limit) Timeout() bool { return true }
+// Timeout and Temporary make it a net.Error.
+func (l limit) Timeout() bool   { return true }
+func (l limit) Temporary() bool { return true }
 
 const forever = time.Duration(math.MaxInt64 / 4) // with room for jitter
 
@@ -111,7 +112,7 @@ func (b timedBody) Read(p []byte) (int, error) {
 	b.clock.pause()
 	// A body that we gave up on can seem to end cleanly.
 	if err != nil && b.ctx.Err() != nil {
-		err = context.Cause(b.ctx)
+		err = causeOf(b.ctx)
 	}
 	return n, err
 }

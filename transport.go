@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -11,6 +12,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 )
@@ -70,7 +72,7 @@ func newTransport(config Config, cred *credential) (t *transport, err error) {
 func (p pemSet) addTo(base *tls.Config) (*tls.Config, error) {
 	config := base.Clone()
 	if p.ca != "" {
-		config.RootCAs = x509.NewCertPool()
+		config.RootCAs = cmp.Or(base.RootCAs, x509.NewCertPool()).Clone()
 		if !config.RootCAs.AppendCertsFromPEM([]byte(p.ca)) {
 			return nil, errors.New("the certificate authority holds no PEM certificate")
 		}
@@ -80,6 +82,7 @@ func (p pemSet) addTo(base *tls.Config) (*tls.Config, error) {
 		if err != nil {
 			return nil, fmt.Errorf("client certificate: %w", err)
 		}
+		config.ClientSessionCache = nil // a resumed session would keep the old identity
 		// Unlike Certificates, this is sent even if the server names other authorities.
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil }
 	}
@@ -93,7 +96,7 @@ func (t *transport) present(cred *credential) {
 	pem := pemSet{t.ca.read(), cred.cert, cred.key}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if pem == t.pem {
+	if pem == t.pem || isCutOff(pem.ca) || isCutOff(pem.cert) {
 		return
 	}
 	if config, err := pem.addTo(t.base); err == nil {
@@ -103,6 +106,10 @@ func (t *transport) present(cred *credential) {
 		}
 		t.current = nil
 	}
+}
+
+func isCutOff(pem string) bool {
+	return strings.Count(pem, "-----BEGIN ") != strings.Count(pem, "-----END ")
 }
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {

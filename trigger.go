@@ -42,7 +42,7 @@ func Owned[U any](r Resource[U]) Trigger {
 
 // Mapped wakes the keys that an object in r maps to, both before and after it is
 // created, changed or deleted. Keys outside the reconciled namespaces are ignored.
-// As with [Resource.Where], a panic in the function is not recovered.
+// Unlike one in the callback, a panic in keys or in a Where ends the program.
 func Mapped[U any](r Resource[U], keys func(U) []Key) Trigger {
 	if keys == nil {
 		return Trigger{}

@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"net/http"
 )
@@ -58,8 +59,10 @@ func (r Resource[T]) watchOne(ctx context.Context, name string, sendSynced bool)
 			}
 		}}
 		for event, err := range r.WithName(name).Watch(ctx, opts) {
-			if err != nil && outage != nil && ctx.Err() != nil {
-				err = errors.Join(err, outage)
+			if err != nil && ctx.Err() != nil {
+				if err = causeOf(ctx); outage != nil {
+					err = fmt.Errorf("%w; the last failure: %v", err, outage)
+				}
 			}
 			if !yield(event, err) {
 				return

@@ -119,6 +119,7 @@ const (
 )
 
 func (f *feed[T]) run() {
+	defer carryPanic(f.tell)
 	for f.ctx.Err() == nil {
 		var err error
 		was := f.phase

@@ -140,7 +140,9 @@ func (p *yamlParser) directives() {
 	for p.skipBlank(); p.char(0) == '%'; p.skipBlank() {
 		needsMarker = true
 		if words := strings.Fields(p.takeUntil("\n")); words[0] == "%TAG" && len(words) >= 3 {
-			p.handles[words[1]] = words[2]
+			if p.handles[words[1]] = words[2]; len(words[2]) > 256 { // every tag copies it
+				p.fail("a tag prefix is longer than 256 bytes")
+			}
 		}
 	}
 	if p.atMarker("---") {

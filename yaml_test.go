@@ -86,8 +86,9 @@ func TestYAMLLimits(t *testing.T) {
 		return text
 	}
 	for text, want := range map[string]string{
-		strings.Repeat("[", 1<<20):        "nested more than 100 deep",
-		strings.Repeat("- ", 1<<20):       "nested more than 100 deep",
+		strings.Repeat("[", 1<<20):                       "nested more than 100 deep",
+		strings.Repeat("- ", 1<<20):                      "nested more than 100 deep",
+		"%TAG !e! " + strings.Repeat("x", 257) + "\n---": "longer than 256 bytes",
 		bomb("x"):                         "with aliases expanded",
 		bomb(strings.Repeat("x", 1<<20)):  "with aliases expanded",
 		strings.Repeat("#", 16<<20) + "x": "larger than 16 MiB",
