@@ -17,7 +17,7 @@ import (
 
 func main() {
 	pods := flag.Int("pods", 10_000, "how many pods to list; there are twice as many watch events, and a fifth as many Gets")
-	runs := flag.Int("runs", 5, "how many runs each median is taken from")
+	runs := flag.Int("runs", 9, "how many runs each median is taken from")
 	flag.Parse()
 	if runtime.GOOS != "linux" || *pods < 100 || *runs < 1 {
 		log.Fatal("the benchmark needs Linux, at least 100 pods and at least one run")

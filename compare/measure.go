@@ -68,10 +68,10 @@ func (b *bench) inTurn(jobs []job) []cost {
 	return medians(costs)
 }
 
-// watching has all runs of all jobs watch the same writes.
+// watching has three processes for each job watch the same writes.
 func (b *bench) watching(jobs []job) []cost {
 	var watchers []process
-	for range b.runs {
+	for range 3 {
 		for _, j := range jobs {
 			p := b.start(j)
 			work.Must(p.out.ReadString('\n'))
