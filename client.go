@@ -326,8 +326,11 @@ func (c *Client) credential(ctx context.Context) (*credential, error) {
 	if err := context.Cause(c.transport.ctx); err != nil {
 		return nil, err
 	}
-	ctx, stop := c.untilClosed(ctx)
-	defer stop()
+	if c.auth.issue != nil { // nothing else waits
+		var stop func()
+		ctx, stop = c.untilClosed(ctx)
+		defer stop()
+	}
 	return c.auth.credential(ctx)
 }
 

@@ -88,7 +88,14 @@ func (s *scanner) release() {
 }
 
 // peek passes white space and returns the byte after it, or 0 at the end.
-func (s *scanner) peek() (c byte) {
+func (s *scanner) peek() byte {
+	if s.pos < len(s.buf) && s.buf[s.pos] > ' ' {
+		return s.buf[s.pos]
+	}
+	return s.peekFurther()
+}
+
+func (s *scanner) peekFurther() (c byte) {
 	for {
 		if s.pos, c = afterSpace(s.buf, s.pos); s.pos < len(s.buf) || !s.fill() {
 			return c

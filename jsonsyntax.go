@@ -83,9 +83,9 @@ func endOfString(text []byte, i int) int {
 		return ^i
 	}
 	for i++; i >= 0; {
-		for i+8 <= len(text) {
-			plain := plainBytes(binary.LittleEndian.Uint64(text[i:]))
-			if i += plain; plain < 8 {
+		for ; i+8 <= len(text); i += 8 {
+			if found := specialBytes(binary.LittleEndian.Uint64(text[i : i+8 : i+8])); found != 0 {
+				i += bits.TrailingZeros64(found) / 8
 				break
 			}
 		}
@@ -103,12 +103,13 @@ func endOfString(text []byte, i int) int {
 	return i
 }
 
-// plainBytes returns how many of eight bytes come before the first quote, backslash
-// or control character. Subtracting from each byte sets its top bit if it was smaller.
-func plainBytes(word uint64) int {
+// specialBytes sets the top bit of the first quote, backslash or control character
+// among eight bytes, and of none before it. Subtracting sets the top bit of a byte
+// that was too small.
+func specialBytes(word uint64) uint64 {
 	const each = 0x0101010101010101
 	special := ((word ^ '"'*each) - each) | ((word ^ '\\'*each) - each) | (word - ' '*each)
-	return bits.TrailingZeros64(special&^word&(0x80*each)) / 8
+	return special &^ word & (0x80 * each)
 }
 
 func endOfEscape(text []byte, i int) int {

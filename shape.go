@@ -14,10 +14,11 @@ import (
 // type. It may keep too much, never too little: wherever the rules are subtle,
 // it is nil, which keeps the whole value and leaves the rules to encoding/json.
 type shape struct {
-	typ    reflect.Type
-	fields map[string]*field // of a struct, by name and by folded name
-	elem   *shape            // of a map, slice or array
-	direct bool              // a struct in which each name leads to one field, that can simply be set
+	typ      reflect.Type
+	fields   map[string]*field // of a struct, by name and by folded name
+	elem     *shape            // of a map, slice or array
+	initials uint32            // a bit for the first letter of each field, which rules most other keys out
+	direct   bool              // a struct in which each name leads to one field, that can simply be set
 }
 
 type field struct {
@@ -106,6 +107,7 @@ func (s *shape) collectFields(t reflect.Type, index []int, embedded map[reflect.
 
 func (s *shape) addField(name string, f field) {
 	folded := string(fold(nil, []byte(name)))
+	s.initials |= initial(folded[0])
 	other := s.fields[folded]
 	if other != nil && other.typ != f.typ {
 		other.typ = nil
@@ -140,12 +142,18 @@ func fold(to, name []byte) []byte {
 	return to
 }
 
+// initial is the same bit for both cases of a letter.
+func initial(c byte) uint32 { return 1 << (c % 32) }
+
 func (s *shape) isStruct() bool { return s != nil && s.fields != nil }
 
 // member returns how the value under key is decoded, and whether it is at all.
 func (s *shape) member(key []byte) (field, bool) {
 	if !s.isStruct() {
 		return field{shape: s.element()}, true
+	}
+	if len(key) > 0 && key[0] < utf8.RuneSelf && s.initials&initial(key[0]) == 0 {
+		return field{}, false
 	}
 	f := s.fields[string(key)]
 	if f == nil {
