@@ -255,7 +255,7 @@ func (c *Client) retry(ctx context.Context, clock *stopwatch, r *request, use fu
 			return err
 		}
 		c.log.DebugContext(ctx, "retrying a request", "error", err, "delay", pause)
-		waiting, stop := c.untilClosed(ctx)
+		waiting, stop := until(ctx, c.transport.ctx)
 		cause := sleep(waiting, pause)
 		if stop(); cause != nil {
 			return fmt.Errorf("%w while waiting to retry: %w", cause, err)
@@ -328,20 +328,10 @@ func (c *Client) credential(ctx context.Context) (*credential, error) {
 	}
 	if c.auth.issue != nil { // nothing else waits
 		var stop func()
-		ctx, stop = c.untilClosed(ctx)
+		ctx, stop = until(ctx, c.transport.ctx)
 		defer stop()
 	}
 	return c.auth.credential(ctx)
-}
-
-// untilClosed is for waits that closing the connections would not end.
-func (c *Client) untilClosed(ctx context.Context) (_ context.Context, stop func()) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	unhook := context.AfterFunc(c.transport.ctx, func() { cancel(errClosed) })
-	return ctx, func() {
-		unhook()
-		cancel(nil)
-	}
 }
 
 // rewound returns a copy of req to send again, or nil if its body is spent.

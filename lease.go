@@ -55,26 +55,18 @@ func (c *Client) Lead(ctx context.Context, opts LeaseOptions, lead func(context.
 		return err
 	}
 	e.log.InfoContext(ctx, "leading")
-	work, stopWork := context.WithCancelCause(ctx)
-	defer stopWork(nil)
 	tenure, endTenure := context.WithCancelCause(context.WithoutCancel(ctx))
-	context.AfterFunc(tenure, func() { stopWork(context.Cause(tenure)) })
+	work, stopWork := until(ctx, tenure)
+	defer stopWork()
 	var renewing sync.WaitGroup
 	renewing.Go(func() { e.keep(tenure, endTenure) })
 	defer func() {
 		endTenure(nil)
 		renewing.Wait()
-		lost := context.Cause(tenure)
-		if errors.Is(lost, ErrLeaseLost) && e.failure != nil {
-			lost = fmt.Errorf("%w; the last attempt: %w", lost, e.failure)
-		}
-		switch {
-		case !errors.Is(lost, ErrLeaseLost):
+		if cause := context.Cause(tenure); errors.Is(cause, ErrLeaseLost) {
+			err = e.loss(cause, err)
+		} else {
 			e.release(context.WithoutCancel(ctx))
-		case errors.Is(err, context.Canceled) || err == context.Cause(tenure):
-			err = lost
-		default:
-			err = errors.Join(lost, err)
 		}
 	}()
 	if ctx.Err() != nil {
@@ -121,13 +113,15 @@ func (e *elector) briefly(ctx context.Context) (context.Context, *stopwatch) {
 func (e *elector) campaign(ctx context.Context) error {
 	for first := true; ; first = false {
 		won, err := e.bid(ctx)
+		method := statusOf(err).Method
+		writeRefused := method == http.MethodPost || method == http.MethodPut
 		switch {
 		case won:
 			return nil
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
 		// A server that is starting may refuse a read, but then no write is tried.
-		case isPermanent(err) && (first || cmp.Or(statusOf(err).Method, http.MethodGet) != http.MethodGet) || errors.Is(err, errClosed):
+		case isPermanent(err) && (first || writeRefused) || errors.Is(err, errClosed):
 			return err
 		case err != nil:
 			e.log.WarnContext(ctx, "cannot contend for the lease", "error", err)
@@ -248,6 +242,19 @@ func (e *elector) keep(tenure context.Context, end context.CancelCauseFunc) {
 			pause, e.failure = e.period()/4, err
 		}
 	}
+}
+
+// loss returns the error for a lost Lease. It includes the callback's result,
+// unless that only echoes the cancellation.
+func (e *elector) loss(cause, result error) error {
+	lost := cause
+	if e.failure != nil {
+		lost = fmt.Errorf("%w; the last attempt: %w", cause, e.failure)
+	}
+	if result == cause || errors.Is(result, context.Canceled) {
+		return lost
+	}
+	return errors.Join(lost, result)
 }
 
 // release spares the next leader the wait. If it fails, the Lease just runs out.

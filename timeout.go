@@ -66,6 +66,16 @@ func orForever(d time.Duration) time.Duration {
 	return min(d, forever)
 }
 
+// until returns a context that also ends when other does, with the cause of that.
+func until(ctx, other context.Context) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	unhook := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
+	return ctx, func() {
+		unhook()
+		cancel(nil)
+	}
+}
+
 // A stopwatch cancels a context once it has run for the length of a limit.
 type stopwatch struct {
 	timer  *time.Timer

@@ -187,9 +187,8 @@ func (t *transport) dialFor(ctx, pool context.Context, network, address string) 
 	if pool.Err() != nil {
 		return nil, context.Cause(pool)
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(pool, cancel)()
+	ctx, stop := until(ctx, pool)
+	defer stop()
 	conn, err := t.dial(ctx, network, address)
 	if err != nil {
 		return nil, err

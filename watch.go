@@ -190,10 +190,10 @@ func (s scope) openStream(ctx context.Context, namespace, version string, server
 
 // read gives visit each event, with its object in p, and then closes the stream.
 // It returns nil if the server ended it, and errRoutine if one of our timers did.
-func (s *stream) read(p *pruner, idle, until time.Duration, visit func(EventType)) error {
+func (s *stream) read(p *pruner, idle, planned time.Duration, visit func(EventType)) error {
 	defer s.cancel(nil)
 	defer func() { _ = s.body.Close() }()
-	defer time.AfterFunc(until, func() { s.cancel(errRoutine) }).Stop()
+	defer time.AfterFunc(planned, func() { s.cancel(errRoutine) }).Stop()
 	defer time.AfterFunc(s.lifetime, func() { s.cancel(errSilent) }).Stop()
 	silence := time.AfterFunc(idle, func() { s.cancel(errSilent) })
 	defer silence.Stop()
