@@ -157,19 +157,13 @@ func mergeElements(sh *shape, path string, stored, before, after []any) (any, er
 		}
 		before = nil
 	}
-	m := matchElements(stored, before, after)
-	precious := func(old int) bool { return hides(sh, stored[old], before[old]) }
-	if len(m.suspects(precious)) > 0 || m.contested(precious) {
+	origin, certain := matchElements(sh, stored, before, after)
+	if !certain {
 		return nil, lossy(path, "changed so that it is not certain which element is which; "+
 			"declare a key such as name, or more fields, or make one change at a time")
 	}
-	// A new element's zeros are left out, and a default could take their place. So
-	// build on a suspect that spells zeros out; it hides nothing, so a wrong one will do.
-	for i, old := range m.suspects(func(old int) bool { return holdsZero(stored[old]) }) {
-		m.origin[i] = old
-	}
 	merged := make([]any, len(after))
-	for i, old := range m.origin {
+	for i, old := range origin {
 		var storedElement, beforeElement any
 		if old >= 0 {
 			storedElement, beforeElement = stored[old], before[old]

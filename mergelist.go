@@ -22,8 +22,13 @@ type matching struct {
 	kept          []bool
 }
 
-func matchElements(stored, before, after []any) *matching {
+// matchElements returns the origin of each element after an edit, and whether
+// that is certain wherever undeclared fields are at stake.
+func matchElements(sh *shape, stored, before, after []any) (origin []int, certain bool) {
 	m := &matching{before, after, slices.Repeat([]int{-1}, len(after)), make([]bool, len(before))}
+	if len(before) == 0 {
+		return m.origin, true
+	}
 	was, now := mapSlice(before, canonical), mapSlice(after, canonical)
 	m.matchInPlace(was, now)
 	m.matchEqual(stored, was, now)
@@ -31,7 +36,16 @@ func matchElements(stored, before, after []any) *matching {
 		m.matchUnique(m.keys(key))
 	}
 	m.matchLast()
-	return m
+	precious := func(old int) bool { return hides(sh, stored[old], before[old]) }
+	if len(m.suspects(precious)) > 0 || m.contested(precious) {
+		return nil, false
+	}
+	// A new element's zeros are left out, and a default could take their place. So
+	// build on a suspect that spells zeros out; it hides nothing, so a wrong one will do.
+	for i, old := range m.suspects(func(old int) bool { return holdsZero(stored[old]) }) {
+		m.origin[i] = old
+	}
+	return m.origin, true
 }
 
 // keys returns each element's value for a key.
