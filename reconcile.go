@@ -192,20 +192,20 @@ func (rec *reconciler) enqueue(key Key) {
 func (rec *reconciler) settle(key Key, state *keyState, err error) {
 	rec.mu.Lock()
 	defer rec.mu.Unlock()
-	after, _ := asRequeue(err)
 	delay := cmp.Or(rec.opts.RetryDelay, 100*time.Millisecond)
-	if state.failures++; isFailure(err) {
-		after = backoff(delay, 5*time.Minute, state.failures, err)
+	if isFailure(err) {
+		state.failures++
+		delay = backoff(delay, 5*time.Minute, state.failures, err)
 	} else {
 		state.failures = 0
 	}
-	if after <= 0 {
-		after = delay
+	if after, _ := asRequeue(err); after > 0 {
+		delay = after
 	}
 	switch {
 	case state.queued:
 	case err != nil && rec.started:
-		state.later = time.AfterFunc(after, func() { rec.wake(key) })
+		state.later = time.AfterFunc(delay, func() { rec.wake(key) })
 	default:
 		delete(rec.keys, key)
 	}

@@ -92,28 +92,34 @@ func (s *shape) collectFields(t reflect.Type, index []int, embedded map[reflect.
 		switch {
 		case tag == "-" || !f.IsExported() && !embeds:
 		case embeds && name == "":
-			if s.direct = s.direct && inner == f.Type; !s.collectFields(inner, with(index, i), embedded) {
+			s.direct = s.direct && f.Type.Kind() != reflect.Pointer
+			if !s.collectFields(inner, with(index, i), embedded) {
 				return false
 			}
 		case !isPlainTag(name, options):
 			return false
 		default:
-			s.addField(cmp.Or(name, f.Name), field{typ: f.Type, index: with(index, i), untagged: name == "", quoted: strings.Contains(options, "string")})
+			s.addField(cmp.Or(name, f.Name), &field{typ: f.Type, index: with(index, i), untagged: name == "", quoted: strings.Contains(options, "string")})
 			s.direct = s.direct && f.IsExported()
 		}
 	}
 	return true
 }
 
-func (s *shape) addField(name string, f field) {
+// addField lets names that fold alike share the first field.
+func (s *shape) addField(name string, f *field) {
 	folded := string(fold(nil, []byte(name)))
-	s.initials |= initial(folded[0])
-	other := s.fields[folded]
-	if other != nil && other.typ != f.typ {
-		other.typ = nil
+	first, taken := s.fields[folded]
+	if taken || f.quoted {
+		s.direct = false
 	}
-	s.fields[name] = cmp.Or(other, &f)
-	s.fields[folded], s.direct = s.fields[name], s.direct && other == nil && !f.quoted
+	if !taken {
+		first = f
+	} else if first.typ != f.typ {
+		first.typ = nil
+	}
+	s.fields[name], s.fields[folded] = first, first
+	s.initials |= initial(folded[0])
 }
 
 func isPlainTag(name, options string) bool {
