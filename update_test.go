@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -144,7 +145,8 @@ func TestUpdateEdits(t *testing.T) {
 		must(whole.WithName(name).Create(t.Context(), object(`{"spec":{`+tc.stored+`}}`)))
 		_, err := kube.As[widget](whole).Update(t.Context(), name, func(w *widget) error { tc.edit(&w.Spec); return nil })
 		if tc.want == lossy {
-			fails(t, err, kube.ErrLossy, "/spec/")
+			list := strings.Split(tc.stored, `"`)[1]
+			fails(t, err, kube.ErrLossy, "/spec/"+list)
 			tc.want = tc.stored
 		} else {
 			check(t, err)
