@@ -197,6 +197,17 @@ func TestWatchLeavesADeadConnection(t *testing.T) {
 	})
 }
 
+// This takes the 45 s of an unanswered ping, which is well before the IdleTimeout.
+func TestPingsFindADeadConnection(t *testing.T) {
+	direct, through, relay := relayed(t, kubetest.Plane(t), true)
+	w := startWatch(t, configMaps(through), kube.WatchOptions{})
+	w.connected(1)
+	relay.Stall()
+	must(configMaps(direct).Create(t.Context(), newMap("a")))
+	w.expect("ADDED a")
+	w.connected(2)
+}
+
 func TestWatchRelistsAfterCompaction(t *testing.T) {
 	p, ctx := kubetest.OwnPlane(t), t.Context()
 	direct, through, relay := relayed(t, p, true)
