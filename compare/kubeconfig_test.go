@@ -6,6 +6,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net/http"
 	"os"
@@ -38,9 +39,7 @@ func randomText(r *rand.Rand) string {
 func some(r *rand.Rand, always mapping, fields ...mapping) mapping {
 	for _, group := range fields {
 		if r.IntN(4) == 0 {
-			for key, value := range group {
-				always[key] = value
-			}
+			maps.Copy(always, group)
 		}
 	}
 	return always

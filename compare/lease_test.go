@@ -9,8 +9,6 @@ import (
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/kubetest"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 )
@@ -31,14 +29,13 @@ func ourElection(ctx context.Context, config *kube.Config, lead func(context.Con
 }
 
 func peerElection(ctx context.Context, config *kube.Config, lead func(context.Context)) error {
-	client := kubernetes.NewForConfigOrDie(&rest.Config{Host: config.Server, BearerToken: config.Token, TLSClientConfig: rest.TLSClientConfig{CAData: config.CAData}})
 	// client-go releases as soon as its context ends, so that must wait for lead.
 	election, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
 	unhook := context.AfterFunc(ctx, end)
 	leaderelection.RunOrDie(election, leaderelection.LeaderElectionConfig{
 		Lock: &resourcelock.LeaseLock{
-			LeaseMeta: metav1.ObjectMeta{Namespace: config.Namespace, Name: "lock"}, Client: client.CoordinationV1(),
+			LeaseMeta: metav1.ObjectMeta{Namespace: config.Namespace, Name: "lock"}, Client: peerClient(config).CoordinationV1(),
 			LockConfig: resourcelock.ResourceLockConfig{Identity: "client-go-" + time.Now().String()},
 		},
 		LeaseDuration: leaseDuration, RenewDeadline: 2 * time.Second, RetryPeriod: 500 * time.Millisecond, ReleaseOnCancel: true,

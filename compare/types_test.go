@@ -34,10 +34,9 @@ func equal[T any](t *testing.T, got, want T) {
 	}
 }
 
-// bothClients returns ours and client-go, for one new namespace.
-func bothClients(t *testing.T) (*kube.Client, kubernetes.Interface) {
-	config := kubetest.Config(t, kubetest.Plane(t))
-	return kubetest.Connect(t, config), kubernetes.NewForConfigOrDie(&rest.Config{
+// peerClient returns client-go, for the same server and user.
+func peerClient(config *kube.Config) kubernetes.Interface {
+	return kubernetes.NewForConfigOrDie(&rest.Config{
 		Host: config.Server, BearerToken: config.Token, QPS: -1, TLSClientConfig: rest.TLSClientConfig{CAData: config.CAData},
 	})
 }
@@ -52,7 +51,8 @@ func webPod() corev1.Pod {
 }
 
 func TestAPITypesForEveryVerb(t *testing.T) {
-	c, peer := bothClients(t)
+	config := kubetest.Config(t, kubetest.Plane(t))
+	c, peer := kubetest.Connect(t, config), peerClient(config)
 	pods, ctx := kube.For[corev1.Pod](c, kube.Pods), t.Context()
 	stored := func(got corev1.Pod, err error) corev1.Pod {
 		t.Helper()
