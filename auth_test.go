@@ -26,7 +26,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/controlplane"
-	"github.com/kube/kube/internal/kubetest"
+	"github.com/kube/kube/internal/testkit"
 )
 
 func review(ctx context.Context, c *kube.Client) (kube.Object, error) {
@@ -60,7 +60,7 @@ func traffic(t *testing.T, c *kube.Client) (flows func()) {
 	maps, next := configMaps(c), 0
 	w := startWatch(t, maps, kube.WatchOptions{ServerTimeout: time.Second})
 	w.connected(1)
-	kubetest.Go(t, func(ctx context.Context) error {
+	testkit.Go(t, func(ctx context.Context) error {
 		for n, ticks := 0, time.Tick(10*time.Millisecond); ctx.Err() == nil; n++ {
 			<-ticks
 			if _, err := maps.Apply(ctx, "m", newMap("a", "n", strconv.Itoa(n))); err != nil && ctx.Err() == nil {
@@ -73,7 +73,7 @@ func traffic(t *testing.T, c *kube.Client) (flows func()) {
 		t.Helper()
 		w.connected(w.count(kube.WatchConnected) + 1)
 		for range len(w.events) + 5 {
-			equal(t, kubetest.Receive(t, w.events).Object.Data["n"], strconv.Itoa(next))
+			equal(t, testkit.Receive(t, w.events).Object.Data["n"], strconv.Itoa(next))
 			next++
 		}
 		equal(t, len(w.problems.all()), 0)
@@ -81,16 +81,16 @@ func traffic(t *testing.T, c *kube.Client) (flows func()) {
 }
 
 func TestTokenRotates(t *testing.T) {
-	config, dir := kubetest.Config(t, kubetest.Plane(t)), t.TempDir()
-	admin := kubetest.Connect(t, config)
+	config, dir := testkit.Config(t, testkit.Plane(t)), t.TempDir()
+	admin := testkit.Connect(t, config)
 	rotate := func(account string) {
-		token := kubetest.Account(t, admin, account)
-		kubetest.Grant(t, admin, account, admin.Namespace(), kubetest.Allow(kube.ConfigMaps, "*"))
+		token := testkit.Account(t, admin, account)
+		testkit.Grant(t, admin, account, admin.Namespace(), testkit.Allow(kube.ConfigMaps, "*"))
 		project(t, dir, map[string][]byte{"token": []byte(token + "\n")})
 	}
 	rotate("old")
 	config.Token, config.TokenFile = "", filepath.Join(dir, "token")
-	c := kubetest.Connect(t, config)
+	c := testkit.Connect(t, config)
 	flows := traffic(t, c)
 	flows()
 	rotate("new")
@@ -102,14 +102,14 @@ func TestTokenRotates(t *testing.T) {
 }
 
 func TestCertificatesAndAuthoritiesRotate(t *testing.T) {
-	p, next, dir := kubetest.OwnPlane(t), controlplane.NewAuthority(), t.TempDir()
-	config := kubetest.Config(t, p)
+	p, next, dir := testkit.OwnPlane(t), controlplane.NewAuthority(), t.TempDir()
+	config := testkit.Config(t, p)
 	rotate := func(signer *controlplane.Authority, user string, trusted ...[]byte) {
 		cert, key := signer.Issue(user, "system:masters")
 		project(t, dir, map[string][]byte{"tls.crt": cert, "tls.key": key, "ca.crt": slices.Concat(trusted...)})
 	}
 	rotate(p.CA, "first", p.CA.PEM)
-	c := kubetest.Connect(t, &kube.Config{
+	c := testkit.Connect(t, &kube.Config{
 		Server: p.URL, Namespace: config.Namespace, TLS: &tls.Config{ClientSessionCache: tls.NewLRUClientSessionCache(0)},
 		CAFile: filepath.Join(dir, "ca.crt"), CertFile: filepath.Join(dir, "tls.crt"), KeyFile: filepath.Join(dir, "tls.key"),
 	})
@@ -126,7 +126,7 @@ func TestCertificatesAndAuthoritiesRotate(t *testing.T) {
 	config.Token, config.CAData = "", next.PEM
 	config.CertData, config.KeyData = next.Issue("probe")
 	eventually(t, "the server to use the new authority", func() bool {
-		probe := kubetest.Connect(t, config)
+		probe := testkit.Connect(t, config)
 		defer probe.Close()
 		return errOf(review(t.Context(), probe)) == nil
 	})
@@ -138,7 +138,7 @@ func TestCertificatesAndAuthoritiesRotate(t *testing.T) {
 }
 
 func TestUnauthorizedIsRetriedOnce(t *testing.T) {
-	config, path := kubetest.Config(t, kubetest.Plane(t)), filepath.Join(t.TempDir(), "token")
+	config, path := testkit.Config(t, testkit.Plane(t)), filepath.Join(t.TempDir(), "token")
 	good, replacement := config.Token, "stale-too"
 	var sent atomic.Int32
 	config.Token, config.TokenFile = "", writeFile(t, path, "stale-token")
@@ -149,7 +149,7 @@ func TestUnauthorizedIsRetriedOnce(t *testing.T) {
 			return next.RoundTrip(req)
 		})
 	}
-	maps := configMaps(kubetest.Connect(t, config))
+	maps := configMaps(testkit.Connect(t, config))
 	fails(t, errOf(maps.Create(t.Context(), newMap("a"))), kube.ErrUnauthorized)
 	equal(t, sent.Swap(0), 2)
 	replacement = good
@@ -158,18 +158,18 @@ func TestUnauthorizedIsRetriedOnce(t *testing.T) {
 }
 
 func TestImpersonation(t *testing.T) {
-	config := kubetest.Config(t, kubetest.Plane(t))
+	config := testkit.Config(t, testkit.Plane(t))
 	config.Impersonate = kube.Impersonation{User: "other", UID: "7", Groups: []string{"g"}, Extra: map[string][]string{"a.io/b c": {"d"}}}
-	equal(t, field(whoAmI(t, kubetest.Connect(t, config))), `{"extra":{"a.io/b c":["d"]},"groups":["g","system:authenticated"],"uid":"7","username":"other"}`)
+	equal(t, field(whoAmI(t, testkit.Connect(t, config))), `{"extra":{"a.io/b c":["d"]},"groups":["g","system:authenticated"],"uid":"7","username":"other"}`)
 	config.Impersonate.User = "a\r\nImpersonate-Group: system:masters"
 	fails(t, errOf(kube.NewClient(config)), nil, "line break")
 }
 
 func TestTLSSettings(t *testing.T) {
-	p := kubetest.Plane(t)
+	p := testkit.Plane(t)
 	version := func(config kube.Config) error {
 		config.Server, config.Token = p.URL, p.AdminToken
-		return errOf(kubetest.Connect(t, &config).ServerVersion(t.Context()))
+		return errOf(testkit.Connect(t, &config).ServerVersion(t.Context()))
 	}
 	fails(t, version(kube.Config{CAData: controlplane.NewAuthority().PEM}), nil, "unknown authority")
 	fails(t, version(kube.Config{CAData: p.CA.PEM, TLS: &tls.Config{ServerName: "other.example.com"}}), nil, "other.example.com")
@@ -181,7 +181,7 @@ func TestTLSSettings(t *testing.T) {
 }
 
 func TestKeyFormats(t *testing.T) {
-	p, rsaKey := kubetest.Plane(t), must(rsa.GenerateKey(cryptorand.Reader, 2048))
+	p, rsaKey := testkit.Plane(t), must(rsa.GenerateKey(cryptorand.Reader, 2048))
 	ecKey := must(ecdsa.GenerateKey(elliptic.P256(), cryptorand.Reader))
 	edKey := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
 	for _, tc := range []struct {
@@ -193,7 +193,7 @@ func TestKeyFormats(t *testing.T) {
 		{edKey.Public(), pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(edKey))}},
 	} {
 		config := &kube.Config{Server: p.URL, CAData: p.CA.PEM, CertData: p.CA.Sign(tc.public, "user"), KeyData: pem.EncodeToMemory(&tc.block)}
-		equal(t, whoAmI(t, kubetest.Connect(t, config)).GetString("username"), "user")
+		equal(t, whoAmI(t, testkit.Connect(t, config)).GetString("username"), "user")
 	}
 }
 
@@ -206,7 +206,7 @@ func TestPasswordsGoOnlyOverTLS(t *testing.T) {
 	ca, plain := controlplane.NewAuthority(), httptest.NewServer(echo)
 	defer plain.Close()
 	for server, want := range map[string]string{serveTLS(t, ca, echo).URL: "user=u password=[redacted] length=8", plain.URL: "length=0 (the credentials were not sent"} {
-		c := kubetest.Connect(t, &kube.Config{Server: server, CAData: ca.PEM, Username: "u", Password: "hunter22"})
+		c := testkit.Connect(t, &kube.Config{Server: server, CAData: ca.PEM, Username: "u", Password: "hunter22"})
 		fails(t, errOf(c.ServerVersion(t.Context())), kube.ErrUnauthorized, want)
 	}
 }
@@ -223,7 +223,7 @@ func tunnel(client net.Conn, server string) {
 }
 
 func TestProxies(t *testing.T) {
-	p := kubetest.Plane(t)
+	p := testkit.Plane(t)
 	var targets journal[string]
 	connect := http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		targets.add(req.Host)
@@ -249,7 +249,7 @@ func TestProxies(t *testing.T) {
 	}()
 	for _, proxy := range []string{plain.URL, serveTLS(t, p.CA, connect).URL, "socks5://" + socks.Addr().String()} {
 		config := &kube.Config{Server: "https://cluster.invalid", ProxyURL: proxy, CAData: p.CA.PEM, Token: p.AdminToken, TLS: &tls.Config{ServerName: "127.0.0.1"}}
-		equal(t, whoAmI(t, kubetest.Connect(t, config)).GetString("username"), "admin")
+		equal(t, whoAmI(t, testkit.Connect(t, config)).GetString("username"), "admin")
 	}
 	equal(t, targets.all(), slices.Repeat([]string{"cluster.invalid:443"}, 3))
 }

@@ -12,21 +12,21 @@ import (
 	"time"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/kubetest"
+	"github.com/kube/kube/internal/testkit"
 )
 
 func TestCache(t *testing.T) {
-	direct, through, relay := relayed(t, kubetest.Plane(t), true)
+	direct, through, relay := relayed(t, testkit.Plane(t), true)
 	maps, ctx, a := configMaps(direct), t.Context(), kube.Key{Namespace: direct.Namespace(), Name: "a"}
 	must(maps.Create(ctx, newMap("a", "k", "v")))
 	cache := kube.NewCache(configMaps(through), &kube.WatchOptions{RetryDelay: 10 * time.Millisecond})
 	fails(t, cache.Err(), nil, "not synced yet")
 	objects, changed := cache.Snapshot()
 	equal(t, len(objects), 0)
-	stop := kubetest.Go(t, cache.Run)
+	stop := testkit.Go(t, cache.Run)
 	check(t, cache.WaitSynced(ctx))
 	check(t, cache.Err())
-	kubetest.Receive(t, changed)
+	testkit.Receive(t, changed)
 	fails(t, cache.Run(ctx), nil, "already called")
 
 	got, _ := cache.Get(a)
@@ -43,7 +43,7 @@ func TestCache(t *testing.T) {
 		_, ok = cache.Get(a)
 		equal(t, ok, true)
 	})
-	kubetest.Receive(t, changed)
+	testkit.Receive(t, changed)
 	objects, _ = cache.Snapshot()
 	equal(t, names(objects), []string{"a", "b"})
 	check(t, cache.Err())
@@ -55,23 +55,23 @@ func TestCache(t *testing.T) {
 }
 
 func TestCacheThatCannotSync(t *testing.T) {
-	config := kubetest.Config(t, kubetest.Plane(t))
-	config.Token = kubetest.Plane(t).NobodyToken
-	cache := kube.NewCache(configMaps(kubetest.Connect(t, config)), nil)
-	kubetest.Go(t, cache.Run)
+	config := testkit.Config(t, testkit.Plane(t))
+	config.Token = testkit.Plane(t).NobodyToken
+	cache := kube.NewCache(configMaps(testkit.Connect(t, config)), nil)
+	testkit.Go(t, cache.Run)
 	fails(t, cache.WaitSynced(t.Context()), kube.ErrForbidden)
 	fails(t, cache.Err(), kube.ErrForbidden)
 }
 
 func TestSnapshotMissesNoChange(t *testing.T) {
-	maps := configMaps(kubetest.Client(t))
+	maps := configMaps(testkit.Client(t))
 	cache := kube.NewCache(maps, nil)
-	kubetest.Go(t, cache.Run)
+	testkit.Go(t, cache.Run)
 	for n := range 100 {
 		objects, changed := cache.Snapshot()
 		must(maps.Apply(t.Context(), "m", newMap("a", "n", strconv.Itoa(n))))
 		for len(objects) == 0 || objects[0].Data["n"] != strconv.Itoa(n) {
-			kubetest.Receive(t, changed)
+			testkit.Receive(t, changed)
 			objects, changed = cache.Snapshot()
 		}
 	}
@@ -92,7 +92,7 @@ func TestCacheAppliesARelistAtOnce(t *testing.T) {
 		}
 		return answer(200, "["+strings.Join(items, ",")+"]")
 	})), nil)
-	kubetest.Go(t, cache.Run)
+	testkit.Go(t, cache.Run)
 	check(t, cache.WaitSynced(t.Context()))
 	for seen := map[string]bool{}; len(seen) < 50; {
 		objects, _ := cache.Snapshot()
@@ -104,7 +104,7 @@ func TestCacheAppliesARelistAtOnce(t *testing.T) {
 }
 
 func TestWait(t *testing.T) {
-	c, ctx := kubetest.Client(t), t.Context()
+	c, ctx := testkit.Client(t), t.Context()
 	r := kube.For[sized](c, widgets(t, c))
 	check(t, r.WaitGone(ctx, "a"))
 	setSize(t, r, "a", "1")
@@ -127,7 +127,7 @@ func TestWait(t *testing.T) {
 	defer cancel()
 	fails(t, r.WaitGone(soon, "other"), context.DeadlineExceeded)
 	fails(t, errOf(r.Wait(soon, "missing", func(sized) bool { return true })), context.DeadlineExceeded)
-	kubetest.Go(t, func(ctx context.Context) error { return r.RemoveFinalizer(ctx, "other", "a.io/b") })
+	testkit.Go(t, func(ctx context.Context) error { return r.RemoveFinalizer(ctx, "other", "a.io/b") })
 	check(t, r.WaitGone(ctx, "other"))
 	fails(t, errOf(r.Get(ctx, "other")), kube.ErrNotFound)
 }

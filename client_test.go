@@ -17,7 +17,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/controlplane"
-	"github.com/kube/kube/internal/kubetest"
+	"github.com/kube/kube/internal/testkit"
 )
 
 func TestTransportReusesOneConnection(t *testing.T) {
@@ -26,7 +26,7 @@ func TestTransportReusesOneConnection(t *testing.T) {
 		gzip        bool
 	}{{"HTTP/2.0", "h2", true}, {"HTTP/1.1", "http/1.1", true}, {"HTTP/1.1", "http/1.1", false}} {
 		t.Run(fmt.Sprint(tc), func(t *testing.T) {
-			config, ctx := kubetest.Config(t, kubetest.Plane(t)), t.Context()
+			config, ctx := testkit.Config(t, testkit.Plane(t)), t.Context()
 			var dials atomic.Int32
 			var last *http.Response
 			config.TLS, config.DisableCompression, config.UserAgent = &tls.Config{NextProtos: []string{tc.alpn}}, !tc.gzip, "shop/1.0"
@@ -40,7 +40,7 @@ func TestTransportReusesOneConnection(t *testing.T) {
 					return last, err
 				})
 			}
-			maps := configMaps(kubetest.Connect(t, config))
+			maps := configMaps(testkit.Connect(t, config))
 			must(maps.Create(ctx, newMap("big", "a", strings.Repeat("x", 300<<10))))
 			for range 5 {
 				fails(t, errOf(maps.Get(ctx, "missing")), kube.ErrNotFound)
@@ -57,9 +57,9 @@ func TestTransportReusesOneConnection(t *testing.T) {
 
 func TestCloseEndsCallsAndConnections(t *testing.T) {
 	bothProtocols(t, func(t *testing.T, http2 bool) {
-		p := kubetest.Plane(t)
-		relay, config := kubetest.Relay(t, p, kubetest.Config(t, p), http2)
-		c := kubetest.Connect(t, config)
+		p := testkit.Plane(t)
+		relay, config := testkit.Relay(t, p, testkit.Config(t, p), http2)
+		c := testkit.Connect(t, config)
 		w := startWatch(t, configMaps(c), kube.WatchOptions{})
 		w.connected(1)
 		c.Close()
@@ -70,16 +70,16 @@ func TestCloseEndsCallsAndConnections(t *testing.T) {
 }
 
 func TestWarningsAreLogged(t *testing.T) {
-	config, logs := kubetest.Config(t, kubetest.Plane(t)), &logbook{}
+	config, logs := testkit.Config(t, testkit.Plane(t)), &logbook{}
 	config.Logger = logs.logger()
-	must(kube.For[kube.Object](kubetest.Connect(t, config), kube.ConfigMaps).Create(t.Context(), object(`{"metadata":{"name":"a"},"bogus":1}`)))
+	must(kube.For[kube.Object](testkit.Connect(t, config), kube.ConfigMaps).Create(t.Context(), object(`{"metadata":{"name":"a"},"bogus":1}`)))
 	contains(t, logs.String(), `level=WARN`, `unknown field \"bogus\"`, "status=201")
 	lacks(t, logs.String(), config.Token)
 }
 
 func TestServerURLWithPrefix(t *testing.T) {
-	p := kubetest.Plane(t)
-	relay, config := kubetest.Relay(t, p, kubetest.Config(t, p), true)
+	p := testkit.Plane(t)
+	relay, config := testkit.Relay(t, p, testkit.Config(t, p), true)
 	relay.Intercept(func(w http.ResponseWriter, req *http.Request) (answered bool) {
 		var ok bool
 		if req.URL.Path, ok = strings.CutPrefix(req.URL.Path, "/k8s/my cluster"); !ok {
@@ -88,7 +88,7 @@ func TestServerURLWithPrefix(t *testing.T) {
 		return !ok
 	})
 	config.Server += "/k8s/my%20cluster/"
-	c := kubetest.Connect(t, config)
+	c := testkit.Connect(t, config)
 	must(configMaps(c).Create(t.Context(), newMap("a")))
 	for _, target := range []string{"/readyz", "readyz?verbose=1", config.Server + "readyz"} {
 		resp := must(c.Do(must(http.NewRequestWithContext(t.Context(), "GET", target, nil))))
@@ -98,9 +98,9 @@ func TestServerURLWithPrefix(t *testing.T) {
 }
 
 func TestDoVersionAndCan(t *testing.T) {
-	p, ctx := kubetest.Plane(t), t.Context()
-	config := kubetest.Config(t, p)
-	c := kubetest.Connect(t, config)
+	p, ctx := testkit.Plane(t), t.Context()
+	config := testkit.Config(t, p)
+	c := testkit.Connect(t, config)
 	path := must(kube.Ref{Kind: kube.ConfigMaps, Namespace: c.Namespace()}.Path())
 	for _, want := range []int{201, 409} {
 		resp := must(c.Do(must(http.NewRequestWithContext(ctx, "POST", path, strings.NewReader(`{"metadata":{"name":"a"}}`)))))
@@ -116,9 +116,9 @@ func TestDoVersionAndCan(t *testing.T) {
 	contains(t, version.GitVersion, "v1.")
 	equal(t, version.Major, "1")
 
-	config.Token = kubetest.Account(t, c, "reader")
-	kubetest.Grant(t, c, "reader", c.Namespace(), kubetest.Allow(kube.Pods, "list"))
-	reader := kubetest.Connect(t, config)
+	config.Token = testkit.Account(t, c, "reader")
+	testkit.Grant(t, c, "reader", c.Namespace(), testkit.Allow(kube.Pods, "list"))
+	reader := testkit.Connect(t, config)
 	here := kube.Ref{Kind: kube.Pods, Namespace: c.Namespace()}
 	equal(t, must(reader.Can(ctx, "list", here)), true)
 	equal(t, must(reader.Can(ctx, "delete", here)), false)
@@ -133,7 +133,7 @@ func TestCredentialsStayOnTheServer(t *testing.T) {
 		methods.add(req.Method)
 		http.Redirect(w, req, map[string]string{"GET": elsewhere.URL + "/x?key=sesame", "DELETE": "/moved"}[req.Method], http.StatusFound)
 	})
-	c := kubetest.Connect(t, &kube.Config{Server: redirector.URL, CAData: ca.PEM, Token: "sesame"})
+	c := testkit.Connect(t, &kube.Config{Server: redirector.URL, CAData: ca.PEM, Token: "sesame"})
 	err := errOf(configMaps(c).Get(t.Context(), "a"))
 	fails(t, err, nil, "302", "refusing to follow a redirect to "+elsewhere.URL)
 	lacks(t, err.Error(), "sesame")
@@ -156,7 +156,7 @@ func TestDoUpgradesAConnection(t *testing.T) {
 	})
 	req := must(http.NewRequest("GET", "/exec", nil))
 	req.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {"websocket"}}
-	resp := must(kubetest.Connect(t, &kube.Config{Server: echo.URL, CAData: ca.PEM}).Do(req))
+	resp := must(testkit.Connect(t, &kube.Config{Server: echo.URL, CAData: ca.PEM}).Do(req))
 	must(io.WriteString(resp.Body.(io.Writer), "ping"))
 	equal(t, string(must(io.ReadAll(resp.Body))), "ping")
 	check(t, resp.Body.Close())
@@ -280,10 +280,10 @@ func TestRetries(t *testing.T) {
 }
 
 func TestRetryResendsTheBody(t *testing.T) {
-	p := kubetest.Plane(t)
-	relay, config := kubetest.Relay(t, p, kubetest.Config(t, p), true)
+	p := testkit.Plane(t)
+	relay, config := testkit.Relay(t, p, testkit.Config(t, p), true)
 	relay.Intercept(refuse(2, http.StatusTooManyRequests, func(*http.Request) bool { return true }))
-	maps := configMaps(kubetest.Connect(t, config))
+	maps := configMaps(testkit.Connect(t, config))
 	equal(t, must(maps.Create(t.Context(), newMap("a", "k", "v"))).Data["k"], "v")
 	relay.Tear()
 	equal(t, must(maps.Get(t.Context(), "a")).Data["k"], "v")
@@ -337,9 +337,9 @@ func TestErrorsFromProxies(t *testing.T) {
 }
 
 func TestErrorsFromTheServer(t *testing.T) {
-	p, ctx := kubetest.Plane(t), t.Context()
-	config := kubetest.Config(t, p)
-	c := kubetest.Connect(t, config)
+	p, ctx := testkit.Plane(t), t.Context()
+	config := testkit.Config(t, p)
+	c := testkit.Connect(t, config)
 	var status *kube.StatusError
 	if err := errOf(configMaps(c).Create(ctx, newMap("Not Valid"))); !errors.As(err, &status) || !errors.Is(err, kube.ErrInvalid) {
 		t.Fatalf("got %v, want ErrInvalid", err)
@@ -354,18 +354,18 @@ func TestErrorsFromTheServer(t *testing.T) {
 	})
 	for token, want := range map[string]error{"wrong-token": kube.ErrUnauthorized, p.NobodyToken: kube.ErrForbidden, "": kube.ErrForbidden} {
 		config.Token = token
-		fails(t, errOf(configMaps(kubetest.Connect(t, config)).List(ctx)), want)
+		fails(t, errOf(configMaps(testkit.Connect(t, config)).List(ctx)), want)
 	}
 	config.CAData = controlplane.NewAuthority().PEM
 	sent := spy(config)
-	fails(t, errOf(configMaps(kubetest.Connect(t, config)).List(ctx)), nil, "unknown authority")
+	fails(t, errOf(configMaps(testkit.Connect(t, config)).List(ctx)), nil, "unknown authority")
 	equal(t, len(sent.all()), 1)
 }
 
 func TestSecretsStayOutOfErrors(t *testing.T) {
-	config, logs, ctx := kubetest.Config(t, kubetest.Plane(t)), &logbook{}, t.Context()
+	config, logs, ctx := testkit.Config(t, testkit.Plane(t)), &logbook{}, t.Context()
 	config.Logger = logs.logger()
-	c := kubetest.Connect(t, config)
+	c := testkit.Connect(t, config)
 	secrets := kube.For[kube.Object](c, kube.Secrets)
 	must(secrets.Create(ctx, object(`{"metadata":{"name":"db"},"stringData":{"password":"hunter2"}}`)))
 	policy := fmt.Sprintf(`{"metadata":{"name":%q},"spec":{"matchConstraints":{"resourceRules":[

@@ -11,11 +11,11 @@ import (
 	"time"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/kubetest"
+	"github.com/kube/kube/internal/testkit"
 )
 
 func TestCancelCauseIsNotTheServersAnswer(t *testing.T) {
-	c := kubetest.Client(t)
+	c := testkit.Client(t)
 	maps := configMaps(c)
 	ctx, cancel := context.WithCancelCause(t.Context())
 	cancel(errOf(maps.Get(ctx, "missing"))) // as an errgroup does
@@ -47,7 +47,7 @@ func TestCloseEndsTheWaitForARetry(t *testing.T) {
 func TestWriteIsRetriedIfTheProxyIsDown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dials := 0
-		c := kubetest.Connect(t, &kube.Config{Server: "https://127.0.0.1:1", ProxyURL: "http://127.0.0.1:2", Dial: func(context.Context, string, string) (net.Conn, error) {
+		c := testkit.Connect(t, &kube.Config{Server: "https://127.0.0.1:1", ProxyURL: "http://127.0.0.1:2", Dial: func(context.Context, string, string) (net.Conn, error) {
 			dials++
 			return nil, &net.OpError{Op: "dial", Err: net.ErrClosed}
 		}})
@@ -58,7 +58,7 @@ func TestWriteIsRetriedIfTheProxyIsDown(t *testing.T) {
 
 func TestListRetriesAPageThatBreaksOff(t *testing.T) {
 	bothProtocols(t, func(t *testing.T, http2 bool) {
-		direct, through, relay := relayed(t, kubetest.Plane(t), http2)
+		direct, through, relay := relayed(t, testkit.Plane(t), http2)
 		fill(t, kube.For[kube.Object](direct, kube.ConfigMaps), 3, kube.Object{})
 		relay.Tear()
 		equal(t, names(must(configMaps(through).List(t.Context()))), []string{"n0000", "n0001", "n0002"})
@@ -66,7 +66,7 @@ func TestListRetriesAPageThatBreaksOff(t *testing.T) {
 }
 
 func TestPanicInAFilterReachesTheCaller(t *testing.T) {
-	maps := configMaps(kubetest.Client(t))
+	maps := configMaps(testkit.Client(t))
 	must(maps.Create(t.Context(), newMap("a")))
 	maps = maps.Where(func(configMap) bool { panic("oops") })
 	for _, loop := range []func(){

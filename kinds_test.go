@@ -8,11 +8,11 @@ import (
 	"testing"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/kubetest"
+	"github.com/kube/kube/internal/testkit"
 )
 
 func TestTableMatchesDiscovery(t *testing.T) {
-	c := kubetest.Client(t)
+	c := testkit.Client(t)
 	served := map[kube.Kind]bool{}
 	for _, path := range []string{"/api", "/apis"} {
 		req := must(http.NewRequestWithContext(t.Context(), "GET", path, nil))
@@ -58,9 +58,9 @@ func TestLookupKind(t *testing.T) {
 }
 
 func TestResolve(t *testing.T) {
-	p, ctx := kubetest.Plane(t), t.Context()
-	relay, config := kubetest.Relay(t, p, kubetest.Config(t, p), true)
-	c := kubetest.Connect(t, config)
+	p, ctx := testkit.Plane(t), t.Context()
+	relay, config := testkit.Relay(t, p, testkit.Config(t, p), true)
+	c := testkit.Connect(t, config)
 	widget, absent := widgets(t, c), kube.Kind{Group: "absent.example.com", Name: "Widget"}
 	beta := widget
 	beta.Version = "v1beta1"

@@ -2,130 +2,271 @@ package kube
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
-	"io/fs"
-	"net"
-	"os"
+	"maps"
+	"net/url"
 	"path/filepath"
+	"reflect"
+	"slices"
 	"strings"
 )
 
-const serviceAccountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
-
-var errNoKubeconfig = errors.New("no kubeconfig")
-
-// LoadConfig returns the current context of the files that $KUBECONFIG lists or,
-// if that is not set, of ~/.kube/config. If those are missing or empty it returns
-// [InClusterConfig]. There is no default address.
-//
-// A kubeconfig can name programs to run and files to send to a server. Treat one
-// from elsewhere as you would a script; see [Config.ForbidExec].
-func LoadConfig() (*Config, error) {
-	config, err := LoadKubeconfig("")
-	if !errors.Is(err, errNoKubeconfig) {
-		return config, err
-	}
-	config, podErr := podConfig(serviceAccountDir)
-	if podErr != nil {
-		return nil, fmt.Errorf("%w, and %w", err, podErr)
-	}
-	return config, nil
+// A kubeconfig is one or more files, merged.
+type kubeconfig struct {
+	current                   string
+	clusters, contexts, users map[string]*definition
 }
 
-// LoadKubeconfig returns a context from kubeconfig files, or the current context
-// if contextName is empty. The files merge as for kubectl: missing ones are
-// skipped, and the first to define a name or the current context wins. Without
-// paths it reads the same files as [LoadConfig].
-func LoadKubeconfig(contextName string, paths ...string) (*Config, error) {
-	where := strings.Join(paths, ", ")
-	if len(paths) == 0 {
-		paths, where = defaultKubeconfigs()
+// A definition is a named cluster, context or user, and where it stands.
+type definition struct {
+	file    string // absolute; empty if there is none
+	line    int
+	cluster clusterFields
+	context contextFields
+	user    userFields
+}
+
+type clusterFields struct {
+	Server             string `yaml:"server"`
+	ServerName         string `yaml:"tls-server-name"`
+	Insecure           bool   `yaml:"insecure-skip-tls-verify"`
+	CAFile             string `yaml:"certificate-authority"`
+	CAData             []byte `yaml:"certificate-authority-data"`
+	ProxyURL           string `yaml:"proxy-url"`
+	DisableCompression bool   `yaml:"disable-compression"`
+	Extensions         []struct {
+		Name      string `yaml:"name"`
+		Extension *node  `yaml:"extension"`
+	} `yaml:"extensions"`
+}
+
+type contextFields struct {
+	Cluster   string `yaml:"cluster"`
+	User      string `yaml:"user"`
+	Namespace string `yaml:"namespace"`
+}
+
+type userFields struct {
+	CertFile     string              `yaml:"client-certificate"`
+	CertData     []byte              `yaml:"client-certificate-data"`
+	KeyFile      string              `yaml:"client-key"`
+	KeyData      []byte              `yaml:"client-key-data"`
+	Token        string              `yaml:"token"`
+	TokenFile    string              `yaml:"tokenFile"`
+	Username     string              `yaml:"username"`
+	Password     string              `yaml:"password"`
+	As           string              `yaml:"as"`
+	AsUID        string              `yaml:"as-uid"`
+	AsGroups     []string            `yaml:"as-groups"`
+	AsExtra      map[string][]string `yaml:"as-user-extra"`
+	Exec         *execFields         `yaml:"exec"`
+	AuthProvider *struct {
+		Name   string            `yaml:"name"`
+		Config map[string]string `yaml:"config"`
+		Source *node             `yaml:"config"` // where to write refreshed tokens
+	} `yaml:"auth-provider"`
+}
+
+type execFields struct {
+	APIVersion         string   `yaml:"apiVersion"`
+	Command            string   `yaml:"command"`
+	Args               []string `yaml:"args"`
+	InstallHint        string   `yaml:"installHint"`
+	ProvideClusterInfo bool     `yaml:"provideClusterInfo"`
+	InteractiveMode    string   `yaml:"interactiveMode"`
+	Env                []struct {
+		Name  string `yaml:"name"`
+		Value string `yaml:"value"`
+	} `yaml:"env"`
+}
+
+func newKubeconfig() *kubeconfig {
+	return &kubeconfig{clusters: map[string]*definition{}, contexts: map[string]*definition{}, users: map[string]*definition{}}
+}
+
+func (k *kubeconfig) isEmpty() bool {
+	return k.current == "" && len(k.clusters)+len(k.contexts)+len(k.users) == 0
+}
+
+// add merges a file in. What is already there wins, entry by entry.
+func (k *kubeconfig) add(file string, data []byte) error {
+	root, err := parseYAML(data)
+	if err != nil {
+		return err
 	}
-	merged := newKubeconfig()
-	for _, path := range paths {
-		if err := merged.addFile(path); err != nil {
-			return nil, fmt.Errorf("kube: kubeconfig %s: %w", path, err)
+	var top struct {
+		Kind       string  `yaml:"kind"`
+		APIVersion string  `yaml:"apiVersion"`
+		Current    string  `yaml:"current-context"`
+		Clusters   []*node `yaml:"clusters"`
+		Contexts   []*node `yaml:"contexts"`
+		Users      []*node `yaml:"users"`
+	}
+	if err := root.decode("the file", valueOf(&top)); err != nil {
+		return err
+	}
+	if cmp.Or(top.Kind, "Config") != "Config" || cmp.Or(top.APIVersion, "v1") != "v1" {
+		return fmt.Errorf("line %d: this is kind %q of apiVersion %q, not a v1 Config", root.line, top.Kind, top.APIVersion)
+	}
+	k.current = cmp.Or(k.current, top.Current)
+	return cmp.Or(
+		define(k.clusters, file, "cluster", top.Clusters, func(d *definition) *clusterFields { return &d.cluster }),
+		define(k.contexts, file, "context", top.Contexts, func(d *definition) *contextFields { return &d.context }),
+		define(k.users, file, "user", top.Users, func(d *definition) *userFields { return &d.user }))
+}
+
+func valueOf[T any](p *T) reflect.Value { return reflect.ValueOf(p).Elem() }
+
+// define adds the entries of a list, each of which has a name and a field what.
+func define[F any](all map[string]*definition, file, what string, entries []*node, fields func(*definition) *F) error {
+	lines := map[string]int{}
+	for _, entry := range entries {
+		if entry == nil {
+			continue
+		}
+		var named struct {
+			Name string `yaml:"name"`
+		}
+		if err := entry.decode("a "+what, valueOf(&named)); err != nil {
+			return err
+		}
+		d := &definition{file: file, line: entry.line}
+		if _, value := entry.member(what); value != nil {
+			if err := value.decode(what, valueOf(fields(d))); err != nil {
+				return err
+			}
+		}
+		if first, taken := lines[named.Name]; taken {
+			return fmt.Errorf("line %d: %s %q is already defined on line %d", entry.line, what, named.Name, first)
+		}
+		lines[named.Name] = entry.line
+		all[named.Name] = cmp.Or(all[named.Name], d)
+	}
+	return nil
+}
+
+// path resolves a path from the folder of the file that holds it.
+func (d *definition) path(path string) string {
+	if path == "" || d.file == "" || filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(filepath.Dir(d.file), path)
+}
+
+func (d *definition) place() string {
+	return strings.TrimSpace(fmt.Sprint(d.file, " line ", d.line))
+}
+
+func names(definitions map[string]*definition) string {
+	all := slices.Sorted(maps.Keys(definitions))
+	if len(all) > 50 {
+		return fmt.Sprintf("%q and %d more", all[:50], len(all)-50)
+	}
+	return fmt.Sprintf("%q", all)
+}
+
+func (k *kubeconfig) config(contextName string) (*Config, error) {
+	contextName = cmp.Or(contextName, k.current)
+	chosen := k.contexts[contextName]
+	switch {
+	case chosen == nil && contextName == "":
+		return nil, fmt.Errorf("no current-context is set; the contexts are %s", names(k.contexts))
+	case chosen == nil:
+		return nil, fmt.Errorf("no context %q; the contexts are %s", contextName, names(k.contexts))
+	}
+	uses := chosen.context
+	cluster := k.clusters[uses.Cluster]
+	if cluster == nil {
+		return nil, fmt.Errorf("context %q (%s): no cluster %q; the clusters are %s", contextName, chosen.place(), uses.Cluster, names(k.clusters))
+	}
+	config := &Config{Namespace: cmp.Or(uses.Namespace, "default")}
+	if err := cluster.applyCluster(config); err != nil {
+		return nil, fmt.Errorf("cluster %q (%s): %w", uses.Cluster, cluster.place(), err)
+	}
+	// To kubectl, too, a user that is not defined is anonymous.
+	if user := k.users[uses.User]; user != nil {
+		if err := user.applyUser(config, uses.User, cluster.cluster); err != nil {
+			return nil, fmt.Errorf("user %q (%s): %w", uses.User, user.place(), err)
 		}
 	}
-	if merged.isEmpty() {
-		return nil, fmt.Errorf("kube: %w in %s", errNoKubeconfig, where)
-	}
-	config, err := merged.config(contextName)
-	if err != nil {
-		return nil, fmt.Errorf("kube: kubeconfig %s: %w", where, err)
+	if err := config.check(); err != nil {
+		return nil, fmt.Errorf("context %q (%s): %w", contextName, chosen.place(), err)
 	}
 	return config, nil
 }
 
-// ParseKubeconfig is [LoadKubeconfig] for the content of one file. Relative paths
-// in it start from the working directory, and a refreshed OIDC token is kept in
-// memory only.
-func ParseKubeconfig(contextName string, data []byte) (config *Config, err error) {
-	parsed := newKubeconfig()
-	if err = parsed.add("", data); err == nil {
-		config, err = parsed.config(contextName)
+func (d *definition) applyCluster(c *Config) error {
+	f := d.cluster
+	c.Server, c.ProxyURL, c.DisableCompression = f.Server, f.ProxyURL, f.DisableCompression
+	c.CAFile, c.CAData = d.path(f.CAFile), f.CAData
+	if f.ServerName != "" || f.Insecure {
+		c.TLS = &tls.Config{ServerName: f.ServerName, InsecureSkipVerify: f.Insecure}
 	}
-	if err != nil {
-		return nil, fmt.Errorf("kube: kubeconfig: %w", err)
+	// Without a scheme kubectl speaks plain HTTP, even if there is a CA.
+	if u, err := url.Parse(c.Server); c.Server != "" && !strings.Contains(c.Server, "://") && (err != nil || u.Host == "") {
+		c.Server = "http://" + c.Server
 	}
-	return config, nil
-}
-
-// defaultKubeconfigs returns the files to read, and where that is in words.
-func defaultKubeconfigs() (paths []string, where string) {
-	if list := os.Getenv("KUBECONFIG"); list != "" {
-		return filepath.SplitList(list), "$KUBECONFIG (" + list + ")"
-	}
-	home, err := os.UserHomeDir()
-	if err != nil {
-		return nil, "$KUBECONFIG (not set) or ~/.kube/config (" + err.Error() + ")"
-	}
-	path := filepath.Join(home, ".kube", "config")
-	return []string{path}, path + " ($KUBECONFIG is not set)"
-}
-
-func (k *kubeconfig) addFile(path string) error {
-	data, err := readFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
+	if _, err := parseServer(c.Server); err != nil {
 		return err
 	}
-	if path, err = filepath.Abs(path); err != nil {
-		return err
-	}
-	return k.add(path, data)
+	return c.check()
 }
 
-// InClusterConfig returns the service account of the pod that the program runs in.
-// The namespace is $POD_NAMESPACE, or else the pod's.
-func InClusterConfig() (*Config, error) {
-	config, err := podConfig(serviceAccountDir)
-	if err != nil {
-		return nil, fmt.Errorf("kube: %w", err)
+func (d *definition) applyUser(c *Config, name string, cluster clusterFields) (err error) {
+	f := d.user
+	c.Token, c.TokenFile, c.Username, c.Password = f.Token, d.path(f.TokenFile), f.Username, f.Password
+	c.CertFile, c.CertData, c.KeyFile, c.KeyData = d.path(f.CertFile), f.CertData, d.path(f.KeyFile), f.KeyData
+	c.Impersonate = Impersonation{User: f.As, UID: f.AsUID, Groups: f.AsGroups, Extra: f.AsExtra}
+	if f.Exec != nil {
+		if c.Exec, err = d.plugin(cluster); err != nil {
+			return err
+		}
 	}
-	return config, nil
+	if f.AuthProvider != nil {
+		if c.oidc, err = d.authProvider(name); err != nil {
+			return err
+		}
+	}
+	return c.check()
 }
 
-func podConfig(dir string) (*Config, error) {
-	host, port := os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT")
-	if host == "" || port == "" {
-		return nil, errors.New("no service account: $KUBERNETES_SERVICE_HOST and $KUBERNETES_SERVICE_PORT are not both set")
+func (d *definition) plugin(cluster clusterFields) (_ *ExecPlugin, err error) {
+	f := d.user.Exec
+	p := &ExecPlugin{
+		APIVersion: f.APIVersion, Command: f.Command, Args: f.Args, InstallHint: f.InstallHint,
+		ProvideClusterInfo: f.ProvideClusterInfo, InteractiveMode: cmp.Or(f.InteractiveMode, "IfAvailable"),
 	}
-	config := &Config{
-		Server:    "https://" + net.JoinHostPort(strings.Trim(host, "[]"), port),
-		TokenFile: filepath.Join(dir, "token"),
-		CAFile:    filepath.Join(dir, "ca.crt"),
+	if f.InteractiveMode == "" && f.APIVersion == execV1 {
+		return nil, errors.New("exec needs an interactiveMode with apiVersion " + execV1)
 	}
-	if _, err := os.Stat(config.TokenFile); err != nil {
-		return nil, fmt.Errorf("no service account: %w", err)
+	if strings.ContainsRune(p.Command, filepath.Separator) { // a bare name is looked up in $PATH
+		p.Command = d.path(p.Command)
 	}
-	namespace, err := readFile(filepath.Join(dir, "namespace"))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
+	for _, v := range f.Env {
+		p.Env = append(p.Env, v.Name+"="+v.Value)
 	}
-	config.Namespace = cmp.Or(os.Getenv("POD_NAMESPACE"), strings.TrimSpace(string(namespace)), "default")
-	return config, nil
+	for _, e := range cluster.Extensions {
+		if e.Name == "client.authentication.k8s.io/exec" && e.Extension != nil {
+			p.clusterConfig, err = encode(e.Extension.plainValue())
+		}
+	}
+	return p, err
+}
+
+func (d *definition) authProvider(user string) (*oidcUser, error) {
+	switch provider := d.user.AuthProvider; provider.Name {
+	case "oidc":
+		if provider.Config["idp-issuer-url"] == "" || provider.Config["client-id"] == "" {
+			return nil, errors.New("the oidc auth-provider needs idp-issuer-url and client-id")
+		}
+		return &oidcUser{file: d.file, name: user, settings: provider.Config}, nil
+	case "gcp":
+		return nil, errors.New("the gcp auth-provider was removed from Kubernetes; use the exec plugin gke-gcloud-auth-plugin")
+	case "azure":
+		return nil, errors.New("the azure auth-provider was removed from Kubernetes; use the exec plugin kubelogin")
+	default:
+		return nil, fmt.Errorf("unknown auth-provider %q; only oidc is left, and all others are exec plugins now", provider.Name)
+	}
 }

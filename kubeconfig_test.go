@@ -15,7 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/kubetest"
+	"github.com/kube/kube/internal/testkit"
 )
 
 // kubeconfigWith returns a kubeconfig whose cluster, on line 3, and user, on line 4,
@@ -133,23 +133,23 @@ func TestConfigShowsNoSecret(t *testing.T) {
 }
 
 func TestConnect(t *testing.T) {
-	t.Setenv("KUBECONFIG", kubetest.Plane(t).Kubeconfig)
+	t.Setenv("KUBECONFIG", testkit.Plane(t).Kubeconfig)
 	c := must(kube.Connect())
 	defer c.Close()
 	equal(t, whoAmI(t, c).GetString("username"), "admin")
 }
 
 func TestInCluster(t *testing.T) {
-	p, admin, dir := kubetest.Plane(t), kubetest.Client(t), t.TempDir()
+	p, admin, dir := testkit.Plane(t), testkit.Client(t), t.TempDir()
 	host, port, _ := net.SplitHostPort(must(url.Parse(p.URL)).Host)
 	t.Setenv("POD_NAMESPACE", "")
 	t.Setenv("KUBERNETES_SERVICE_HOST", host)
 	t.Setenv("KUBERNETES_SERVICE_PORT", port)
 	fails(t, errOf(kube.PodConfig(dir)), os.ErrNotExist, "no service account")
-	writeFile(t, filepath.Join(dir, "token"), kubetest.Account(t, admin, "app"))
+	writeFile(t, filepath.Join(dir, "token"), testkit.Account(t, admin, "app"))
 	writeFile(t, filepath.Join(dir, "ca.crt"), p.CA.PEM)
 	writeFile(t, filepath.Join(dir, "namespace"), admin.Namespace()+"\n")
-	c := kubetest.Connect(t, must(kube.PodConfig(dir)))
+	c := testkit.Connect(t, must(kube.PodConfig(dir)))
 	equal(t, whoAmI(t, c).GetString("username"), "system:serviceaccount:"+c.Namespace()+":app")
 	t.Setenv("KUBERNETES_SERVICE_HOST", "fd00::1")
 	equal(t, must(kube.PodConfig(dir)).Server, "https://[fd00::1]:"+port)

@@ -13,11 +13,11 @@ import (
 	"time"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/kubetest"
+	"github.com/kube/kube/internal/testkit"
 )
 
 func TestEveryVerb(t *testing.T) {
-	c, ctx := kubetest.Client(t), t.Context()
+	c, ctx := testkit.Client(t), t.Context()
 	for _, kind := range []kube.Kind{kube.Deployments, widgets(t, c)} {
 		t.Run(kind.Name, func(t *testing.T) {
 			r := kube.For[kube.Object](c, kind)
@@ -66,7 +66,7 @@ func TestEveryVerb(t *testing.T) {
 }
 
 func TestCreate(t *testing.T) {
-	c, other, ctx := kubetest.Client(t), kubetest.Client(t), t.Context()
+	c, other, ctx := testkit.Client(t), testkit.Client(t), t.Context()
 	generated := must(configMaps(c).Create(ctx, configMap{Metadata: kube.ObjectMeta{GenerateName: "job-"}}))
 	equal(t, len(generated.Metadata.Name), len("job-xxxxx"))
 	own := configMap{Metadata: kube.ObjectMeta{Name: "a", Namespace: other.Namespace()}}
@@ -79,7 +79,7 @@ func TestCreate(t *testing.T) {
 }
 
 func TestNamesStayText(t *testing.T) {
-	c, ctx := kubetest.Client(t), t.Context()
+	c, ctx := testkit.Client(t), t.Context()
 	roles := kube.For[configMap](c, kube.Roles)
 	all := []string{"a", "a?watch=1", "a#b", "a b+c", "a,metadata.name=b", `a\`, "a!", "system:größe;", "..."}
 	for _, name := range all {
@@ -156,7 +156,7 @@ func TestRefusedBeforeAnyRequest(t *testing.T) {
 }
 
 func TestSelectorsAndFilters(t *testing.T) {
-	c, other, ctx := kubetest.Client(t), kubetest.Client(t), t.Context()
+	c, other, ctx := testkit.Client(t), testkit.Client(t), t.Context()
 	maps := configMaps(c)
 	for _, meta := range []kube.ObjectMeta{
 		{Name: "a", Labels: map[string]string{"app": "web", "tier": "1"}, Annotations: map[string]string{"note": "x"}},
@@ -206,7 +206,7 @@ func TestSelectorsAndFilters(t *testing.T) {
 }
 
 func TestApply(t *testing.T) {
-	maps, ctx := configMaps(kubetest.Client(t)), t.Context()
+	maps, ctx := configMaps(testkit.Client(t)), t.Context()
 	must(maps.Apply(ctx, "first", newMap("a", "one", "1", "two", "2")))
 	equal(t, must(maps.Apply(ctx, "second & co", newMap("a", "three", "3"))).Data, map[string]string{"one": "1", "two": "2", "three": "3"})
 	err := errOf(maps.Apply(ctx, "first", newMap("a", "three", "mine")))
@@ -226,7 +226,7 @@ func TestApply(t *testing.T) {
 }
 
 func TestPatchFormats(t *testing.T) {
-	c, ctx := kubetest.Client(t), t.Context()
+	c, ctx := testkit.Client(t), t.Context()
 	deployments, custom := kube.For[kube.Object](c, kube.Deployments), kube.For[kube.Object](c, widgets(t, c))
 	must(deployments.Create(ctx, object(deploymentJSON)))
 	must(custom.Create(ctx, object(deploymentJSON)))
@@ -244,7 +244,7 @@ func TestPatchFormats(t *testing.T) {
 }
 
 func TestDelete(t *testing.T) {
-	c, ctx := kubetest.Client(t), t.Context()
+	c, ctx := testkit.Client(t), t.Context()
 	for policy, finalizer := range map[kube.PropagationPolicy]string{kube.Foreground: "foregroundDeletion", kube.Orphan: "orphan"} {
 		must(configMaps(c).Create(ctx, newMap(strings.ToLower(finalizer))))
 		check(t, configMaps(c).Delete(ctx, strings.ToLower(finalizer), kube.Propagation(policy)))
@@ -276,9 +276,9 @@ func TestDelete(t *testing.T) {
 }
 
 func TestEvict(t *testing.T) {
-	config, ctx := kubetest.Config(t, kubetest.Plane(t)), t.Context()
+	config, ctx := testkit.Config(t, testkit.Plane(t)), t.Context()
 	sent := spy(config)
-	c := kubetest.Connect(t, config)
+	c := testkit.Connect(t, config)
 	pods, budgets := kube.For[kube.Object](c, kube.Pods), kube.For[kube.Object](c, kube.PodDisruptionBudgets)
 	must(pods.Create(ctx, object(podJSON)))
 	must(pods.Subresource("status").Patch(ctx, "web", merge(`{"status":{"phase":"Running","conditions":[{"type":"Ready","status":"True"}]}}`)))
@@ -300,8 +300,8 @@ func TestEvict(t *testing.T) {
 }
 
 func TestLogs(t *testing.T) {
-	c, ctx := kubetest.Client(t), t.Context()
-	kubelet := serveTLS(t, kubetest.Plane(t).CA, func(w http.ResponseWriter, req *http.Request) {
+	c, ctx := testkit.Client(t), t.Context()
+	kubelet := serveTLS(t, testkit.Plane(t).CA, func(w http.ResponseWriter, req *http.Request) {
 		_, _ = fmt.Fprintln(w, req.URL.Path[strings.LastIndex(req.URL.Path, "/"):], req.URL.RawQuery)
 		if req.URL.Query().Has("follow") {
 			_ = http.NewResponseController(w).Flush()
@@ -350,7 +350,7 @@ func TestObjectGetters(t *testing.T) {
 }
 
 func TestOwnerReferencesAndEvents(t *testing.T) {
-	c, ctx := kubetest.Client(t), t.Context()
+	c, ctx := testkit.Client(t), t.Context()
 	owner := must(configMaps(c).Create(ctx, newMap("owner"))).Metadata
 	ref := must(kube.NewOwnerReference(kube.ConfigMaps, owner))
 	ref.Controller = true

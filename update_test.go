@@ -17,7 +17,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/kubetest"
+	"github.com/kube/kube/internal/testkit"
 )
 
 func isPatch(req *http.Request) bool { return req.Method == http.MethodPatch }
@@ -45,9 +45,9 @@ func TestUpdateKeepsWhatTheTypeLacks(t *testing.T) {
 			Replicas int `json:"replicas"`
 		} `json:"status"`
 	}
-	config, ctx := kubetest.Config(t, kubetest.Plane(t)), t.Context()
+	config, ctx := testkit.Config(t, testkit.Plane(t)), t.Context()
 	sent := spy(config)
-	whole := kube.For[kube.Object](kubetest.Connect(t, config), kube.Deployments)
+	whole := kube.For[kube.Object](testkit.Connect(t, config), kube.Deployments)
 	r, before := kube.As[deployment](whole), must(whole.Create(ctx, object(deploymentJSON)))
 
 	must(r.Update(ctx, "web", func(*deployment) error { return nil }))
@@ -109,7 +109,7 @@ func TestUpdateEdits(t *testing.T) {
 		mounts  = `"mounts":[{"name":"a","mountPath":"/1","x":1},{"name":"b","mountPath":"/2"}]`
 		lossy   = "lossy"
 	)
-	c := kubetest.Client(t)
+	c := testkit.Client(t)
 	whole := kube.For[kube.Object](c, widgets(t, c))
 	for i, tc := range []struct {
 		stored string
@@ -157,7 +157,7 @@ func TestUpdateEdits(t *testing.T) {
 
 func TestUntaggedFieldsAreNotDroppedSilently(t *testing.T) {
 	type untagged struct{ Data map[string]string }
-	c, ctx, value := kubetest.Client(t), t.Context(), untagged{map[string]string{"k": "v"}}
+	c, ctx, value := testkit.Client(t), t.Context(), untagged{map[string]string{"k": "v"}}
 	r := kube.For[untagged](c, kube.ConfigMaps).WithName("a")
 	must(configMaps(c).Create(ctx, newMap("a")))
 	for _, err := range []error{
@@ -242,7 +242,7 @@ func editsAgree[E any](t *testing.T, r kube.Resource[specOf[truth]], cases int, 
 
 func TestUpdateProperty(t *testing.T) {
 	const cases = 200
-	c := kubetest.Client(t)
+	c := testkit.Client(t)
 	r := kube.For[specOf[truth]](c, widgets(t, c))
 	withNames := editsAgree(t, r, cases, func(p *part) (*int, *[]part) { return &p.Value, &p.Parts })
 	without := editsAgree(t, r, cases, func(p *namelessPart) (*int, *[]namelessPart) { return &p.Value, &p.Parts })
@@ -253,7 +253,7 @@ func TestUpdateProperty(t *testing.T) {
 }
 
 func TestSixteenWritersLoseNothing(t *testing.T) {
-	maps, want := configMaps(kubetest.Client(t)), map[string]string{}
+	maps, want := configMaps(testkit.Client(t)), map[string]string{}
 	must(maps.Create(t.Context(), newMap("a")))
 	var writers sync.WaitGroup
 	for writer := range 16 {
@@ -278,8 +278,8 @@ func TestSixteenWritersLoseNothing(t *testing.T) {
 }
 
 func TestUpdateRaces(t *testing.T) {
-	config, ctx := kubetest.Config(t, kubetest.Plane(t)), t.Context()
-	rival := configMaps(kubetest.Connect(t, config))
+	config, ctx := testkit.Config(t, testkit.Plane(t)), t.Context()
+	rival := configMaps(testkit.Connect(t, config))
 	must(rival.Create(ctx, newMap("a", "k", "v")))
 	calls := 0
 	got := must(rival.Update(ctx, "a", func(m *configMap) error {
@@ -292,7 +292,7 @@ func TestUpdateRaces(t *testing.T) {
 	equal(t, got.Data, map[string]string{"was": ""})
 
 	config.Timeouts.Update = 300 * time.Millisecond
-	_, err := configMaps(kubetest.Connect(t, config)).Update(ctx, "a", func(m *configMap) error {
+	_, err := configMaps(testkit.Connect(t, config)).Update(ctx, "a", func(m *configMap) error {
 		calls++
 		must(rival.Patch(ctx, "a", merge(`{"data":{"n":"`+strconv.Itoa(calls)+`"}}`)))
 		m.Data["mine"] = "v"
@@ -303,7 +303,7 @@ func TestUpdateRaces(t *testing.T) {
 }
 
 func TestFinalizers(t *testing.T) {
-	maps, ctx := configMaps(kubetest.Client(t)), t.Context()
+	maps, ctx := configMaps(testkit.Client(t)), t.Context()
 	must(maps.Create(ctx, newMap("a", "k", "v")))
 	for _, finalizer := range []string{"a.io/one", "a.io/two", "a.io/one"} {
 		check(t, maps.AddFinalizer(ctx, "a", finalizer))

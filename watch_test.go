@@ -14,7 +14,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/controlplane"
-	"github.com/kube/kube/internal/kubetest"
+	"github.com/kube/kube/internal/testkit"
 )
 
 // watching is a watch that runs beside a test.
@@ -32,7 +32,7 @@ func startWatch[T any](t *testing.T, r kube.Resource[T], opts kube.WatchOptions)
 	if opts.RetryDelay == 0 {
 		opts.RetryDelay = 10 * time.Millisecond
 	}
-	kubetest.Go(t, func(ctx context.Context) error {
+	testkit.Go(t, func(ctx context.Context) error {
 		for event, err := range r.Watch(ctx, &opts) {
 			if err != nil {
 				w.ended <- err
@@ -49,7 +49,7 @@ func startWatch[T any](t *testing.T, r kube.Resource[T], opts kube.WatchOptions)
 func (w *watching[T]) expect(want ...string) (event kube.WatchEvent[T]) {
 	w.t.Helper()
 	for _, want := range want {
-		event = kubetest.Receive(w.t, w.events)
+		event = testkit.Receive(w.t, w.events)
 		if got := strings.TrimSpace(fmt.Sprint(event.Type, " ", event.Key.Name)); got != want {
 			w.t.Fatalf("got event %q, want %q", got, want)
 		}
@@ -57,7 +57,7 @@ func (w *watching[T]) expect(want ...string) (event kube.WatchEvent[T]) {
 	return event
 }
 
-func (w *watching[T]) end() error { return kubetest.Receive(w.t, w.ended) }
+func (w *watching[T]) end() error { return testkit.Receive(w.t, w.ended) }
 
 func (w *watching[T]) count(typ kube.ReportType) int {
 	return w.reports.count(func(r kube.WatchReport) bool { return r.Type == typ })
@@ -77,9 +77,9 @@ func (w *watching[T]) connected(times int) {
 
 // relayed returns a direct client, and one in the same namespace behind a relay.
 func relayed(t *testing.T, p *controlplane.Plane, http2 bool) (direct, through *kube.Client, relay *controlplane.Relay) {
-	config := kubetest.Config(t, p)
-	relay, relayedConfig := kubetest.Relay(t, p, config, http2)
-	return kubetest.Connect(t, config), kubetest.Connect(t, relayedConfig), relay
+	config := testkit.Config(t, p)
+	relay, relayedConfig := testkit.Relay(t, p, config, http2)
+	return testkit.Connect(t, config), testkit.Connect(t, relayedConfig), relay
 }
 
 // during keeps a relay's clients away while change runs.
@@ -91,10 +91,10 @@ func during(relay *controlplane.Relay, change func()) {
 }
 
 func TestWatch(t *testing.T) {
-	config, logs, ctx := kubetest.Config(t, kubetest.Plane(t)), &logbook{}, t.Context()
+	config, logs, ctx := testkit.Config(t, testkit.Plane(t)), &logbook{}, t.Context()
 	config.Logger = logs.logger()
 	sent := spy(config)
-	maps := configMaps(kubetest.Connect(t, config))
+	maps := configMaps(testkit.Connect(t, config))
 	a := must(maps.Create(ctx, newMap("a", "k", "1")))
 	w := startWatch(t, maps, kube.WatchOptions{SendSynced: true})
 	equal(t, w.expect("ADDED a"), kube.WatchEvent[configMap]{Type: kube.Added, Key: kube.Key{Namespace: config.Namespace, Name: "a"}, UID: a.Metadata.UID, Object: a})
@@ -115,7 +115,7 @@ func TestWatch(t *testing.T) {
 }
 
 func TestWatchEnds(t *testing.T) {
-	direct, through, relay := relayed(t, kubetest.Plane(t), false)
+	direct, through, relay := relayed(t, testkit.Plane(t), false)
 	fill(t, kube.For[kube.Object](direct, kube.ConfigMaps), 3, kube.Object{})
 	for _, leave := range []string{"break", "cancel"} {
 		ctx, cancel := context.WithCancelCause(t.Context())
@@ -138,11 +138,11 @@ func TestWatchEnds(t *testing.T) {
 }
 
 func TestWatchFailsEarly(t *testing.T) {
-	config := kubetest.Config(t, kubetest.Plane(t))
-	c := kubetest.Connect(t, config)
-	config.Token = kubetest.Account(t, c, "lister")
-	kubetest.Grant(t, c, "lister", c.Namespace(), kubetest.Allow(kube.ConfigMaps, "list"))
-	lister := kubetest.Connect(t, config)
+	config := testkit.Config(t, testkit.Plane(t))
+	c := testkit.Connect(t, config)
+	config.Token = testkit.Account(t, c, "lister")
+	testkit.Grant(t, c, "lister", c.Namespace(), testkit.Allow(kube.ConfigMaps, "list"))
+	lister := testkit.Connect(t, config)
 	for _, tc := range []struct {
 		r    kube.Resource[configMap]
 		want error
@@ -161,7 +161,7 @@ func TestWatchFailsEarly(t *testing.T) {
 
 func TestWatchResumes(t *testing.T) {
 	bothProtocols(t, func(t *testing.T, http2 bool) {
-		direct, through, relay := relayed(t, kubetest.Plane(t), http2)
+		direct, through, relay := relayed(t, testkit.Plane(t), http2)
 		maps, ctx := configMaps(direct), t.Context()
 		w := startWatch(t, configMaps(through), kube.WatchOptions{IdleTimeout: 300 * time.Millisecond})
 		w.connected(3)
@@ -184,7 +184,7 @@ func TestWatchResumes(t *testing.T) {
 
 func TestWatchLeavesADeadConnection(t *testing.T) {
 	bothProtocols(t, func(t *testing.T, http2 bool) {
-		direct, through, relay := relayed(t, kubetest.Plane(t), http2)
+		direct, through, relay := relayed(t, testkit.Plane(t), http2)
 		busy := startWatch(t, kube.For[configMap](through, kube.Secrets), kube.WatchOptions{}) // keeps the connection in use
 		busy.connected(1)
 		w := startWatch(t, configMaps(through), kube.WatchOptions{IdleTimeout: time.Second})
@@ -199,7 +199,7 @@ func TestWatchLeavesADeadConnection(t *testing.T) {
 
 // This takes the 45 s of an unanswered ping, which is well before the IdleTimeout.
 func TestPingsFindADeadConnection(t *testing.T) {
-	direct, through, relay := relayed(t, kubetest.Plane(t), true)
+	direct, through, relay := relayed(t, testkit.Plane(t), true)
 	w := startWatch(t, configMaps(through), kube.WatchOptions{})
 	w.connected(1)
 	relay.Stall()
@@ -209,7 +209,7 @@ func TestPingsFindADeadConnection(t *testing.T) {
 }
 
 func TestWatchRelistsAfterCompaction(t *testing.T) {
-	p, ctx := kubetest.OwnPlane(t), t.Context()
+	p, ctx := testkit.OwnPlane(t), t.Context()
 	direct, through, relay := relayed(t, p, true)
 	events, template := kube.For[kube.Object](direct, kube.CoreEvents), eventIn(direct.Namespace())
 	template["message"] = "old"
@@ -241,7 +241,7 @@ func TestWatchRelistsAfterCompaction(t *testing.T) {
 }
 
 func TestWatchNoticesWipedStorage(t *testing.T) {
-	p, ctx := kubetest.OwnPlane(t), t.Context()
+	p, ctx := testkit.OwnPlane(t), t.Context()
 	direct, through, relay := relayed(t, p, true)
 	maps := configMaps(direct).InNamespace("default")
 	filler := kube.For[kube.Object](direct, kube.Secrets).InNamespace("default")
@@ -268,7 +268,7 @@ func TestWatchNoticesWipedStorage(t *testing.T) {
 }
 
 func TestRelistRepairsAMuteStream(t *testing.T) {
-	direct, through, relay := relayed(t, kubetest.Plane(t), true)
+	direct, through, relay := relayed(t, testkit.Plane(t), true)
 	relay.Intercept(func(w http.ResponseWriter, req *http.Request) bool {
 		if isWatch(req) {
 			_ = http.NewResponseController(w).Flush()
@@ -284,7 +284,7 @@ func TestRelistRepairsAMuteStream(t *testing.T) {
 }
 
 func TestRelistSkipsNoEventAroundAnOutage(t *testing.T) {
-	direct, through, relay := relayed(t, kubetest.Plane(t), true)
+	direct, through, relay := relayed(t, testkit.Plane(t), true)
 	maps, ctx := configMaps(direct), t.Context()
 	w := startWatch(t, configMaps(through), kube.WatchOptions{Relist: 200 * time.Millisecond})
 	comeAndGo := func() {
@@ -309,7 +309,7 @@ func TestRelistSkipsNoEventAroundAnOutage(t *testing.T) {
 }
 
 func TestRelistSkipsNoEventForASlowConsumer(t *testing.T) {
-	maps, ctx := configMaps(kubetest.Client(t)), t.Context()
+	maps, ctx := configMaps(testkit.Client(t)), t.Context()
 	must(maps.Create(ctx, newMap("a", "n", "0")))
 	next, relists := 0, 0
 	opts := &kube.WatchOptions{Relist: time.Second, IdleTimeout: time.Second, OnError: func(err error) { t.Error(err) }, OnReport: func(r kube.WatchReport) {
@@ -334,7 +334,7 @@ func TestRelistSkipsNoEventForASlowConsumer(t *testing.T) {
 }
 
 func TestWatchFromAVersion(t *testing.T) {
-	maps, ctx := configMaps(kubetest.Client(t)), t.Context()
+	maps, ctx := configMaps(testkit.Client(t)), t.Context()
 	must(maps.Create(ctx, newMap("a")))
 	version := must(maps.Create(ctx, newMap("b"))).Metadata.ResourceVersion
 	must(maps.Patch(ctx, "a", merge(`{"data":{"k":"v"}}`)))
@@ -346,14 +346,14 @@ func TestWatchFromAVersion(t *testing.T) {
 }
 
 func TestWatchSeveralNamespaces(t *testing.T) {
-	config, other, ctx := kubetest.Config(t, kubetest.Plane(t)), kubetest.Client(t), t.Context()
-	c := kubetest.Connect(t, config)
-	config.Token = kubetest.Account(t, c, "reader")
+	config, other, ctx := testkit.Config(t, testkit.Plane(t)), testkit.Client(t), t.Context()
+	c := testkit.Connect(t, config)
+	config.Token = testkit.Account(t, c, "reader")
 	for _, in := range []*kube.Client{c, other} {
-		kubetest.Grant(t, c, "reader", in.Namespace(), kubetest.Allow(kube.ConfigMaps, "list", "watch"))
+		testkit.Grant(t, c, "reader", in.Namespace(), testkit.Allow(kube.ConfigMaps, "list", "watch"))
 		must(configMaps(in).Create(ctx, newMap("a")))
 	}
-	w := startWatch(t, configMaps(kubetest.Connect(t, config)).InNamespace(c.Namespace(), other.Namespace()), kube.WatchOptions{SendSynced: true})
+	w := startWatch(t, configMaps(testkit.Connect(t, config)).InNamespace(c.Namespace(), other.Namespace()), kube.WatchOptions{SendSynced: true})
 	w.expect("ADDED a", "ADDED a", "SYNCED")
 	for _, in := range []*kube.Client{c, other} {
 		check(t, configMaps(in).Delete(ctx, "a"))
@@ -362,7 +362,7 @@ func TestWatchSeveralNamespaces(t *testing.T) {
 }
 
 func TestLeavingAFilterIsDeleted(t *testing.T) {
-	maps, ctx := configMaps(kubetest.Client(t)), t.Context()
+	maps, ctx := configMaps(testkit.Client(t)), t.Context()
 	type dataOnly struct{ Data map[string]string }
 	var watches []*watching[dataOnly]
 	for _, r := range []kube.Resource[configMap]{
@@ -397,7 +397,7 @@ func setSize(t *testing.T, r kube.Resource[sized], name, size string) {
 }
 
 func TestUndecodableObjectsAreNotDeleted(t *testing.T) {
-	c := kubetest.Client(t)
+	c := testkit.Client(t)
 	r := kube.For[sized](c, widgets(t, c))
 	setSize(t, r, "bad", `"big"`)
 	setSize(t, r, "good", "1")
@@ -414,7 +414,7 @@ func TestUndecodableObjectsAreNotDeleted(t *testing.T) {
 }
 
 func TestWatchOutlivesItsKind(t *testing.T) {
-	c := kubetest.Connect(t, kubetest.Config(t, kubetest.OwnPlane(t)))
+	c := testkit.Connect(t, testkit.Config(t, testkit.OwnPlane(t)))
 	r := kube.For[sized](c, widgets(t, c))
 	setSize(t, r, "a", "1")
 	w := startWatch(t, r, kube.WatchOptions{ServerTimeout: time.Second})

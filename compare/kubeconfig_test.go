@@ -17,7 +17,7 @@ import (
 	gocmp "github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/kubetest"
+	"github.com/kube/kube/internal/testkit"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 )
@@ -157,14 +157,14 @@ func peerSettings(paths []string) (s settings, err error) {
 func TestKubeconfigsAgreeWithClientcmd(t *testing.T) {
 	dirs, outcomes := []string{t.TempDir(), t.TempDir()}, map[string]int{}
 	for _, dir := range dirs {
-		kubetest.Check(t, os.WriteFile(filepath.Join(dir, "pem"), []byte("content"), 0o600))
+		testkit.Check(t, os.WriteFile(filepath.Join(dir, "pem"), []byte("content"), 0o600))
 	}
 	for i := 0; i < *cases && outcomes["different"] < 3; i++ {
 		r := rand.New(rand.NewPCG(*seed, uint64(i)))
 		var paths, texts []string
 		for n := r.IntN(2); n < 2; n++ {
 			path, text := filepath.Join(dirs[n], "config"), spell(r, randomKubeconfig(r, n == 1))
-			kubetest.Check(t, os.WriteFile(path, text, 0o600))
+			testkit.Check(t, os.WriteFile(path, text, 0o600))
 			paths, texts = append(paths, path), append(texts, string(text))
 		}
 		want, peerErr := peerSettings(paths)

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/kubetest"
+	"github.com/kube/kube/internal/testkit"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
@@ -51,15 +51,15 @@ func peerElection(ctx context.Context, config *kube.Config, lead func(context.Co
 }
 
 func TestLeaseIsSharedWithClientGo(t *testing.T) {
-	config := kubetest.Config(t, kubetest.Plane(t))
-	leases := kube.For[kube.Object](kubetest.Connect(t, config), kube.Leases)
+	config := testkit.Config(t, testkit.Plane(t))
+	leases := kube.For[kube.Object](testkit.Connect(t, config), kube.Leases)
 	var leaders atomic.Int32
 	var handOver func()
 	// Each side hands over once by releasing, and once by being cut off.
 	for turn, contend := range []election{ourElection, peerElection, ourElection, peerElection, ourElection} {
-		relay, relayed := kubetest.Relay(t, kubetest.Plane(t), config, true)
+		relay, relayed := testkit.Relay(t, testkit.Plane(t), config, true)
 		leading := make(chan struct{})
-		stop := kubetest.Go(t, func(ctx context.Context) error {
+		stop := testkit.Go(t, func(ctx context.Context) error {
 			return contend(ctx, relayed, func(ctx context.Context) {
 				if leaders.Add(1) != 1 {
 					t.Errorf("two lead in turn %d", turn)
@@ -74,7 +74,7 @@ func TestLeaseIsSharedWithClientGo(t *testing.T) {
 			must(leases.Wait(t.Context(), "lock", func(kube.Object) bool { return time.Since(start) > leaseDuration+time.Second }))
 			handOver()
 		}
-		kubetest.Receive(t, leading)
+		testkit.Receive(t, leading)
 		if handOver = func() { _ = stop() }; turn >= 2 {
 			handOver = func() { relay.CutOff(true) }
 		}

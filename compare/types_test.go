@@ -8,7 +8,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/kubetest"
+	"github.com/kube/kube/internal/testkit"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -18,7 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-func TestMain(m *testing.M) { kubetest.Main(m) }
+func TestMain(m *testing.M) { testkit.Main(m) }
 
 func must[T any](v T, err error) T {
 	if err != nil {
@@ -51,12 +51,12 @@ func webPod() corev1.Pod {
 }
 
 func TestAPITypesForEveryVerb(t *testing.T) {
-	config := kubetest.Config(t, kubetest.Plane(t))
-	c, peer := kubetest.Connect(t, config), peerClient(config)
+	config := testkit.Config(t, testkit.Plane(t))
+	c, peer := testkit.Connect(t, config), peerClient(config)
 	pods, ctx := kube.For[corev1.Pod](c, kube.Pods), t.Context()
 	stored := func(got corev1.Pod, err error) corev1.Pod {
 		t.Helper()
-		kubetest.Check(t, err)
+		testkit.Check(t, err)
 		want := must(peer.CoreV1().Pods(c.Namespace()).Get(ctx, "web", metav1.GetOptions{}))
 		want.Kind, want.APIVersion = "Pod", "v1"
 		equal(t, got, *want)
@@ -75,27 +75,27 @@ func TestAPITypesForEveryVerb(t *testing.T) {
 	stored(pods.Wait(ctx, "web", func(p corev1.Pod) bool { return p.Status.Phase == corev1.PodRunning }))
 
 	cache, seen := kube.NewCache(pods, nil), make(chan corev1.Pod, 10)
-	kubetest.Go(t, cache.Run)
-	kubetest.Check(t, cache.WaitSynced(ctx))
+	testkit.Go(t, cache.Run)
+	testkit.Check(t, cache.WaitSynced(ctx))
 	cached, _ := cache.Snapshot()
 	stored(cached[0], nil)
-	kubetest.Go(t, func(ctx context.Context) error {
+	testkit.Go(t, func(ctx context.Context) error {
 		return pods.Reconcile(ctx, func(_ context.Context, _ kube.Key, p *corev1.Pod) error { seen <- *p; return nil }, nil)
 	})
-	stored(kubetest.Receive(t, seen), nil)
-	kubetest.Go(t, func(ctx context.Context) error {
+	stored(testkit.Receive(t, seen), nil)
+	testkit.Go(t, func(ctx context.Context) error {
 		return pods.Handle(ctx, func(_ context.Context, e kube.WatchEvent[corev1.Pod]) error { seen <- e.Object; return nil }, nil)
 	})
-	stored(kubetest.Receive(t, seen), nil)
+	stored(testkit.Receive(t, seen), nil)
 }
 
 func TestAPITypesForDeletionAndSubresources(t *testing.T) {
-	c, ctx, pod := kubetest.Client(t), t.Context(), webPod()
+	c, ctx, pod := testkit.Client(t), t.Context(), webPod()
 	pods, deployments := kube.For[*corev1.Pod](c, kube.Pods), kube.For[appsv1.Deployment](c, kube.Deployments)
 	must(deployments.Create(ctx, appsv1.Deployment{ObjectMeta: pod.ObjectMeta, Spec: appsv1.DeploymentSpec{
 		Selector: &metav1.LabelSelector{MatchLabels: pod.Labels}, Template: corev1.PodTemplateSpec{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec},
 	}}))
-	kubetest.Check(t, deployments.SetScale(ctx, "web", 3))
+	testkit.Check(t, deployments.SetScale(ctx, "web", 3))
 	equal(t, must(deployments.GetScale(ctx, "web")).Desired, 3)
 	for _, remove := range []func() error{
 		func() error { return pods.Delete(ctx, "web") },
@@ -105,6 +105,6 @@ func TestAPITypesForDeletionAndSubresources(t *testing.T) {
 		must(pods.Create(ctx, &pod))
 		log := must(pods.Logs(ctx, "web", nil))
 		equal(t, len(must(io.ReadAll(log))), 0) // it has no node
-		kubetest.Check(t, errors.Join(log.Close(), remove(), pods.WaitGone(ctx, "web")))
+		testkit.Check(t, errors.Join(log.Close(), remove(), pods.WaitGone(ctx, "web")))
 	}
 }

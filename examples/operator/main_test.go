@@ -14,7 +14,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/controlplane"
-	"github.com/kube/kube/internal/kubetest"
+	"github.com/kube/kube/internal/testkit"
 )
 
 func TestMain(m *testing.M) {
@@ -22,17 +22,17 @@ func TestMain(m *testing.M) {
 		main()
 		return
 	}
-	kubetest.Main(m)
+	testkit.Main(m)
 }
 
 func grantDocumentedRights(t *testing.T, admin *kube.Client) (token string) {
-	token = kubetest.Account(t, admin, "operator")
+	token = testkit.Account(t, admin, "operator")
 	readme, err := os.ReadFile("README.md")
-	kubetest.Check(t, err)
+	testkit.Check(t, err)
 	for line := range strings.Lines(string(readme)) {
 		if cells := strings.Split(strings.ReplaceAll(line, " ", ""), "|"); len(cells) == 6 && (cells[1] == "cluster" || cells[1] == "namespace") {
-			rule := kubetest.Allow(kube.Kind{Group: cells[2], Plural: cells[3]}, strings.Split(cells[4], ",")...)
-			kubetest.Grant(t, admin, "operator", map[string]string{"namespace": admin.Namespace()}[cells[1]], rule)
+			rule := testkit.Allow(kube.Kind{Group: cells[2], Plural: cells[3]}, strings.Split(cells[4], ",")...)
+			testkit.Grant(t, admin, "operator", map[string]string{"namespace": admin.Namespace()}[cells[1]], rule)
 		}
 	}
 	return token
@@ -52,9 +52,9 @@ type trap struct {
 }
 
 func (trap *trap) startReplica(t *testing.T, config *kube.Config) *replica {
-	plane, dir := kubetest.Plane(t), t.TempDir()
+	plane, dir := testkit.Plane(t), t.TempDir()
 	r := &replica{cmd: exec.CommandContext(t.Context(), os.Args[0], "-lease=3s"), log: filepath.Join(dir, "log"), ended: make(chan struct{})}
-	r.relay, _ = kubetest.Relay(t, plane, config, true)
+	r.relay, _ = testkit.Relay(t, plane, config, true)
 	r.relay.Intercept(func(_ http.ResponseWriter, req *http.Request) bool {
 		if req.Method != http.MethodPatch || !strings.HasSuffix(req.URL.Path, "/status") || !trap.armed.CompareAndSwap(true, false) {
 			return false
@@ -66,9 +66,9 @@ func (trap *trap) startReplica(t *testing.T, config *kube.Config) *replica {
 	})
 	kubeconfig := filepath.Join(dir, "kubeconfig")
 	log, err := os.Create(r.log)
-	kubetest.Check(t, errors.Join(err, os.WriteFile(kubeconfig, plane.KubeconfigFor(r.relay.URL, config.Token, config.Namespace), 0o600)))
+	testkit.Check(t, errors.Join(err, os.WriteFile(kubeconfig, plane.KubeconfigFor(r.relay.URL, config.Token, config.Namespace), 0o600)))
 	r.cmd.Env, r.cmd.Stderr = append(os.Environ(), "BE_THE_OPERATOR=1", "KUBECONFIG="+kubeconfig), log
-	kubetest.Check(t, errors.Join(r.cmd.Start(), log.Close()))
+	testkit.Check(t, errors.Join(r.cmd.Start(), log.Close()))
 	go func() {
 		_ = r.cmd.Wait() // the test looks at the exit code
 		close(r.ended)
@@ -88,8 +88,8 @@ func (r *replica) logged(part string) bool {
 }
 
 func TestOperator(t *testing.T) {
-	config, ctx := kubetest.Config(t, kubetest.Plane(t)), t.Context()
-	admin := kubetest.Connect(t, config)
+	config, ctx := testkit.Config(t, testkit.Plane(t)), t.Context()
+	admin := testkit.Connect(t, config)
 	config.Token = grantDocumentedRights(t, admin)
 	trap := &trap{caught: make(chan *replica, 1)}
 	replicas := []*replica{trap.startReplica(t, config), trap.startReplica(t, config), trap.startReplica(t, config)}
@@ -100,7 +100,7 @@ func TestOperator(t *testing.T) {
 	}
 	settles := func(generation int64, terms int) {
 		t.Helper()
-		kubetest.Eventually(t, "the status, the Deployment and the Event", func() bool {
+		testkit.Eventually(t, "the status, the Deployment and the Event", func() bool {
 			site, _ := sites.Get(ctx, "shop")
 			scale, _ := deployments.GetScale(ctx, "website-shop")
 			events, _ := kube.For[kube.Object](admin, kube.CoreEvents).WithField("involvedObject.uid", site.Metadata.UID).List(ctx)
@@ -115,32 +115,32 @@ func TestOperator(t *testing.T) {
 			t.Errorf("%d replicas too many have led", -terms)
 		}
 	}
-	kubetest.Eventually(t, "the CRD", func() bool { return want(2) })
+	testkit.Eventually(t, "the CRD", func() bool { return want(2) })
 	settles(1, 1)
-	kubetest.Check(t, deployments.SetScale(ctx, "website-shop", 9))
+	testkit.Check(t, deployments.SetScale(ctx, "website-shop", 9))
 	settles(1, 1)
 
 	trap.armed.Store(true)
 	want(3)
-	kubetest.Check(t, kubetest.Receive(t, trap.caught).cmd.Process.Kill())
+	testkit.Check(t, testkit.Receive(t, trap.caught).cmd.Process.Kill())
 	settles(2, 2)
 
 	trap.armed.Store(true)
 	want(4)
-	cutOff := kubetest.Receive(t, trap.caught)
+	cutOff := testkit.Receive(t, trap.caught)
 	cutOff.relay.CutOff(true)
 	settles(3, 3)
-	if kubetest.Receive(t, cutOff.ended); !cutOff.logged("lease lost") {
+	if testkit.Receive(t, cutOff.ended); !cutOff.logged("lease lost") {
 		t.Error("the leader that was cut off did not notice")
 	}
 
-	kubetest.Check(t, errors.Join(sites.Delete(ctx, "shop"), sites.WaitGone(ctx, "shop")))
+	testkit.Check(t, errors.Join(sites.Delete(ctx, "shop"), sites.WaitGone(ctx, "shop")))
 	if _, err := deployments.Get(ctx, "website-shop"); !errors.Is(err, kube.ErrNotFound) {
 		t.Errorf("the finalizer left the Deployment: %v", err)
 	}
 	for _, r := range replicas {
 		_ = r.cmd.Process.Signal(syscall.SIGTERM) // two have ended already
-		kubetest.Receive(t, r.ended)
+		testkit.Receive(t, r.ended)
 	}
 	if lease, err := kube.For[kube.Object](admin, kube.Leases).Get(ctx, manager); err != nil || lease.GetString("spec", "holderIdentity") != "" {
 		t.Errorf("the last leader did not release the Lease: %v", err)

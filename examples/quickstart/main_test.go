@@ -5,10 +5,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kube/kube/internal/kubetest"
+	"github.com/kube/kube/internal/testkit"
 )
 
-func TestMain(m *testing.M) { kubetest.Main(m) }
+func TestMain(m *testing.M) { testkit.Main(m) }
 
 var want = regexp.MustCompile(`^connected to Kubernetes v1\.\S+
 applied quickstart-\w+ map\[greeting:hello]
@@ -21,13 +21,13 @@ deleting
 $`)
 
 func TestQuickstart(t *testing.T) {
-	plane := kubetest.Plane(t)
+	plane := testkit.Plane(t)
 	for _, own := range []bool{false, true} {
 		if own {
 			t.Setenv("KUBECONFIG", plane.Kubeconfig)
 		}
 		var out strings.Builder
-		if kubetest.Check(t, run(t.Context(), own, &out)); !want.MatchString(out.String()) {
+		if testkit.Check(t, run(t.Context(), own, &out)); !want.MatchString(out.String()) {
 			t.Errorf("with -my-cluster=%v it printed:\n%s", own, &out)
 		}
 	}

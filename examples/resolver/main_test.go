@@ -6,52 +6,52 @@ import (
 	"testing"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/kubetest"
+	"github.com/kube/kube/internal/testkit"
 )
 
-func TestMain(m *testing.M) { kubetest.Main(m) }
+func TestMain(m *testing.M) { testkit.Main(m) }
 
 func TestResolver(t *testing.T) {
-	plane, ctx := kubetest.Plane(t), t.Context()
-	config := kubetest.Config(t, plane)
-	slices := kube.For[kube.Object](kubetest.Connect(t, config), kube.EndpointSlices)
+	plane, ctx := testkit.Plane(t), t.Context()
+	config := testkit.Config(t, plane)
+	slices := kube.For[kube.Object](testkit.Connect(t, config), kube.EndpointSlices)
 	set := func(name, service, address string, ready bool) {
 		_, err := slices.Apply(ctx, "test", kube.Object{
 			"metadata":    kube.ObjectMeta{Name: name, Labels: map[string]string{"kubernetes.io/service-name": service}},
 			"addressType": "IPv4", "ports": []kube.Object{{"name": "http", "port": 80}, {"name": "other", "port": 81}},
 			"endpoints": []kube.Object{{"addresses": []string{address}, "conditions": kube.Object{"ready": ready}}},
 		})
-		kubetest.Check(t, err)
+		testkit.Check(t, err)
 	}
 	set("a", "web", "192.0.2.1", true)
 	set("b", "web", "192.0.2.2", true)
 	set("c", "web", "192.0.2.2", true)
 	set("d", "db", "192.0.2.9", true)
 
-	relay, relayed := kubetest.Relay(t, plane, config, true)
-	c, published := kubetest.Connect(t, relayed), make(chan string, 100)
-	kubetest.Go(t, func(ctx context.Context) error {
+	relay, relayed := testkit.Relay(t, plane, config, true)
+	c, published := testkit.Connect(t, relayed), make(chan string, 100)
+	testkit.Go(t, func(ctx context.Context) error {
 		return resolve(ctx, c, "web", "http", func(addresses []string) { published <- strings.Join(addresses, " ") })
 	})
 	expect := func(want string) {
 		t.Helper()
-		if got := kubetest.Receive(t, published); got != want {
+		if got := testkit.Receive(t, published); got != want {
 			t.Fatalf("got %q, want %q", got, want)
 		}
 	}
 	expect("192.0.2.1:80 192.0.2.2:80")
-	kubetest.Check(t, slices.Delete(ctx, "b"))
+	testkit.Check(t, slices.Delete(ctx, "b"))
 	set("a", "web", "192.0.2.1", false)
 	expect("192.0.2.2:80")
 
 	// The only address moves to another slice while the history of that is lost.
 	relay.CutOff(true)
-	kubetest.Check(t, slices.Delete(ctx, "c"))
+	testkit.Check(t, slices.Delete(ctx, "c"))
 	set("e", "web", "192.0.2.3", true)
 	plane.Kill()
-	kubetest.Check(t, plane.Restart(ctx))
+	testkit.Check(t, plane.Restart(ctx))
 	relay.CutOff(false)
 	expect("192.0.2.3:80")
-	kubetest.Check(t, slices.Delete(ctx, "e"))
+	testkit.Check(t, slices.Delete(ctx, "e"))
 	expect("")
 }

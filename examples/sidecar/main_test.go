@@ -9,14 +9,14 @@ import (
 	"testing"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/kubetest"
+	"github.com/kube/kube/internal/testkit"
 )
 
-func TestMain(m *testing.M) { kubetest.Main(m) }
+func TestMain(m *testing.M) { testkit.Main(m) }
 
 func (s *sidecar) await(t *testing.T, health int, files string) {
 	t.Helper()
-	kubetest.Eventually(t, files, func() bool {
+	testkit.Eventually(t, files, func() bool {
 		answer := httptest.NewRecorder()
 		s.ServeHTTP(answer, nil)
 		var found []string
@@ -31,24 +31,24 @@ func (s *sidecar) await(t *testing.T, health int, files string) {
 }
 
 func TestSidecar(t *testing.T) {
-	config, dir := kubetest.Config(t, kubetest.Plane(t)), t.TempDir()
-	maps := kube.For[kube.Object](kubetest.Connect(t, config), kube.ConfigMaps)
+	config, dir := testkit.Config(t, testkit.Plane(t)), t.TempDir()
+	maps := kube.For[kube.Object](testkit.Connect(t, config), kube.ConfigMaps)
 	set := func(name, picked string, content kube.Object) {
 		content["metadata"] = kube.ObjectMeta{Name: name, Labels: map[string]string{"picked": picked}}
 		_, err := maps.Apply(t.Context(), "test", content)
-		kubetest.Check(t, err)
+		testkit.Check(t, err)
 	}
 	set("a", "yes", kube.Object{"data": kube.Object{"x": "1", "y": "2"}})
 	set("b", "yes", kube.Object{"binaryData": kube.Object{"z": []byte{0xff}}})
 	set("c", "no", kube.Object{"data": kube.Object{"x": "1"}})
-	relay, relayed := kubetest.Relay(t, kubetest.Plane(t), config, true)
-	s := newSidecar(kubetest.Connect(t, relayed), "picked=yes", dir)
+	relay, relayed := testkit.Relay(t, testkit.Plane(t), config, true)
+	s := newSidecar(testkit.Connect(t, relayed), "picked=yes", dir)
 	s.await(t, 503, "")
-	stop := kubetest.Go(t, s.run)
+	stop := testkit.Go(t, s.run)
 	s.await(t, 200, "a_x=1 a_y=2 b_z=\xff")
 
 	reader, err := os.Open(filepath.Join(dir, "a_x"))
-	kubetest.Check(t, err)
+	testkit.Check(t, err)
 	set("a", "yes", kube.Object{"data": kube.Object{"x": "3"}})
 	s.await(t, 200, "a_x=3 b_z=\xff")
 	old := make([]byte, 1)
@@ -60,15 +60,15 @@ func TestSidecar(t *testing.T) {
 	relay.Cut()
 	s.await(t, 503, "a_x=3 b_z=\xff")
 	_ = stop()
-	kubetest.Check(t, maps.Delete(t.Context(), "b"))
-	s = newSidecar(kubetest.Connect(t, config), "picked=yes", dir)
-	kubetest.Go(t, s.run)
+	testkit.Check(t, maps.Delete(t.Context(), "b"))
+	s = newSidecar(testkit.Connect(t, config), "picked=yes", dir)
+	testkit.Go(t, s.run)
 	s.await(t, 200, "a_x=3")
 }
 
 func TestSidecarLeavesOtherFilesAlone(t *testing.T) {
 	dir := t.TempDir()
-	kubetest.Check(t, os.WriteFile(filepath.Join(dir, "mine"), nil, 0o600))
+	testkit.Check(t, os.WriteFile(filepath.Join(dir, "mine"), nil, 0o600))
 	if err := newSidecar(nil, "", dir).run(t.Context()); err == nil || !strings.Contains(err.Error(), "empty folder") {
 		t.Errorf("got %v", err)
 	}

@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/kubetest"
+	"github.com/kube/kube/internal/testkit"
 )
 
 type mapEvent = kube.WatchEvent[configMap]
@@ -42,7 +42,7 @@ var untiring = &kube.WatchOptions{IdleTimeout: -1, Relist: -1, ServerTimeout: 10
 
 func startHandle(t *testing.T, r kube.Resource[configMap], opts kube.HandleOptions, handle func(context.Context, mapEvent) error) (stop func() error) {
 	opts.Watch = untiring
-	return kubetest.Go(t, func(ctx context.Context) error { return r.Handle(ctx, handle, &opts) })
+	return testkit.Go(t, func(ctx context.Context) error { return r.Handle(ctx, handle, &opts) })
 }
 
 func TestQueueKeys(t *testing.T) {
@@ -63,9 +63,9 @@ func TestQueueKeys(t *testing.T) {
 }
 
 func TestHandle(t *testing.T) {
-	config, logs, ctx := kubetest.Config(t, kubetest.Plane(t)), &logbook{}, t.Context()
+	config, logs, ctx := testkit.Config(t, testkit.Plane(t)), &logbook{}, t.Context()
 	config.Logger = logs.logger()
-	c, queue := kubetest.Connect(t, config), kube.NewQueue(&kube.QueueOptions{Name: "shared"})
+	c, queue := testkit.Connect(t, config), kube.NewQueue(&kube.QueueOptions{Name: "shared"})
 	maps, secrets, handled := configMaps(c), kube.For[configMap](c, kube.Secrets), make(chan string, 10)
 	for _, r := range []kube.Resource[configMap]{maps, secrets} {
 		must(r.Create(ctx, newMap("a")))
@@ -77,13 +77,13 @@ func TestHandle(t *testing.T) {
 		}
 	}
 	startHandle(t, maps.WithName("a"), kube.HandleOptions{Queue: queue, Types: []kube.EventType{kube.Added, kube.Deleted}}, note("map"))
-	equal(t, kubetest.Receive(t, handled), "ADDED map a")
+	equal(t, testkit.Receive(t, handled), "ADDED map a")
 	startHandle(t, secrets, kube.HandleOptions{Queue: queue}, note("secret"))
-	equal(t, kubetest.Receive(t, handled), "ADDED secret a")
+	equal(t, testkit.Receive(t, handled), "ADDED secret a")
 	must(maps.Create(ctx, newMap("b")))
 	must(maps.Patch(ctx, "a", merge(`{"data":{"k":"v"}}`)))
 	check(t, maps.Delete(ctx, "a"))
-	equal(t, kubetest.Receive(t, handled), "DELETED map a")
+	equal(t, testkit.Receive(t, handled), "DELETED map a")
 	eventually(t, "the statistics", func() bool { return queue.Stats() == kube.QueueStats{Name: "shared", Done: 3} })
 	contains(t, logs.String(), "queue=shared", "object="+c.Namespace()+"/a")
 

@@ -16,7 +16,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/controlplane"
-	"github.com/kube/kube/internal/kubetest"
+	"github.com/kube/kube/internal/testkit"
 )
 
 var (
@@ -90,7 +90,7 @@ func (c *chaos) watch(direct, through kube.Resource[kube.Object]) {
 			c.relists.Add(1)
 		}
 	}}
-	kubetest.Go(c.t, func(ctx context.Context) error {
+	testkit.Go(c.t, func(ctx context.Context) error {
 		for event, err := range through.Watch(ctx, opts) {
 			if err == nil {
 				p.take(event)
@@ -104,7 +104,7 @@ func (c *chaos) watch(direct, through kube.Resource[kube.Object]) {
 
 // write goes on through failures, since the server is often away.
 func (c *chaos) write(r kube.Resource[kube.Object], template kube.Object, random *rand.Rand) {
-	kubetest.Go(c.t, func(ctx context.Context) error {
+	testkit.Go(c.t, func(ctx context.Context) error {
 		for n, ticks := 0, time.Tick(20*time.Millisecond); ctx.Err() == nil; n++ {
 			<-ticks
 			c.calm.RLock()
@@ -170,15 +170,15 @@ func (c *chaos) settle() {
 // TestFaults watches ConfigMaps, which the server caches, and Events, which it does
 // not, each over both protocols.
 func TestFaults(t *testing.T) {
-	c := &chaos{t: t, plane: kubetest.OwnPlane(t)}
-	config := kubetest.Config(t, c.plane)
+	c := &chaos{t: t, plane: testkit.OwnPlane(t)}
+	config := testkit.Config(t, c.plane)
 	config.Namespace, config.Timeouts = "default", kube.Timeouts{Read: 5 * time.Second, Stream: time.Second}
-	direct := kubetest.Connect(t, config)
+	direct := testkit.Connect(t, config)
 	for _, http2 := range []bool{false, true} {
-		relay, relayed := kubetest.Relay(t, c.plane, config, http2)
+		relay, relayed := testkit.Relay(t, c.plane, config, http2)
 		c.relays = append(c.relays, relay)
 		for _, kind := range []kube.Kind{kube.ConfigMaps, kube.CoreEvents} {
-			c.watch(kube.For[kube.Object](direct, kind), kube.For[kube.Object](kubetest.Connect(t, relayed), kind))
+			c.watch(kube.For[kube.Object](direct, kind), kube.For[kube.Object](testkit.Connect(t, relayed), kind))
 		}
 	}
 	c.write(kube.For[kube.Object](direct, kube.ConfigMaps), kube.Object{}, seeded(1))

@@ -19,14 +19,14 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/controlplane"
-	"github.com/kube/kube/internal/kubetest"
+	"github.com/kube/kube/internal/testkit"
 )
 
 func TestMain(m *testing.M) {
 	if len(os.Args) > 1 && os.Args[1] == "credential-plugin" {
 		os.Exit(actAsPlugin(os.Args[2:]))
 	}
-	kubetest.Main(m)
+	testkit.Main(m)
 }
 
 type configMap struct {
@@ -73,8 +73,8 @@ func object(text string) (o kube.Object) {
 func merge(text string) kube.Patch { return kube.MergePatch(json.RawMessage(text)) }
 
 var (
-	check      = kubetest.Check
-	eventually = kubetest.Eventually
+	check      = testkit.Check
+	eventually = testkit.Eventually
 )
 
 func equal[T any](t testing.TB, got, want T) {
@@ -185,7 +185,7 @@ func faulty(t testing.TB, fault roundTripper, adjust ...func(*kube.Config)) *kub
 	for _, f := range adjust {
 		f(config)
 	}
-	return kubetest.Connect(t, config)
+	return testkit.Connect(t, config)
 }
 
 func answer(code int, body string, header ...string) (*http.Response, error) {

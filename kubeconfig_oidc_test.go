@@ -21,7 +21,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/controlplane"
-	"github.com/kube/kube/internal/kubetest"
+	"github.com/kube/kube/internal/testkit"
 )
 
 // An issuer accepts each refresh token once: "refresh-0", then "refresh-1", and so on.
@@ -88,15 +88,15 @@ func withTokens(text, id, refresh string) string {
 
 func TestOIDCOnARealServer(t *testing.T) {
 	is := newIssuer(t)
-	p := kubetest.OwnPlane(t, "--oidc-issuer-url="+is.url, "--oidc-client-id=kube", "--oidc-ca-file="+is.caFile, "--oidc-username-prefix=oidc:")
+	p := testkit.OwnPlane(t, "--oidc-issuer-url="+is.url, "--oidc-client-id=kube", "--oidc-ca-file="+is.caFile, "--oidc-username-prefix=oidc:")
 	text := is.kubeconfig("server: '" + p.URL + "', certificate-authority: " + strconv.Quote(p.Path("ca.crt")))
-	probe := kubetest.Connect(t, must(kube.ParseKubeconfig("", []byte(withTokens(text, is.token(is.url, time.Hour), "")))))
+	probe := testkit.Connect(t, must(kube.ParseKubeconfig("", []byte(withTokens(text, is.token(is.url, time.Hour), "")))))
 	eventually(t, "the server to know the issuer", func() bool { return errOf(review(t.Context(), probe)) == nil })
 
 	for n, useless := range []string{is.token(is.url, -time.Minute), is.token("https://rejected.example.com", time.Hour)} {
 		path := writeFile(t, filepath.Join(t.TempDir(), "config"), withTokens(text, useless, "refresh-"+strconv.Itoa(n)))
 		var programs sync.WaitGroup
-		for _, c := range []*kube.Client{kubetest.Connect(t, must(kube.LoadKubeconfig("", path))), kubetest.Connect(t, must(kube.LoadKubeconfig("", path)))} {
+		for _, c := range []*kube.Client{testkit.Connect(t, must(kube.LoadKubeconfig("", path))), testkit.Connect(t, must(kube.LoadKubeconfig("", path)))} {
 			for range 5 {
 				programs.Go(func() {
 					equal(t, must(review(t.Context(), c)).GetString("status", "userInfo", "username"), "oidc:user")

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/kubetest"
+	"github.com/kube/kube/internal/testkit"
 )
 
 const execV1 = "client.authentication.k8s.io/v1"
@@ -47,7 +47,7 @@ type plugin struct {
 }
 
 func newPlugin(t *testing.T) plugin {
-	p, dir := kubetest.Plane(t), t.TempDir()
+	p, dir := testkit.Plane(t), t.TempDir()
 	writeFile(t, filepath.Join(dir, "runs"), "")
 	return plugin{t, dir, &kube.Config{Server: p.URL, CAData: p.CA.PEM, Exec: &kube.ExecPlugin{
 		APIVersion: execV1, Command: must(os.Executable()), Args: []string{"credential-plugin", dir}, Env: []string{"GORACE=atexit_sleep_ms=0"},
@@ -65,8 +65,8 @@ func (p plugin) runs() int   { return strings.Count(p.log(), "\n") }
 
 func TestPluginRunsOnceForManyRequests(t *testing.T) {
 	p := newPlugin(t)
-	p.gives(kube.Object{"token": kubetest.Plane(t).AdminToken, "expirationTimestamp": time.Now().Add(time.Hour)})
-	c := kubetest.Connect(t, p.config)
+	p.gives(kube.Object{"token": testkit.Plane(t).AdminToken, "expirationTimestamp": time.Now().Add(time.Hour)})
+	c := testkit.Connect(t, p.config)
 	equal(t, p.runs(), 0)
 	var requests sync.WaitGroup
 	for range 100 {
@@ -77,8 +77,8 @@ func TestPluginRunsOnceForManyRequests(t *testing.T) {
 }
 
 func TestPluginRunsAgainWhenItsCredentialIsNoUse(t *testing.T) {
-	p, plane := newPlugin(t), kubetest.Plane(t)
-	c := kubetest.Connect(t, p.config)
+	p, plane := newPlugin(t), testkit.Plane(t)
+	c := testkit.Connect(t, p.config)
 	p.gives(kube.Object{"token": "rejected"})
 	fails(t, errOf(review(t.Context(), c)), kube.ErrUnauthorized)
 	equal(t, p.runs(), 2)
@@ -91,14 +91,14 @@ func TestPluginRunsAgainWhenItsCredentialIsNoUse(t *testing.T) {
 }
 
 func TestWhatAPluginIsGiven(t *testing.T) {
-	p, plane := newPlugin(t), kubetest.Plane(t)
+	p, plane := newPlugin(t), testkit.Plane(t)
 	ca := base64.StdEncoding.EncodeToString(plane.CA.PEM)
 	p.config = must(kube.ParseKubeconfig("", []byte(kubeconfigWith(
 		"server: '"+plane.URL+"', certificate-authority-data: "+ca+", extensions: [{name: client.authentication.k8s.io/exec, extension: {k: 1}}]",
 		"exec: {apiVersion: client.authentication.k8s.io/v1beta1, interactiveMode: Never, provideClusterInfo: true, command: "+strconv.Quote(p.config.Exec.Command)+
 			", args: [credential-plugin, "+strconv.Quote(p.dir)+", '$HOME; `id` *'], env: [{name: PLUGIN_SETTING, value: a=b}]}"))))
 	p.gives(kube.Object{"token": plane.AdminToken})
-	equal(t, whoAmI(t, kubetest.Connect(t, p.config)).GetString("username"), "admin")
+	equal(t, whoAmI(t, testkit.Connect(t, p.config)).GetString("username"), "admin")
 	equal(t, p.log(), "[$HOME; `id` *] a=b "+`{"apiVersion":"client.authentication.k8s.io/v1beta1","kind":"ExecCredential","spec":{"cluster":`+
 		`{"server":"`+plane.URL+`","certificate-authority-data":"`+ca+`","config":{"k":1}},"interactive":false}}`+"\n")
 	p.config.ForbidExec = true
@@ -107,7 +107,7 @@ func TestWhatAPluginIsGiven(t *testing.T) {
 
 func TestPluginFailures(t *testing.T) {
 	p := newPlugin(t)
-	c := kubetest.Connect(t, p.config)
+	c := testkit.Connect(t, p.config)
 	const head = `{"kind":"ExecCredential","apiVersion":"` + execV1 + `",`
 	for output, want := range map[string]string{
 		"fail":     "exit status 3: please log in",
@@ -126,38 +126,38 @@ func TestPluginFailures(t *testing.T) {
 		equal(t, p.runs(), runs+1)
 	}
 	p.config.Exec.Command, p.config.Exec.InstallHint = filepath.Join(p.dir, "missing"), "get it from your provider"
-	fails(t, errOf(review(t.Context(), kubetest.Connect(t, p.config))), os.ErrNotExist, "get it from your provider")
+	fails(t, errOf(review(t.Context(), testkit.Connect(t, p.config))), os.ErrNotExist, "get it from your provider")
 
 	defer func(stdin *os.File) { os.Stdin = stdin }(os.Stdin)
 	os.Stdin, p.config.Exec.InteractiveMode = nil, "Always"
-	fails(t, errOf(review(t.Context(), kubetest.Connect(t, p.config))), nil, "no terminal")
+	fails(t, errOf(review(t.Context(), testkit.Connect(t, p.config))), nil, "no terminal")
 }
 
 func TestHungPluginObeysTheContext(t *testing.T) {
 	p := newPlugin(t)
-	c := kubetest.Connect(t, p.config)
+	c := testkit.Connect(t, p.config)
 	p.prints("hang")
-	stop := kubetest.Go(t, func(ctx context.Context) error { return errOf(review(ctx, c)) })
+	stop := testkit.Go(t, func(ctx context.Context) error { return errOf(review(ctx, c)) })
 	eventually(t, "the plugin to start", func() bool { return p.runs() == 1 })
-	fails(t, kubetest.Go(t, func(ctx context.Context) error { return errOf(review(ctx, c)) })(), context.Canceled)
-	p.gives(kube.Object{"token": kubetest.Plane(t).AdminToken})
+	fails(t, testkit.Go(t, func(ctx context.Context) error { return errOf(review(ctx, c)) })(), context.Canceled)
+	p.gives(kube.Object{"token": testkit.Plane(t).AdminToken})
 	patient := make(chan error)
 	go func() { patient <- errOf(review(t.Context(), c)) }()
 	fails(t, stop(), context.Canceled)
-	check(t, kubetest.Receive(t, patient))
+	check(t, testkit.Receive(t, patient))
 }
 
 func TestHungPluginObeysTimeoutsAndClose(t *testing.T) {
 	p := newPlugin(t)
 	p.prints("hang")
-	c, ended := kubetest.Connect(t, p.config), make(chan error)
+	c, ended := testkit.Connect(t, p.config), make(chan error)
 	go func() { ended <- errOf(review(t.Context(), c)) }()
 	eventually(t, "the plugin to start", func() bool { return p.runs() == 1 })
 	c.Close()
-	fails(t, kubetest.Receive(t, ended), nil, "closed")
+	fails(t, testkit.Receive(t, ended), nil, "closed")
 	fails(t, errOf(review(t.Context(), c)), nil, "closed")
 	equal(t, p.runs(), 1)
 
 	p.config.Timeouts.Create = 100 * time.Millisecond
-	fails(t, errOf(review(t.Context(), kubetest.Connect(t, p.config))), kube.ErrTimeout, "nothing was sent", "Timeouts.Create")
+	fails(t, errOf(review(t.Context(), testkit.Connect(t, p.config))), kube.ErrTimeout, "nothing was sent", "Timeouts.Create")
 }

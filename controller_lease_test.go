@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/kubetest"
+	"github.com/kube/kube/internal/testkit"
 )
 
 var testLease = kube.LeaseOptions{Name: "lock", Duration: 3 * time.Second}
@@ -22,7 +22,7 @@ func leaseSpec(t *testing.T, c *kube.Client, name string) string {
 // contend leads until told to stop. The channel brings the callback's context.
 func contend(t *testing.T, c *kube.Client, opts kube.LeaseOptions) (leading <-chan context.Context, stop func() error) {
 	started := make(chan context.Context, 1)
-	return started, kubetest.Go(t, func(ctx context.Context) error {
+	return started, testkit.Go(t, func(ctx context.Context) error {
 		return c.Lead(ctx, opts, func(ctx context.Context) error {
 			started <- ctx
 			<-ctx.Done()
@@ -32,15 +32,15 @@ func contend(t *testing.T, c *kube.Client, opts kube.LeaseOptions) (leading <-ch
 }
 
 func TestReplicasTakeTurns(t *testing.T) {
-	config := kubetest.Config(t, kubetest.Plane(t))
-	admin := kubetest.Connect(t, config)
-	config.Token = kubetest.Account(t, admin, "replica")
-	kubetest.Grant(t, admin, "replica", admin.Namespace(), kubetest.Allow(kube.Leases, "get", "create", "update"))
+	config := testkit.Config(t, testkit.Plane(t))
+	admin := testkit.Connect(t, config)
+	config.Token = testkit.Account(t, admin, "replica")
+	testkit.Grant(t, admin, "replica", admin.Namespace(), testkit.Allow(kube.Leases, "get", "create", "update"))
 	var leaders atomic.Int32
 	var holders journal[string]
 	var replicas sync.WaitGroup
 	for range 5 {
-		c := kubetest.Connect(t, config)
+		c := testkit.Connect(t, config)
 		replicas.Go(func() {
 			fails(t, c.Lead(t.Context(), testLease, func(context.Context) error {
 				equal(t, leaders.Add(1), 1)
@@ -57,18 +57,18 @@ func TestReplicasTakeTurns(t *testing.T) {
 }
 
 func TestCutOffLeaderStopsBeforeTheNextStarts(t *testing.T) {
-	direct, through, relay := relayed(t, kubetest.Plane(t), true)
+	direct, through, relay := relayed(t, testkit.Plane(t), true)
 	leading, stop := contend(t, through, testLease)
-	first := kubetest.Receive(t, leading)
+	first := testkit.Receive(t, leading)
 	leading, _ = contend(t, direct, testLease)
 	relay.CutOff(true) // its requests hang
-	kubetest.Receive(t, leading)
+	testkit.Receive(t, leading)
 	fails(t, context.Cause(first), kube.ErrLeaseLost, "not renewed")
 	fails(t, stop(), kube.ErrLeaseLost)
 }
 
 func TestLeaderRenewsUntilItsCallbackReturns(t *testing.T) {
-	c := kubetest.Client(t)
+	c := testkit.Client(t)
 	ctx, shutDown := context.WithCancel(t.Context())
 	defer shutDown()
 	var rival <-chan context.Context
@@ -85,13 +85,13 @@ func TestLeaderRenewsUntilItsCallbackReturns(t *testing.T) {
 		equal(t, len(rival), 0)
 		return nil
 	}))
-	kubetest.Receive(t, rival)
+	testkit.Receive(t, rival)
 	equal(t, must(kube.For[kube.Object](c, kube.Leases).Get(t.Context(), "lock")).Meta().Labels["is"], "kept")
 }
 
 func TestLeaseIgnoresOtherClocks(t *testing.T) {
 	for _, year := range []string{"1999", "2999"} {
-		c := kubetest.Client(t)
+		c := testkit.Client(t)
 		leases := kube.For[kube.Object](c, kube.Leases).WithName("lock")
 		must(leases.Create(t.Context(), object(`{"spec":{"holderIdentity":"other","leaseDurationSeconds":1,"renewTime":"`+year+`-01-01T00:00:00.000000Z"}}`)))
 		start := time.Now()
@@ -109,18 +109,18 @@ func TestLeaseIsLost(t *testing.T) {
 			return errOf(r.Patch(t.Context(), "lock", merge(`{"spec":{"holderIdentity":"thief"}}`)))
 		},
 	} {
-		c := kubetest.Client(t)
+		c := testkit.Client(t)
 		leading, stop := contend(t, c, testLease)
-		ctx := kubetest.Receive(t, leading)
+		ctx := testkit.Receive(t, leading)
 		check(t, take(kube.For[kube.Object](c, kube.Leases)))
-		kubetest.Receive(t, ctx.Done())
+		testkit.Receive(t, ctx.Done())
 		fails(t, stop(), kube.ErrLeaseLost, want)
 	}
 }
 
 func TestReleaseLeavesAnotherHolderAlone(t *testing.T) {
-	config, read := kubetest.Config(t, kubetest.Plane(t)), make(chan struct{})
-	admin := kubetest.Connect(t, config)
+	config, read := testkit.Config(t, testkit.Plane(t)), make(chan struct{})
+	admin := testkit.Connect(t, config)
 	var stolen atomic.Bool
 	config.WrapTransport = func(next http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(req *http.Request) (*http.Response, error) {
@@ -135,31 +135,31 @@ func TestReleaseLeavesAnotherHolderAlone(t *testing.T) {
 			return answer(200, string(body))
 		})
 	}
-	check(t, kubetest.Connect(t, config).Lead(t.Context(), testLease, func(context.Context) error {
+	check(t, testkit.Connect(t, config).Lead(t.Context(), testLease, func(context.Context) error {
 		stolen.Store(true)
 		must(kube.For[kube.Object](admin, kube.Leases).Patch(t.Context(), "lock", merge(`{"spec":{"holderIdentity":"thief"}}`)))
-		kubetest.Receive(t, read)
+		testkit.Receive(t, read)
 		return nil
 	}))
 	equal(t, leaseSpec(t, admin, "holderIdentity"), `"thief"`)
 }
 
 func TestLeadNamesAMissingRight(t *testing.T) {
-	config := kubetest.Config(t, kubetest.Plane(t))
-	admin := kubetest.Connect(t, config)
-	config.Token = kubetest.Account(t, admin, "replica")
-	kubetest.Grant(t, admin, "replica", admin.Namespace(), kubetest.Allow(kube.Leases, "get", "create"))
-	c, hold := kubetest.Connect(t, config), func(ctx context.Context) error { <-ctx.Done(); return context.Cause(ctx) }
+	config := testkit.Config(t, testkit.Plane(t))
+	admin := testkit.Connect(t, config)
+	config.Token = testkit.Account(t, admin, "replica")
+	testkit.Grant(t, admin, "replica", admin.Namespace(), testkit.Allow(kube.Leases, "get", "create"))
+	c, hold := testkit.Connect(t, config), func(ctx context.Context) error { <-ctx.Done(); return context.Cause(ctx) }
 	fails(t, c.Lead(t.Context(), testLease, hold), kube.ErrLeaseLost, "cannot update")
 	fails(t, c.Lead(t.Context(), testLease, hold), kube.ErrForbidden, "cannot update")
 }
 
 func TestLeadFailsEarly(t *testing.T) {
-	config := kubetest.Config(t, kubetest.Plane(t))
+	config := testkit.Config(t, testkit.Plane(t))
 	never := func(context.Context) error { return io.EOF }
-	fails(t, kubetest.Connect(t, config).Lead(t.Context(), kube.LeaseOptions{Name: "a", Namespace: "missing"}, never), kube.ErrNotFound)
-	config.Token = kubetest.Plane(t).NobodyToken
-	c := kubetest.Connect(t, config)
+	fails(t, testkit.Connect(t, config).Lead(t.Context(), kube.LeaseOptions{Name: "a", Namespace: "missing"}, never), kube.ErrNotFound)
+	config.Token = testkit.Plane(t).NobodyToken
+	c := testkit.Connect(t, config)
 	fails(t, c.Lead(t.Context(), testLease, never), kube.ErrForbidden)
 	fails(t, c.Lead(t.Context(), kube.LeaseOptions{}, never), nil, "name is empty")
 	fails(t, c.Lead(t.Context(), kube.LeaseOptions{Name: "a", Duration: 15}, never), nil, "at least a second")

@@ -13,7 +13,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/controlplane"
-	"github.com/kube/kube/internal/kubetest"
+	"github.com/kube/kube/internal/testkit"
 )
 
 // fill creates n objects, named in order, from a template.
@@ -37,8 +37,8 @@ func eventIn(namespace string) kube.Object {
 
 // Events are the kind whose pages come from etcd, and so expire with a compaction.
 func TestPages(t *testing.T) {
-	p, ctx := kubetest.OwnPlane(t), t.Context()
-	c := kubetest.Connect(t, kubetest.Config(t, p))
+	p, ctx := testkit.OwnPlane(t), t.Context()
+	c := testkit.Connect(t, testkit.Config(t, p))
 	events := kube.For[configMap](c, kube.CoreEvents)
 	fill(t, kube.As[kube.Object](events), 1001, eventIn(c.Namespace()))
 	all := names(must(events.List(ctx)))
@@ -71,9 +71,9 @@ func TestPages(t *testing.T) {
 }
 
 func TestMetadataOnlyIsChosen(t *testing.T) {
-	config, ctx := kubetest.Config(t, kubetest.Plane(t)), t.Context()
+	config, ctx := testkit.Config(t, testkit.Plane(t)), t.Context()
 	sent := spy(config)
-	c := kubetest.Connect(t, config)
+	c := testkit.Connect(t, config)
 	type header struct {
 		Kind, APIVersion string
 		Metadata         struct{ Name string }
@@ -136,7 +136,7 @@ func TestSizeLimitHoldsAfterGunzip(t *testing.T) {
 			err = errors.Join(err, z.Flush())
 		}
 	})
-	maps := configMaps(kubetest.Connect(t, &kube.Config{Server: bomb.URL, CAData: ca.PEM, Timeouts: kube.Timeouts{Read: -1}}))
+	maps := configMaps(testkit.Connect(t, &kube.Config{Server: bomb.URL, CAData: ca.PEM, Timeouts: kube.Timeouts{Read: -1}}))
 	fails(t, errOf(maps.List(t.Context())), nil, "64 MiB")
 	fails(t, errOf(maps.Get(t.Context(), "a")), nil, "64 MiB")
 }

@@ -12,12 +12,12 @@ import (
 	"time"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/kubetest"
+	"github.com/kube/kube/internal/testkit"
 )
 
 func startReconcile[T any](t *testing.T, r kube.Resource[T], opts kube.ReconcileOptions, reconcile func(context.Context, kube.Key, *T) error) (stop func() error) {
 	opts.Watch = untiring
-	return kubetest.Go(t, func(ctx context.Context) error { return r.Reconcile(ctx, reconcile, &opts) })
+	return testkit.Go(t, func(ctx context.Context) error { return r.Reconcile(ctx, reconcile, &opts) })
 }
 
 func versionOf(m *configMap) string {
@@ -115,7 +115,7 @@ func TestReconcileTriggers(t *testing.T) {
 		Metadata kube.ObjectMeta `json:"metadata"`
 		Spec     struct{ Size int }
 	}
-	c, ctx, runs := kubetest.Client(t), t.Context(), make(chan string, 100)
+	c, ctx, runs := testkit.Client(t), t.Context(), make(chan string, 100)
 	kind, maps, secrets := widgets(t, c), configMaps(c), kube.For[configMap](c, kube.Secrets)
 	things := kube.For[thing](c, kind)
 	setSize(t, kube.As[sized](things), "a", "1")
@@ -132,7 +132,7 @@ func TestReconcileTriggers(t *testing.T) {
 		}
 		return nil
 	})
-	expect := func(want string) { t.Helper(); equal(t, kubetest.Receive(t, runs), want) }
+	expect := func(want string) { t.Helper(); equal(t, testkit.Receive(t, runs), want) }
 	expect("a 1 false")
 	must(things.Patch(ctx, "a", merge(`{"metadata":{"labels":{"is":"skipped"}}}`)))
 	must(things.Subresource("status").Patch(ctx, "a", merge(`{"status":{"is":"skipped"}}`)))
@@ -159,7 +159,7 @@ func TestReconcileTriggers(t *testing.T) {
 }
 
 func TestReconcileNeedsAllItsWatches(t *testing.T) {
-	maps := configMaps(kubetest.Client(t))
+	maps := configMaps(testkit.Client(t))
 	must(maps.Create(t.Context(), newMap("a")))
 	never := func(context.Context, kube.Key, *configMap) error {
 		t.Error("it ran before its trigger had synced")

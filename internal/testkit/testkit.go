@@ -1,5 +1,5 @@
-// Package kubetest gives this repository's tests a real control plane.
-package kubetest
+// Package testkit gives this repository's tests a real control plane.
+package testkit
 
 import (
 	"context"

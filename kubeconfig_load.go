@@ -1,0 +1,131 @@
+package kube
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+const serviceAccountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
+
+var errNoKubeconfig = errors.New("no kubeconfig")
+
+// LoadConfig returns the current context of the files that $KUBECONFIG lists or,
+// if that is not set, of ~/.kube/config. If those are missing or empty it returns
+// [InClusterConfig]. There is no default address.
+//
+// A kubeconfig can name programs to run and files to send to a server. Treat one
+// from elsewhere as you would a script; see [Config.ForbidExec].
+func LoadConfig() (*Config, error) {
+	config, err := LoadKubeconfig("")
+	if !errors.Is(err, errNoKubeconfig) {
+		return config, err
+	}
+	config, podErr := podConfig(serviceAccountDir)
+	if podErr != nil {
+		return nil, fmt.Errorf("%w, and %w", err, podErr)
+	}
+	return config, nil
+}
+
+// LoadKubeconfig returns a context from kubeconfig files, or the current context
+// if contextName is empty. The files merge as for kubectl: missing ones are
+// skipped, and the first to define a name or the current context wins. Without
+// paths it reads the same files as [LoadConfig].
+func LoadKubeconfig(contextName string, paths ...string) (*Config, error) {
+	where := strings.Join(paths, ", ")
+	if len(paths) == 0 {
+		paths, where = defaultKubeconfigs()
+	}
+	merged := newKubeconfig()
+	for _, path := range paths {
+		if err := merged.addFile(path); err != nil {
+			return nil, fmt.Errorf("kube: kubeconfig %s: %w", path, err)
+		}
+	}
+	if merged.isEmpty() {
+		return nil, fmt.Errorf("kube: %w in %s", errNoKubeconfig, where)
+	}
+	config, err := merged.config(contextName)
+	if err != nil {
+		return nil, fmt.Errorf("kube: kubeconfig %s: %w", where, err)
+	}
+	return config, nil
+}
+
+// ParseKubeconfig is [LoadKubeconfig] for the content of one file. Relative paths
+// in it start from the working directory, and a refreshed OIDC token is kept in
+// memory only.
+func ParseKubeconfig(contextName string, data []byte) (config *Config, err error) {
+	parsed := newKubeconfig()
+	if err = parsed.add("", data); err == nil {
+		config, err = parsed.config(contextName)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("kube: kubeconfig: %w", err)
+	}
+	return config, nil
+}
+
+// defaultKubeconfigs returns the files to read, and where that is in words.
+func defaultKubeconfigs() (paths []string, where string) {
+	if list := os.Getenv("KUBECONFIG"); list != "" {
+		return filepath.SplitList(list), "$KUBECONFIG (" + list + ")"
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return nil, "$KUBECONFIG (not set) or ~/.kube/config (" + err.Error() + ")"
+	}
+	path := filepath.Join(home, ".kube", "config")
+	return []string{path}, path + " ($KUBECONFIG is not set)"
+}
+
+func (k *kubeconfig) addFile(path string) error {
+	data, err := readFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if path, err = filepath.Abs(path); err != nil {
+		return err
+	}
+	return k.add(path, data)
+}
+
+// InClusterConfig returns the service account of the pod that the program runs in.
+// The namespace is $POD_NAMESPACE, or else the pod's.
+func InClusterConfig() (*Config, error) {
+	config, err := podConfig(serviceAccountDir)
+	if err != nil {
+		return nil, fmt.Errorf("kube: %w", err)
+	}
+	return config, nil
+}
+
+func podConfig(dir string) (*Config, error) {
+	host, port := os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT")
+	if host == "" || port == "" {
+		return nil, errors.New("no service account: $KUBERNETES_SERVICE_HOST and $KUBERNETES_SERVICE_PORT are not both set")
+	}
+	config := &Config{
+		Server:    "https://" + net.JoinHostPort(strings.Trim(host, "[]"), port),
+		TokenFile: filepath.Join(dir, "token"),
+		CAFile:    filepath.Join(dir, "ca.crt"),
+	}
+	if _, err := os.Stat(config.TokenFile); err != nil {
+		return nil, fmt.Errorf("no service account: %w", err)
+	}
+	namespace, err := readFile(filepath.Join(dir, "namespace"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	config.Namespace = cmp.Or(os.Getenv("POD_NAMESPACE"), strings.TrimSpace(string(namespace)), "default")
+	return config, nil
+}
