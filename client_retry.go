@@ -4,6 +4,8 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
+	"io"
 	"math/rand/v2"
 	"net"
 	"net/http"
@@ -65,11 +67,23 @@ func between(low, high time.Duration) time.Duration {
 	return low + rand.N(max(high-low, 1))
 }
 
-// sleep returns the context's cause if that ends first.
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
+// retry makes attempts until one succeeds or another is pointless. It gives the
+// body of a successful response to use.
+func (c *Client) retry(ctx context.Context, clock *stopwatch, r *request, use func(io.ReadCloser) error) error {
+	for attempt := 1; ; attempt++ {
+		err := c.attempt(ctx, r, use)
+		if err == nil || r.once || attempt == maxAttempts || ctx.Err() != nil || !mayRetry(r.method, err) {
+			return err
+		}
+		pause := requestBackoff(attempt, err)
+		if pause >= clock.remaining() {
+			return err
+		}
+		c.log.DebugContext(ctx, "retrying a request", "error", err, "delay", pause)
+		waiting, stop := until(ctx, c.transport.ctx)
+		cause := sleep(waiting, pause)
+		if stop(); cause != nil {
+			return fmt.Errorf("%w while waiting to retry: %w", cause, err)
+		}
 	}
-	return causeOf(ctx)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"net/http"
 	"time"
 )
 
@@ -66,16 +67,6 @@ func orForever(d time.Duration) time.Duration {
 	return min(d, forever)
 }
 
-// until returns a context that also ends when other does, with the cause of that.
-func until(ctx, other context.Context) (_ context.Context, stop func()) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	unhook := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
-	return ctx, func() {
-		unhook()
-		cancel(nil)
-	}
-}
-
 // A stopwatch cancels a context once it has run for the length of a limit.
 type stopwatch struct {
 	timer  *time.Timer
@@ -130,4 +121,21 @@ func (b timedBody) Read(p []byte) (int, error) {
 func (b timedBody) Close() error {
 	defer b.clock.stop()
 	return b.ReadCloser.Close()
+}
+
+func (c *Client) limitFor(method string) limit {
+	switch method {
+	case http.MethodPost:
+		return c.limits.create
+	case http.MethodPut, http.MethodPatch:
+		return c.limits.update
+	case http.MethodDelete:
+		return c.limits.delete
+	}
+	return c.limits.read
+}
+
+// wholeSeconds rounds up.
+func wholeSeconds(d time.Duration) int64 {
+	return int64((min(d, forever) + time.Second - 1) / time.Second)
 }

@@ -2,15 +2,10 @@ package kube
 
 import (
 	"cmp"
-	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 )
 
@@ -107,87 +102,4 @@ func hasCause(err error, reason string) bool {
 func isMissing(err error) bool {
 	status := statusOf(err)
 	return status.Code == http.StatusNotFound && !status.notServed
-}
-
-// causeOf is context.Cause, but never passes for the server's answer. An errgroup
-// cancels with a sibling's error, whose 404 would make our Delete a success.
-func causeOf(ctx context.Context) error {
-	cause := context.Cause(ctx)
-	if cause != nil && statusOf(cause).Code != 0 {
-		return fmt.Errorf("%w: %v", ctx.Err(), cause)
-	}
-	return cause
-}
-
-// refusal turns a response that is no success into an error, and closes it.
-func (r *request) refusal(resp *http.Response) *StatusError {
-	defer drain(resp.Body)
-	body, _ := io.ReadAll(io.LimitReader(resp.Body, 8<<20)) // the status code stands even if the body breaks off
-	e := r.parseStatus(resp.StatusCode, body)
-	if location, err := resp.Location(); err == nil && resp.StatusCode/100 == 3 {
-		e.Message = "refusing to follow a redirect to " + location.Scheme + "://" + location.Host + location.Path
-	}
-	after := resp.Header.Get("Retry-After")
-	if seconds, err := strconv.ParseUint(after, 10, 31); err == nil {
-		e.RetryAfter = time.Duration(seconds) * time.Second
-	} else if date, err := http.ParseTime(after); err == nil {
-		e.RetryAfter = max(0, time.Until(date))
-	}
-	return e
-}
-
-// parseStatus reads a Status, or whatever was sent in its place. Code is 0 for
-// an error inside a watch, which has only the Status to tell it.
-func (r *request) parseStatus(code int, body []byte) *StatusError {
-	var status struct {
-		Code            int
-		Reason, Message string
-		Details         *struct {
-			Name              string
-			Causes            []StatusCause
-			RetryAfterSeconds int32
-		}
-	}
-	isStatus := json.Unmarshal(body, &status) == nil && status.Reason+status.Message != ""
-	e := &StatusError{Method: r.method, Path: r.path, Code: cmp.Or(code, status.Code), Reason: status.Reason, Message: status.Message}
-	switch details := status.Details; {
-	case !isStatus:
-		e.Message, e.notServed = string(body), true
-	case details != nil:
-		e.Causes, e.notServed = details.Causes, details.Name == ""
-		e.RetryAfter = time.Duration(details.RetryAfterSeconds) * time.Second
-	default:
-		e.notServed = status.Reason != "NotFound" || strings.HasPrefix(e.Message, "the server could not find")
-	}
-	r.redact(e)
-	if !isStatus {
-		e.Message = summarize(e.Message)
-	}
-	return e
-}
-
-// summarize makes one short line of a page of text or HTML.
-func summarize(page string) string {
-	if strings.HasPrefix(strings.TrimSpace(page), "<") {
-		pieces := strings.Split(page, "<")
-		for i, piece := range pieces {
-			_, pieces[i], _ = strings.Cut(piece, ">")
-		}
-		page = strings.Join(pieces, " ")
-	}
-	page = strings.Join(strings.Fields(page), " ")
-	if len(page) > 300 {
-		page = page[:300] + "..."
-	}
-	return printable(page)
-}
-
-// printable keeps text from elsewhere from steering a terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if strconv.IsPrint(r) || r == '\n' || r == '\t' {
-			return r
-		}
-		return -1
-	}, text)
 }

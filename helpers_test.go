@@ -5,16 +5,21 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"log"
 	"log/slog"
+	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/kube/kube"
@@ -237,3 +242,109 @@ const (
 			{"name":"proxy","image":"proxy:1","ports":[{"containerPort":15001}]}]}}}}`
 	podJSON = `{"metadata":{"name":"web","labels":{"app":"web"}},"spec":{"containers":[{"name":"web","image":"web:1"}]}}`
 )
+
+func review(ctx context.Context, c *kube.Client) (kube.Object, error) {
+	return kube.For[kube.Object](c, kube.SelfSubjectReviews).Create(ctx, kube.Object{})
+}
+
+// whoAmI returns the user as the server sees it.
+func whoAmI(t *testing.T, c *kube.Client) kube.Object {
+	t.Helper()
+	answer, err := review(t.Context(), c)
+	check(t, err)
+	return object(field(answer, "status", "userInfo"))
+}
+
+// refuse answers the next n matching requests with a status code.
+func refuse(n int32, code int, match func(*http.Request) bool) func(http.ResponseWriter, *http.Request) bool {
+	var seen atomic.Int32
+	return func(w http.ResponseWriter, req *http.Request) bool {
+		if !match(req) || seen.Add(1) > n {
+			return false
+		}
+		http.Error(w, "injected fault", code)
+		return true
+	}
+}
+
+// verbs makes one call for each of the timeouts.
+func verbs(ctx context.Context, c *kube.Client) map[string]func() error {
+	maps, pods := configMaps(c), kube.For[kube.Object](c, kube.Pods)
+	return map[string]func() error{
+		"Get":    func() error { return errOf(maps.Get(ctx, "a")) },
+		"List":   func() error { return errOf(maps.List(ctx)) },
+		"Create": func() error { return errOf(maps.Create(ctx, newMap("a"))) },
+		"Patch":  func() error { return errOf(maps.Patch(ctx, "a", merge(`{}`))) },
+		"Apply":  func() error { return errOf(maps.Apply(ctx, "m", newMap("a"))) },
+		"Delete": func() error { return maps.Delete(ctx, "a") },
+		"Follow": func() error { return errOf(pods.Logs(ctx, "a", &kube.LogOptions{Follow: true})) },
+	}
+}
+
+// fill creates n objects, named in order, from a template.
+func fill(t testing.TB, r kube.Resource[kube.Object], n int, template kube.Object) {
+	var writers sync.WaitGroup
+	for w := range 8 {
+		writers.Go(func() {
+			for i := w; i < n; i += 8 {
+				if _, err := r.WithName(fmt.Sprintf("n%04d", i)).Create(t.Context(), template); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	writers.Wait()
+}
+
+func eventIn(namespace string) kube.Object {
+	return kube.Object{"involvedObject": kube.Object{"namespace": namespace}}
+}
+
+func seeded(stream int) *rand.Rand { return rand.New(rand.NewPCG(*seed, uint64(stream))) }
+
+// relayed returns a direct client, and one in the same namespace behind a relay.
+func relayed(t *testing.T, p *controlplane.Plane, http2 bool) (direct, through *kube.Client, relay *controlplane.Relay) {
+	config := testkit.Config(t, p)
+	relay, relayedConfig := testkit.Relay(t, p, config, http2)
+	return testkit.Connect(t, config), testkit.Connect(t, relayedConfig), relay
+}
+
+// during keeps a relay's clients away while change runs.
+func during(relay *controlplane.Relay, change func()) {
+	relay.Intercept(refuse(1<<30, http.StatusTooManyRequests, func(*http.Request) bool { return true }))
+	relay.Cut()
+	change()
+	relay.Intercept(nil)
+}
+
+func isPatch(req *http.Request) bool { return req.Method == http.MethodPatch }
+
+func field(o kube.Object, path ...string) string {
+	value, _ := o.Get(path...)
+	return string(must(json.Marshal(value)))
+}
+
+type sized struct {
+	Spec struct {
+		Size int `json:"size"`
+	} `json:"spec"`
+}
+
+func setSize(t *testing.T, r kube.Resource[sized], name, size string) {
+	must(kube.As[kube.Object](r).WithName(name).Apply(t.Context(), "m", object(`{"spec":{"size":`+size+`}}`)))
+}
+
+// pass lets time go by on synctest's clock.
+func pass(d time.Duration) {
+	<-time.After(d)
+	synctest.Wait()
+}
+
+// kubeconfigWith returns a kubeconfig whose cluster, on line 3, and user, on line 4,
+// have these fields.
+func kubeconfigWith(cluster, user string) string {
+	return "current-context: x\ncontexts: [{name: x, context: {cluster: c, user: u}}]\n" +
+		"clusters: [{name: c, cluster: {" + cluster + "}}]\nusers: [{name: u, user: {" + user + "}}]\n"
+}
+
+type mapEvent = kube.WatchEvent[configMap]

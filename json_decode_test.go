@@ -3,8 +3,6 @@ package kube_test
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
-	"io"
 	"math/rand/v2"
 	"net/http"
 	"net/netip"
@@ -12,7 +10,6 @@ import (
 	"reflect"
 	"strings"
 	"testing"
-	"testing/iotest"
 	"time"
 
 	"github.com/kube/kube"
@@ -161,43 +158,6 @@ func FuzzDecode(f *testing.F) {
 		f.Add([]byte(randomJSON(random, 0)))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) { agreesForEveryType(t, c, data) })
-}
-
-func TestEveryByteInAString(t *testing.T) {
-	c := faulty(t, nil)
-	for b := range 256 {
-		for at := range 18 {
-			text := []byte(strings.Repeat("x", 18))
-			text[at] = byte(b)
-			agrees[struct{}](t, c, fmt.Appendf(nil, `{"a":"%s"}`, text))
-		}
-	}
-}
-
-func TestListsMayArriveInAnyPieces(t *testing.T) {
-	random := seeded(0)
-	for range 200 {
-		body := "[" + randomJSON(random, 0) + " ," + randomJSON(random, 0) + "] "
-		var want []map[string]any
-		check(t, json.Unmarshal([]byte(body), &want))
-		cut := len(body) - random.IntN(2)*(2+random.IntN(len(body)-2))
-		got, err := kube.For[map[string]any](faulty(t, func(*http.Request) (*http.Response, error) {
-			return &http.Response{StatusCode: 200, Body: io.NopCloser(iotest.OneByteReader(strings.NewReader(body[:cut])))}, nil
-		}), kube.Kind{Version: "v1", Plural: "things"}).List(t.Context())
-		if cut < len(body) {
-			fails(t, err, io.ErrUnexpectedEOF)
-			want = nil
-		}
-		equal(t, got, want)
-	}
-}
-
-func TestNestingLimit(t *testing.T) {
-	nested := func(depth int) []byte {
-		return []byte(`{"x":` + strings.Repeat("[", depth-1) + strings.Repeat("]", depth-1) + "}")
-	}
-	check(t, errOf(kube.Decode[leaf](faulty(t, nil), nested(10_000))))
-	fails(t, errOf(kube.Decode[leaf](faulty(t, nil), nested(10_001))), nil, "10,000 deep")
 }
 
 type smallPod struct {

@@ -2,9 +2,7 @@ package kube
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
-	"reflect"
 )
 
 // A place is a part of an object that the library needs, whatever T declares.
@@ -168,46 +166,3 @@ func (p *pruner) drop(at place) {
 }
 
 func (s scope) pruner() *pruner { return &pruner{shape: s.shape, kind: s.kind} }
-
-// parse decodes a whole object.
-func (r Resource[T]) parse(body []byte) (obj T, err error) {
-	p := r.pruner()
-	p.buf = body
-	p.object()
-	if err := p.finish(); err != nil {
-		return obj, fmt.Errorf("kube: reading a %s: %w", r.kind, err)
-	}
-	return r.decode(p.item.key(), p.pruned)
-}
-
-// decode is the one place where JSON from the server becomes a T.
-func (r Resource[T]) decode(key Key, pruned []byte) (obj T, err error) {
-	if obj, err = unmarshal[T](r.shape, pruned); err == nil {
-		return obj, nil
-	}
-	if holdsSecrets(r.kind) {
-		err = withoutValues(err)
-	}
-	var zero T
-	return zero, decodeError{fmt.Errorf("kube: %s %s does not fit %s: %w", r.kind, key, typeName[T](), err)}
-}
-
-type decodeError struct{ error }
-
-func (e decodeError) Unwrap() error { return e.error }
-
-func typeName[T any]() string {
-	if t := reflect.TypeFor[T](); t.Name() != "" {
-		return t.String()
-	}
-	return "the declared type"
-}
-
-// withoutValues keeps what a decoding error says of the field, and no more.
-func withoutValues(err error) error {
-	var mismatch *json.UnmarshalTypeError
-	if errors.As(err, &mismatch) {
-		return &json.UnmarshalTypeError{Value: "value", Type: mismatch.Type, Struct: mismatch.Struct, Field: mismatch.Field}
-	}
-	return fmt.Errorf("%T %s", err, withheld)
-}

@@ -224,3 +224,9 @@ func (s *scanner) tree() any {
 	}
 	return json.Number(s.raw())
 }
+
+func parseTree(data []byte) (any, error) {
+	s := scanner{buf: data}
+	tree := s.tree()
+	return tree, s.finish()
+}

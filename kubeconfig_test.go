@@ -3,10 +3,6 @@ package kube_test
 import (
 	"crypto/tls"
 	"fmt"
-	"log/slog"
-	"net"
-	"net/url"
-	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -15,15 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/testkit"
 )
-
-// kubeconfigWith returns a kubeconfig whose cluster, on line 3, and user, on line 4,
-// have these fields.
-func kubeconfigWith(cluster, user string) string {
-	return "current-context: x\ncontexts: [{name: x, context: {cluster: c, user: u}}]\n" +
-		"clusters: [{name: c, cluster: {" + cluster + "}}]\nusers: [{name: u, user: {" + user + "}}]\n"
-}
 
 func TestKubeconfigFixtures(t *testing.T) {
 	dir := must(filepath.Abs("testdata"))
@@ -53,34 +41,9 @@ func TestKubeconfigFixtures(t *testing.T) {
 	fails(t, errOf(kube.LoadKubeconfig("typo", "testdata/kubeconfig.yaml")), nil, "kubeconfig.yaml", `no context "typo"`, `["cloud" "shop"]`)
 }
 
-func TestKubeconfigListsMerge(t *testing.T) {
-	dir := t.TempDir()
-	first := writeFile(t, filepath.Join(dir, "a", "config"), "users: [{name: u, user: {tokenFile: token}}]")
-	second := writeFile(t, filepath.Join(dir, "b", "config"), kubeconfigWith("server: 'https://b', certificate-authority: ca", "token: loses"))
-	third := writeFile(t, filepath.Join(dir, "config"), "current-context: loses")
-	t.Setenv("KUBECONFIG", strings.Join([]string{"", filepath.Join(dir, "missing"), first, second, third}, string(filepath.ListSeparator)))
-	got := must(kube.LoadConfig())
-	equal(t, []string{got.Server, got.Token, got.TokenFile, got.CAFile}, []string{"https://b", "", filepath.Join(dir, "a", "token"), filepath.Join(dir, "b", "ca")})
-}
-
 func TestNamelessContextIsCurrentIfNoneIsSet(t *testing.T) {
 	text := "contexts: [{context: {cluster: c}}]\nclusters: [{name: c, cluster: {server: 'https://h'}}]"
 	equal(t, must(kube.ParseKubeconfig("", []byte(text))).Server, "https://h")
-}
-
-func TestWhereConfigIsSought(t *testing.T) {
-	home := t.TempDir()
-	path := filepath.Join(home, ".kube", "config")
-	t.Setenv("HOME", home)
-	t.Setenv("USERPROFILE", home)
-	t.Setenv("KUBECONFIG", "")
-	fails(t, errOf(kube.Connect()), nil, path, "$KUBECONFIG", "$KUBERNETES_SERVICE_HOST")
-	fails(t, errOf(kube.InClusterConfig()), nil, "$KUBERNETES_SERVICE_HOST")
-	writeFile(t, path, kubeconfigWith("server: 'https://home'", ""))
-	equal(t, must(kube.LoadConfig()).Server, "https://home")
-	t.Setenv("KUBECONFIG", filepath.Join(home, "missing")) // must not fall back to another cluster
-	fails(t, errOf(kube.LoadConfig()), nil, filepath.Join(home, "missing"))
-	fails(t, errOf(kube.NewClient(&kube.Config{})), nil, "no server")
 }
 
 func TestKubeconfigRefusals(t *testing.T) {
@@ -111,48 +74,6 @@ func TestKubeconfigRefusals(t *testing.T) {
 		fails(t, err, nil, path, want)
 		lacks(t, strings.ReplaceAll(fmt.Sprint(err), path, ""), "hunter22", "12345678")
 	}
-}
-
-func TestConfigShowsNoSecret(t *testing.T) {
-	const secret = "hunter22"
-	oidc := must(kube.ParseKubeconfig("", []byte(kubeconfigWith("server: 'https://h'",
-		"auth-provider: {name: oidc, config: {idp-issuer-url: a, client-id: b, refresh-token: "+secret+"}}"))))
-	for _, config := range []*kube.Config{oidc, {
-		Server: "https://u:" + secret + "@h", ProxyURL: "http://u:" + secret + "@p", Token: secret, Password: secret,
-		KeyData: []byte(secret), Exec: &kube.ExecPlugin{Args: []string{secret}, Env: []string{"A=" + secret}},
-	}} {
-		logs := &logbook{}
-		slog.New(slog.NewJSONHandler(logs, nil)).Info("", "config", config, "exec", config.Exec)
-		logs.logger().Info("", "config", *config)
-		for _, verb := range []string{"%v", "%+v", "%#v", "%s", "%q"} {
-			logs.add(fmt.Sprintf(strings.Repeat(verb, 4), config, *config, config.Exec, struct{ C kube.Config }{*config}))
-		}
-		contains(t, logs.String(), "https://h")
-		lacks(t, logs.String(), secret, "104 117 110", "0x68, 0x75", "aHVudGVyMjI")
-	}
-}
-
-func TestConnect(t *testing.T) {
-	t.Setenv("KUBECONFIG", testkit.Plane(t).Kubeconfig)
-	c := must(kube.Connect())
-	defer c.Close()
-	equal(t, whoAmI(t, c).GetString("username"), "admin")
-}
-
-func TestInCluster(t *testing.T) {
-	p, admin, dir := testkit.Plane(t), testkit.Client(t), t.TempDir()
-	host, port, _ := net.SplitHostPort(must(url.Parse(p.URL)).Host)
-	t.Setenv("POD_NAMESPACE", "")
-	t.Setenv("KUBERNETES_SERVICE_HOST", host)
-	t.Setenv("KUBERNETES_SERVICE_PORT", port)
-	fails(t, errOf(kube.PodConfig(dir)), os.ErrNotExist, "no service account")
-	writeFile(t, filepath.Join(dir, "token"), testkit.Account(t, admin, "app"))
-	writeFile(t, filepath.Join(dir, "ca.crt"), p.CA.PEM)
-	writeFile(t, filepath.Join(dir, "namespace"), admin.Namespace()+"\n")
-	c := testkit.Connect(t, must(kube.PodConfig(dir)))
-	equal(t, whoAmI(t, c).GetString("username"), "system:serviceaccount:"+c.Namespace()+":app")
-	t.Setenv("KUBERNETES_SERVICE_HOST", "fd00::1")
-	equal(t, must(kube.PodConfig(dir)).Server, "https://[fd00::1]:"+port)
 }
 
 func manyContexts(n int) string {

@@ -1,11 +1,8 @@
 package kube
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"time"
 )
 
@@ -128,52 +125,4 @@ func (o Object) GetInt(path ...string) (int64, bool) {
 func (o Object) Meta() (meta ObjectMeta) {
 	_ = convert(o["metadata"], &meta)
 	return meta
-}
-
-// convert copies one Go value into another by way of JSON.
-func convert(from, to any) error {
-	data, err := json.Marshal(from)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(data, to)
-}
-
-// toObject returns v as JSON sees it, sharing no memory with v.
-func toObject(v any) (Object, error) {
-	tree, err := toTree(v)
-	if err != nil {
-		return nil, fmt.Errorf("kube: encoding %T: %w", v, err)
-	}
-	members, ok := tree.(map[string]any)
-	if !ok {
-		return nil, fmt.Errorf("kube: this %T does not encode as a JSON object; pass JSON text as a json.RawMessage", v)
-	}
-	return members, nil
-}
-
-func toTree(v any) (any, error) {
-	data, err := json.Marshal(v)
-	if err != nil {
-		return nil, err
-	}
-	return parseTree(data)
-}
-
-func parseTree(data []byte) (any, error) {
-	s := scanner{buf: data}
-	tree := s.tree()
-	return tree, s.finish()
-}
-
-// encode is json.Marshal without the escaping of HTML, which makes "<" six bytes
-// and can push a legal object past the server's limit on bodies.
-func encode(v any) ([]byte, error) {
-	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(v); err != nil {
-		return nil, fmt.Errorf("kube: encoding a request: %w", err)
-	}
-	return bytes.TrimSuffix(out.Bytes(), []byte("\n")), nil
 }

@@ -136,18 +136,3 @@ func splitPath(path string) ([]string, error) {
 	}
 	return parts, nil
 }
-
-// selectors returns the query that has the server filter the scope's objects.
-func (s scope) selectors() url.Values {
-	query, fields := url.Values{}, s.fields
-	if s.name != "" {
-		fields = slices.Concat(fields, []string{"metadata.name=" + escapeFieldValue(s.name)})
-	}
-	if len(fields) > 0 {
-		query.Set("fieldSelector", strings.Join(fields, ","))
-	}
-	if len(s.labels) > 0 {
-		query.Set("labelSelector", strings.Join(s.labels, ","))
-	}
-	return query
-}

@@ -3,13 +3,11 @@ package kube
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"reflect"
 	"slices"
-	"strings"
 )
 
 // Resource is some objects of one kind, seen as values of type T. Make one with
@@ -117,86 +115,6 @@ func (r Resource[T]) Subresource(name string) Resource[T] {
 	return r.noting(checkSegment("subresource", name))
 }
 
-// WithLabel selects objects that have the label with exactly this value.
-func (r Resource[T]) WithLabel(key, value string) Resource[T] {
-	r.labels = with(r.labels, key+"="+value)
-	return r.noting(checkLabel(key, value))
-}
-
-// WithLabelSelector selects by an expression such as "tier in (web,api),!canary".
-// An empty one selects everything.
-func (r Resource[T]) WithLabelSelector(expr string) Resource[T] {
-	if strings.TrimSpace(expr) == "" {
-		return r
-	}
-	r.labels = with(r.labels, expr)
-	return r.noting(checkLabelSelector(expr))
-}
-
-// WithField selects objects in which a field, such as "spec.nodeName", has this
-// value. The server supports a few fields for each kind.
-func (r Resource[T]) WithField(path, value string) Resource[T] { return r.withField(path, "=", value) }
-
-// WithoutField selects objects in which a field has any other value.
-func (r Resource[T]) WithoutField(path, value string) Resource[T] {
-	return r.withField(path, "!=", value)
-}
-
-func (r Resource[T]) withField(path, operator, value string) Resource[T] {
-	r.fields = with(r.fields, path+operator+escapeFieldValue(value))
-	return r.noting(checkFieldPath(path))
-}
-
-// WithAnnotation keeps objects that have the annotation with exactly this value.
-// The client filters, whatever T declares.
-func (r Resource[T]) WithAnnotation(key, value string) Resource[T] {
-	if key == "" {
-		return r.noting(errors.New("WithAnnotation needs a key"))
-	}
-	r.filters = with(r.filters, func(it *item) (bool, error) {
-		var annotations map[string]string
-		_ = json.Unmarshal(it.found[atAnnotations], &annotations) // none, if they are absent
-		found, ok := annotations[key]
-		return ok && found == value, nil
-	})
-	return r
-}
-
-// WithDeletionTimestamp keeps objects whose deletion has started. The client
-// filters, whatever T declares.
-func (r Resource[T]) WithDeletionTimestamp() Resource[T] {
-	r.filters = with(r.filters, func(it *item) (bool, error) { return it.deleting(), nil })
-	return r
-}
-
-// Where keeps objects for which keep returns true. The client filters. The result
-// should depend on the object alone, and keep may be called concurrently.
-func (r Resource[T]) Where(keep func(T) bool) Resource[T] {
-	if keep == nil {
-		return r.noting(errors.New("Where needs a function"))
-	}
-	r.where = with(r.where, keep)
-	return r
-}
-
-func (r Resource[T]) passes(obj T) bool {
-	return !slices.ContainsFunc(r.where, func(keep func(T) bool) bool { return !keep(obj) })
-}
-
-// admit applies the client's filters to an item, and decodes it if it passes.
-func (r Resource[T]) admit(it *item) (obj T, ok bool, err error) {
-	for _, keep := range r.filters {
-		if ok, err := keep(it); !ok {
-			return obj, false, err
-		}
-	}
-	obj, err = r.decode(it.key(), it.pruned)
-	return obj, err == nil && r.passes(obj), err
-}
-
-func (r Resource[T]) filtersInClient() bool { return len(r.filters)+len(r.where) > 0 }
-func (r Resource[T]) selects() bool         { return len(r.labels)+len(r.fields) > 0 || r.filtersInClient() }
-
 // check returns the first mistake in building the resource.
 func (s scope) check() error {
 	if s.client == nil {
@@ -275,34 +193,6 @@ func (r Resource[T]) exchange(ctx context.Context, req *request) (obj T, err err
 		return obj, err
 	}
 	return r.parse(body)
-}
-
-// Get returns one object, or an error that is [ErrNotFound]. Through selectors or
-// filters it finds only an object that they select, and needs the right to list.
-func (r Resource[T]) Get(ctx context.Context, name string) (obj T, err error) {
-	if r.selects() && r.subresource == "" {
-		return r.getSelected(ctx, name)
-	}
-	req, err := r.requestFor(http.MethodGet, name)
-	if err != nil {
-		return obj, err
-	}
-	return r.exchange(ctx, req)
-}
-
-func (r Resource[T]) getSelected(ctx context.Context, name string) (obj T, err error) {
-	key, err := r.locate(Key{Name: name})
-	if err != nil {
-		return obj, err
-	}
-	switch found, err := r.WithName(name).List(ctx); {
-	case err != nil:
-		return obj, err
-	case len(found) == 0:
-		return obj, r.statusError(key, http.StatusNotFound, "no such object passes the selectors and filters")
-	default:
-		return found[0], nil
-	}
 }
 
 // statusError is for what the server's answers show, though it did not refuse.

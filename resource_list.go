@@ -1,16 +1,12 @@
 package kube
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"iter"
 	"net/http"
 	"net/url"
-	"runtime/debug"
 	"slices"
 	"strconv"
 )
@@ -110,15 +106,6 @@ func (r Resource[T]) yieldPage(ctx context.Context, p *pruner, namespace string,
 	return meta, readErr
 }
 
-// carryPanic, when deferred, hands a panic in the caller's filter or unmarshaler
-// over to the caller's goroutine, where it can be recovered.
-func carryPanic(handOver func(raise func())) {
-	if p := recover(); p != nil {
-		text := fmt.Sprintf("%v\n\n%s", p, debug.Stack())
-		handOver(func() { panic(text) })
-	}
-}
-
 // collector returns a function that gives add each item that passes the filters.
 func (r Resource[T]) collector(add func(T)) func(*item) error {
 	return func(it *item) error {
@@ -166,14 +153,6 @@ func (r Resource[T]) ListPage(ctx context.Context, opts *PageOptions) (page Page
 	return Page[T]{items, meta.Continue, meta.ResourceVersion}, nil
 }
 
-// orZero makes nil options mean the defaults.
-func orZero[O any](opts *O) (o O) {
-	if opts != nil {
-		o = *opts
-	}
-	return o
-}
-
 func (s scope) checkCollection() error {
 	if err := s.check(); err != nil {
 		return err
@@ -183,11 +162,6 @@ func (s scope) checkCollection() error {
 	}
 	_, err := s.request(http.MethodGet, Key{})
 	return err
-}
-
-type listMeta struct {
-	Continue        string `json:"continue"`
-	ResourceVersion string `json:"resourceVersion"`
 }
 
 // followPages reads a list to its end and returns its version.
@@ -250,45 +224,4 @@ func (s scope) readPage(ctx context.Context, p *pruner, namespace string, opts P
 		return listMeta{}, cmp.Or(visitErr, req.wrap(err))
 	}
 	return meta, nil
-}
-
-// list reads a list object, whose members may come in any order, or a bare array.
-func (p *pruner) list(visit func()) (meta listMeta) {
-	if p.peek() == '[' {
-		p.items(visit)
-		return meta
-	}
-	isList := false
-	for more := p.open('{', '}'); more; more = p.more('}') {
-		switch string(unquote(p.scanner.key())) {
-		case "items":
-			isList = true
-			p.items(visit)
-		case "kind":
-			isList = bytes.HasSuffix(unquote(p.raw()), []byte("List")) || isList
-		case "metadata":
-			if json.Unmarshal(p.raw(), &meta) != nil {
-				p.fail(errors.New("the list's metadata is malformed"))
-			}
-		default:
-			p.skip()
-		}
-	}
-	if !isList {
-		p.fail(errors.New("the answer is not a list"))
-	}
-	return meta
-}
-
-func (p *pruner) items(visit func()) {
-	if p.peek() == 'n' {
-		p.skip()
-		return
-	}
-	for more := p.open('[', ']'); more; more = p.more(']') {
-		p.release()
-		if p.object(); p.err == nil {
-			visit()
-		}
-	}
 }

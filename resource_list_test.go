@@ -1,39 +1,13 @@
 package kube_test
 
 import (
-	"compress/gzip"
 	"context"
-	"errors"
-	"fmt"
 	"io"
-	"net/http"
-	"strings"
-	"sync"
 	"testing"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/controlplane"
 	"github.com/kube/kube/internal/testkit"
 )
-
-// fill creates n objects, named in order, from a template.
-func fill(t testing.TB, r kube.Resource[kube.Object], n int, template kube.Object) {
-	var writers sync.WaitGroup
-	for w := range 8 {
-		writers.Go(func() {
-			for i := w; i < n; i += 8 {
-				if _, err := r.WithName(fmt.Sprintf("n%04d", i)).Create(t.Context(), template); err != nil {
-					t.Error(err)
-				}
-			}
-		})
-	}
-	writers.Wait()
-}
-
-func eventIn(namespace string) kube.Object {
-	return kube.Object{"involvedObject": kube.Object{"namespace": namespace}}
-}
 
 // Events are the kind whose pages come from etcd, and so expire with a compaction.
 func TestPages(t *testing.T) {
@@ -93,50 +67,11 @@ func TestMetadataOnlyIsChosen(t *testing.T) {
 	}
 }
 
-func TestListBodies(t *testing.T) {
-	const a, b = `{"metadata":{"name":"a"}}`, `{"metadata":{"name":"b"}}`
-	list := func(body string) ([]configMap, error) {
-		return configMaps(faulty(t, func(*http.Request) (*http.Response, error) { return answer(200, body) })).List(t.Context())
-	}
-	for body, want := range map[string][]string{
-		" [" + a + ",\n" + b + "]\n":                                  {"a", "b"},
-		`{"items":[` + a + `],"kind":"X","metadata":{"continue":""}}`: {"a"},
-		`{"items":null}`:           nil,
-		`{"kind":"ConfigMapList"}`: nil,
-		`[]`:                       nil,
-	} {
-		equal(t, names(must(list(body))), want)
-	}
-	for body, want := range map[string]string{
-		`{}`: "not a list", `{"kind":"Status"}`: "not a list", `<html>`: "malformed", `null`: "malformed", `[null]`: "malformed",
-		`{"items":{}}`: "malformed", `[` + a + `,]`: "malformed", `[] []`: "malformed", `[{"skipped":[1,}]}]`: "malformed",
-		`[{"skipped":"\x"}]`: "malformed", `{"items":[],"metadata":{"continue":1}}`: "malformed",
-		`{"items":[],"metadata":{"continue":"loop"}}`: "again and again",
-		`[{"metadata":{"name":"a"},"data":7}]`:        "ConfigMap a does not fit",
-		`[{"x":` + strings.Repeat("[", 20_000):        "nested",
-	} {
-		got, err := list(body)
-		fails(t, err, nil, want)
-		equal(t, got, nil)
-	}
-	whole := `{"kind":"List","items":[` + a + `,{"x":[1.5e3,true,null,"\u00e9"]}],"metadata":{}}`
-	for n := range len(whole) {
-		fails(t, errOf(list(whole[:n])), io.ErrUnexpectedEOF)
-	}
-}
-
-func TestSizeLimitHoldsAfterGunzip(t *testing.T) {
-	ca := controlplane.NewAuthority()
-	bomb := serveTLS(t, ca, func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Encoding", "gzip")
-		z := must(gzip.NewWriterLevel(w, gzip.BestSpeed))
-		_, err := io.WriteString(z, `{"items":[{"x":"`)
-		for chunk := []byte(strings.Repeat("x", 1<<20)); err == nil; {
-			_, err = z.Write(chunk)
-			err = errors.Join(err, z.Flush())
-		}
+func TestListRetriesAPageThatBreaksOff(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, http2 bool) {
+		direct, through, relay := relayed(t, testkit.Plane(t), http2)
+		fill(t, kube.For[kube.Object](direct, kube.ConfigMaps), 3, kube.Object{})
+		relay.Tear()
+		equal(t, names(must(configMaps(through).List(t.Context()))), []string{"n0000", "n0001", "n0002"})
 	})
-	maps := configMaps(testkit.Connect(t, &kube.Config{Server: bomb.URL, CAData: ca.PEM, Timeouts: kube.Timeouts{Read: -1}}))
-	fails(t, errOf(maps.List(t.Context())), nil, "64 MiB")
-	fails(t, errOf(maps.Get(t.Context(), "a")), nil, "64 MiB")
 }

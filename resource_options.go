@@ -102,7 +102,10 @@ func (o options) deletion() Object {
 	return body
 }
 
-// wholeSeconds rounds up.
-func wholeSeconds(d time.Duration) int64 {
-	return int64((min(d, forever) + time.Second - 1) / time.Second)
+// orZero makes nil options mean the defaults.
+func orZero[O any](opts *O) (o O) {
+	if opts != nil {
+		o = *opts
+	}
+	return o
 }

@@ -1,107 +1,105 @@
 package kube
 
 import (
+	"encoding/json"
 	"errors"
-	"fmt"
+	"net/url"
+	"slices"
 	"strings"
 )
 
-const (
-	digits       = "0123456789"
-	lowercase    = "abcdefghijklmnopqrstuvwxyz"
-	alphanumeric = digits + lowercase + "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
-)
-
-// consistsOf reports whether every character of s is in set.
-func consistsOf(s, set string) bool { return strings.Trim(s, set) == "" }
-
-func escapeFieldValue(value string) string {
-	for _, special := range []string{`\`, ",", "="} {
-		value = strings.ReplaceAll(value, special, `\`+special)
-	}
-	return value
+// WithLabel selects objects that have the label with exactly this value.
+func (r Resource[T]) WithLabel(key, value string) Resource[T] {
+	r.labels = with(r.labels, key+"="+value)
+	return r.noting(checkLabel(key, value))
 }
 
-func checkFieldPath(path string) error {
-	if path == "" || !consistsOf(path, alphanumeric+"._-/") {
-		return fmt.Errorf("invalid field path %q", path)
+// WithLabelSelector selects by an expression such as "tier in (web,api),!canary".
+// An empty one selects everything.
+func (r Resource[T]) WithLabelSelector(expr string) Resource[T] {
+	if strings.TrimSpace(expr) == "" {
+		return r
 	}
-	return nil
+	r.labels = with(r.labels, expr)
+	return r.noting(checkLabelSelector(expr))
 }
 
-// Labels have no escaping, so text is kept out of a selector by refusing it.
-func isLabelValue(s string) bool {
-	return len(s) <= 63 && consistsOf(s, alphanumeric+"._-") && strings.Trim(s, "._-") == s
+// WithField selects objects in which a field, such as "spec.nodeName", has this
+// value. The server supports a few fields for each kind.
+func (r Resource[T]) WithField(path, value string) Resource[T] { return r.withField(path, "=", value) }
+
+// WithoutField selects objects in which a field has any other value.
+func (r Resource[T]) WithoutField(path, value string) Resource[T] {
+	return r.withField(path, "!=", value)
 }
 
-func checkLabel(key string, values ...string) error {
-	prefix, name, prefixed := strings.Cut(key, "/")
-	if !prefixed {
-		name = key
+func (r Resource[T]) withField(path, operator, value string) Resource[T] {
+	r.fields = with(r.fields, path+operator+escapeFieldValue(value))
+	return r.noting(checkFieldPath(path))
+}
+
+// WithAnnotation keeps objects that have the annotation with exactly this value.
+// The client filters, whatever T declares.
+func (r Resource[T]) WithAnnotation(key, value string) Resource[T] {
+	if key == "" {
+		return r.noting(errors.New("WithAnnotation needs a key"))
 	}
-	if name == "" || !isLabelValue(name) || prefixed && !isSubdomain(prefix) {
-		return fmt.Errorf("invalid label key %q", key)
+	r.filters = with(r.filters, func(it *item) (bool, error) {
+		var annotations map[string]string
+		_ = json.Unmarshal(it.found[atAnnotations], &annotations) // none, if they are absent
+		found, ok := annotations[key]
+		return ok && found == value, nil
+	})
+	return r
+}
+
+// WithDeletionTimestamp keeps objects whose deletion has started. The client
+// filters, whatever T declares.
+func (r Resource[T]) WithDeletionTimestamp() Resource[T] {
+	r.filters = with(r.filters, func(it *item) (bool, error) { return it.deleting(), nil })
+	return r
+}
+
+// Where keeps objects for which keep returns true. The client filters. The result
+// should depend on the object alone, and keep may be called concurrently.
+func (r Resource[T]) Where(keep func(T) bool) Resource[T] {
+	if keep == nil {
+		return r.noting(errors.New("Where needs a function"))
 	}
-	for _, value := range values {
-		if !isLabelValue(value) {
-			return fmt.Errorf("invalid value %q for label %q: it takes up to 63 letters and digits, with . _ - between them", value, key)
+	r.where = with(r.where, keep)
+	return r
+}
+
+func (r Resource[T]) passes(obj T) bool {
+	return !slices.ContainsFunc(r.where, func(keep func(T) bool) bool { return !keep(obj) })
+}
+
+// admit applies the client's filters to an item, and decodes it if it passes.
+func (r Resource[T]) admit(it *item) (obj T, ok bool, err error) {
+	for _, keep := range r.filters {
+		if ok, err := keep(it); !ok {
+			return obj, false, err
 		}
 	}
-	return nil
+	obj, err = r.decode(it.key(), it.pruned)
+	return obj, err == nil && r.passes(obj), err
 }
 
-func isSubdomain(s string) bool {
-	for part := range strings.SplitSeq(s, ".") {
-		if part == "" || !consistsOf(part, digits+lowercase+"-") || strings.Trim(part, "-") != part {
-			return false
-		}
-	}
-	return len(s) <= 253
-}
+func (r Resource[T]) filtersInClient() bool { return len(r.filters)+len(r.where) > 0 }
 
-// checkLabelSelector makes sure that expr is whole, so that it keeps its meaning
-// when it is joined to others.
-func checkLabelSelector(expr string) error {
-	start, inSet := 0, false
-	for i, c := range expr + "," {
-		switch {
-		case c == '(' || c == ')':
-			inSet = c == '('
-		case c == ',' && (!inSet || i == len(expr)):
-			if err := checkRequirement(strings.TrimSpace(expr[start:i])); err != nil {
-				return fmt.Errorf("label selector %q: %w", expr, err)
-			}
-			start = i + 1
-		}
-	}
-	return nil
-}
+func (r Resource[T]) selects() bool { return len(r.labels)+len(r.fields) > 0 || r.filtersInClient() }
 
-func checkRequirement(term string) error {
-	if key, negated := strings.CutPrefix(term, "!"); negated {
-		return checkLabel(strings.TrimSpace(key))
+// selectors returns the query that has the server filter the scope's objects.
+func (s scope) selectors() url.Values {
+	query, fields := url.Values{}, s.fields
+	if s.name != "" {
+		fields = slices.Concat(fields, []string{"metadata.name=" + escapeFieldValue(s.name)})
 	}
-	end := strings.IndexAny(term, "=!<>( \t\r\n")
-	if end < 0 {
-		return checkLabel(term)
+	if len(fields) > 0 {
+		query.Set("fieldSelector", strings.Join(fields, ","))
 	}
-	key, rest := term[:end], strings.TrimSpace(term[end:])
-	for _, operator := range []string{"==", "!=", "=", "<", ">"} {
-		if value, ok := strings.CutPrefix(rest, operator); ok {
-			return checkLabel(key, strings.TrimSpace(value))
-		}
+	if len(s.labels) > 0 {
+		query.Set("labelSelector", strings.Join(s.labels, ","))
 	}
-	operator, set, _ := strings.Cut(rest, "(")
-	set, closed := strings.CutSuffix(set, ")")
-	if operator = strings.TrimSpace(operator); !closed || operator != "in" && operator != "notin" {
-		return fmt.Errorf("cannot read %q", term)
-	}
-	if strings.TrimSpace(set) == "" {
-		return errors.New("the server takes an empty set for the empty value; write key= to match that")
-	}
-	values := strings.Split(set, ",")
-	for i := range values {
-		values[i] = strings.TrimSpace(values[i])
-	}
-	return checkLabel(key, values...)
+	return query
 }

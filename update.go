@@ -5,11 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
-	"reflect"
-	"slices"
-	"strconv"
 	"time"
 )
 
@@ -123,69 +119,4 @@ func (r Resource[T]) edits(body []byte, stored map[string]any, change func(*T) e
 		return nil, err
 	}
 	return diff("", stored, merged), nil
-}
-
-// diff returns the JSON patch that turns one value at path into another.
-func diff(path string, from, to any) (ops []PatchOp) {
-	fromMap, wasMap := from.(map[string]any)
-	toMap, isMap := to.(map[string]any)
-	fromList, wasList := from.([]any)
-	toList, isList := to.([]any)
-	whole := []PatchOp{{Op: "replace", Path: path, Value: to}}
-	switch {
-	case wasMap && isMap:
-		for _, key := range unionOfKeys(fromMap, toMap) {
-			old, had := fromMap[key]
-			switch value, has := toMap[key]; {
-			case !has:
-				ops = append(ops, PatchOp{Op: "remove", Path: path + JSONPointer(key)})
-			case !had || old == nil && value != nil:
-				ops = append(ops, PatchOp{Op: "add", Path: path + JSONPointer(key), Value: value})
-			default:
-				ops = append(ops, diff(path+JSONPointer(key), old, value)...)
-			}
-		}
-	case wasList && isList && len(fromList) == len(toList):
-		for i := range toList {
-			ops = append(ops, diff(path+"/"+strconv.Itoa(i), fromList[i], toList[i])...)
-		}
-	case !reflect.DeepEqual(from, to):
-		return whole
-	}
-	if len(ops) > 1000 && path != "" { // the server takes 10,000 in all
-		return whole
-	}
-	return ops
-}
-
-func unionOfKeys(a, b map[string]any) []string {
-	keys := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
-	slices.Sort(keys)
-	return slices.Compact(keys)
-}
-
-// metadata is the view of an object that needs nothing else.
-type metadata struct {
-	Metadata ObjectMeta `json:"metadata"`
-}
-
-// AddFinalizer makes sure that an object has a finalizer, such as
-// "example.com/cleanup". It takes the options of [Resource.Update].
-func (r Resource[T]) AddFinalizer(ctx context.Context, name, finalizer string, opts ...Option) error {
-	_, err := As[metadata](r).Update(ctx, name, func(obj *metadata) error {
-		if !slices.Contains(obj.Metadata.Finalizers, finalizer) {
-			obj.Metadata.Finalizers = append(obj.Metadata.Finalizers, finalizer)
-		}
-		return nil
-	}, opts...)
-	return err
-}
-
-// RemoveFinalizer makes sure that an object lacks a finalizer. A missing object is success.
-func (r Resource[T]) RemoveFinalizer(ctx context.Context, name, finalizer string, opts ...Option) error {
-	_, err := As[metadata](r).Update(ctx, name, func(obj *metadata) error {
-		obj.Metadata.Finalizers = slices.DeleteFunc(obj.Metadata.Finalizers, func(f string) bool { return f == finalizer })
-		return nil
-	}, opts...)
-	return ignoreMissing(err)
 }

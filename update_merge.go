@@ -33,15 +33,6 @@ func merge(sh *shape, path string, stored, before, after any) (any, error) {
 	return after, nil
 }
 
-// toBody is toObject for a value to send. It refuses fields without a json tag,
-// which can be read, but which the server would drop without an error.
-func toBody(sh *shape, v any) (obj Object, err error) {
-	if obj, err = toObject(v); err == nil && sh != nil {
-		_, err = merge(sh, "", nil, nil, map[string]any(obj))
-	}
-	return obj, err
-}
-
 func mergeMembers(sh *shape, path string, stored, before, after map[string]any) (any, error) {
 	merged := map[string]any{}
 	maps.Copy(merged, stored)

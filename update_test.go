@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,13 +18,6 @@ import (
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
 )
-
-func isPatch(req *http.Request) bool { return req.Method == http.MethodPatch }
-
-func field(o kube.Object, path ...string) string {
-	value, _ := o.Get(path...)
-	return string(must(json.Marshal(value)))
-}
 
 func TestUpdateKeepsWhatTheTypeLacks(t *testing.T) {
 	type container struct {
@@ -152,19 +144,6 @@ func TestUpdateEdits(t *testing.T) {
 			check(t, err)
 		}
 		equal(t, field(must(whole.Get(t.Context(), name)), "spec"), field(object(`{`+tc.want+`}`)))
-	}
-}
-
-func TestUntaggedFieldsAreNotDroppedSilently(t *testing.T) {
-	type untagged struct{ Data map[string]string }
-	c, ctx, value := testkit.Client(t), t.Context(), untagged{map[string]string{"k": "v"}}
-	r := kube.For[untagged](c, kube.ConfigMaps).WithName("a")
-	must(configMaps(c).Create(ctx, newMap("a")))
-	for _, err := range []error{
-		errOf(r.Create(ctx, value)), errOf(r.Apply(ctx, "m", value)), errOf(r.Patch(ctx, "a", kube.MergePatch(value))),
-		errOf(r.Update(ctx, "a", func(u *untagged) error { *u = value; return nil })),
-	} {
-		fails(t, err, nil, "/Data needs a json tag")
 	}
 }
 
@@ -300,19 +279,4 @@ func TestUpdateRaces(t *testing.T) {
 	})
 	fails(t, err, context.DeadlineExceeded, "Timeouts.Update")
 	lacks(t, fmt.Sprint(must(rival.Get(ctx, "a")).Data), "mine")
-}
-
-func TestFinalizers(t *testing.T) {
-	maps, ctx := configMaps(testkit.Client(t)), t.Context()
-	must(maps.Create(ctx, newMap("a", "k", "v")))
-	for _, finalizer := range []string{"a.io/one", "a.io/two", "a.io/one"} {
-		check(t, maps.AddFinalizer(ctx, "a", finalizer))
-	}
-	check(t, maps.Delete(ctx, "a"))
-	check(t, maps.RemoveFinalizer(ctx, "a", "a.io/one"))
-	equal(t, must(maps.Get(ctx, "a")).Metadata.Finalizers, []string{"a.io/two"})
-	for range 2 {
-		check(t, maps.RemoveFinalizer(ctx, "a", "a.io/two"))
-	}
-	fails(t, maps.AddFinalizer(ctx, "a", "a.io/one"), kube.ErrNotFound)
 }

@@ -1,17 +1,9 @@
 package kube
 
 import (
-	"bufio"
-	"bytes"
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"iter"
-	"net/url"
-	"strconv"
 	"time"
 )
 
@@ -152,122 +144,4 @@ func (r Resource[T]) sendChanges(changes []change[T], send func(WatchEvent[T]) e
 		}
 	}
 	return nil
-}
-
-// errRoutine is the cause with which we end a stream that has done nothing wrong.
-var errRoutine = errors.New("routine reconnect")
-
-// errSilent ends a stream that may merely be quiet. Being a limit, it makes the
-// transport distrust the connection.
-var errSilent = errors.Join(errRoutine, limit{})
-
-// A stream is one watch request.
-type stream struct {
-	request  *request
-	body     io.ReadCloser
-	cancel   context.CancelCauseFunc
-	lifetime time.Duration
-}
-
-func (s scope) openStream(ctx context.Context, namespace, version string, serverTimeout time.Duration) (*stream, error) {
-	seconds := wholeSeconds(between(serverTimeout-serverTimeout/10, serverTimeout))
-	req, err := s.collection(namespace, "PartialObjectMetadata", url.Values{
-		"watch": {"true"}, "allowWatchBookmarks": {"true"},
-		"resourceVersion": {version}, "timeoutSeconds": {strconv.FormatInt(seconds, 10)},
-	})
-	if err != nil {
-		return nil, err
-	}
-	req.stream, req.once = true, true
-	ctx, cancel := context.WithCancelCause(ctx)
-	body, err := s.client.open(ctx, req)
-	if err != nil {
-		cancel(nil)
-		return nil, err
-	}
-	return &stream{req, body, cancel, time.Duration(seconds) * 1100 * time.Millisecond}, nil
-}
-
-// read gives visit each event, with its object in p, and then closes the stream.
-// It returns nil if the server ended it, and errRoutine if one of our timers did.
-func (s *stream) read(p *pruner, idle, planned time.Duration, visit func(EventType)) error {
-	defer s.cancel(nil)
-	defer func() { _ = s.body.Close() }()
-	defer time.AfterFunc(planned, func() { s.cancel(errRoutine) }).Stop()
-	defer time.AfterFunc(s.lifetime, func() { s.cancel(errSilent) }).Stop()
-	silence := time.AfterFunc(idle, func() { s.cancel(errSilent) })
-	defer silence.Stop()
-
-	lines := bufio.NewScanner(s.body)
-	lines.Buffer(make([]byte, 64<<10), maxObjectSize+len("\n"))
-	lines.Split(wholeLines())
-	for ; lines.Scan(); silence.Reset(idle) {
-		silence.Stop() // a slow consumer is not a silent server
-		if len(bytes.TrimSpace(lines.Bytes())) == 0 {
-			continue
-		}
-		typ, err := p.event(lines.Bytes())
-		if err != nil {
-			return s.request.wrap(fmt.Errorf("%w: %w", errUnreadable, err))
-		}
-		if typ == "ERROR" {
-			status := s.request.parseStatus(0, p.found[atRoot])
-			status.Code = cmp.Or(status.Code, 500)
-			return status
-		}
-		visit(typ)
-	}
-	switch err := lines.Err(); {
-	case err == nil || errors.Is(err, errRoutine):
-		return err
-	case errors.Is(err, bufio.ErrTooLong):
-		return s.request.wrap(fmt.Errorf("%w: %w", errUnreadable, errTooLarge))
-	default:
-		return s.request.wrap(err)
-	}
-}
-
-var errUnreadable = errors.New("unreadable watch event")
-
-// wholeLines is like bufio.ScanLines, but drops a last line that was cut off, and
-// does not search a long line from its start after every read.
-func wholeLines() bufio.SplitFunc {
-	searched := 0
-	return func(data []byte, atEOF bool) (advance int, token []byte, err error) {
-		if i := bytes.IndexByte(data[searched:], '\n'); i >= 0 {
-			end := searched + i
-			searched = 0
-			return end + 1, data[:end], nil
-		}
-		if searched = len(data); atEOF && json.Valid(data) {
-			searched = 0
-			return len(data), data, nil
-		}
-		return 0, nil, nil
-	}
-}
-
-// event reads one line of a watch.
-func (p *pruner) event(line []byte) (typ EventType, err error) {
-	p.scanner, p.found = scanner{buf: line}, [places][]byte{}
-	for more := p.open('{', '}'); more; more = p.more('}') {
-		switch string(unquote(p.scanner.key())) {
-		case "type":
-			typ = EventType(unquote(p.raw()))
-		case "object":
-			p.object()
-		default:
-			p.skip()
-		}
-	}
-	switch err := p.finish(); {
-	case err != nil:
-		return "", err
-	case typ == "ERROR" || typ == "BOOKMARK":
-	case typ != Added && typ != Modified && typ != Deleted:
-		return "", errors.New("its type is unknown")
-	case p.found[atName] == nil:
-		return "", errors.New("its object has no name")
-	}
-	return typ, nil
 }

@@ -24,8 +24,6 @@ var (
 	seed       = flag.Uint64("seed", 1, "the seed of the fault and property tests")
 )
 
-func seeded(stream int) *rand.Rand { return rand.New(rand.NewPCG(*seed, uint64(stream))) }
-
 // A replay rebuilds the server's state from a watch, and checks the order rule.
 type replay struct {
 	t *testing.T

@@ -1,13 +1,10 @@
 package kube_test
 
 import (
-	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"testing/iotest"
 	"testing/synctest"
@@ -18,42 +15,6 @@ import (
 
 // The faults in this file are those that a real server cannot be made to show, or
 // that take minutes, which pass at once on synctest's clock.
-
-const emptyList = `{"metadata":{"resourceVersion":"start"},"items":[]}`
-
-func itemJSON(name, version string) string {
-	return `{"metadata":{"name":"` + name + `","resourceVersion":"` + version + `"}}`
-}
-
-func eventLine(typ, name, version string) string {
-	return `{"type":"` + typ + `","object":` + itemJSON(name, version) + "}\n"
-}
-
-// faultyStreams watches an empty collection whose nth stream is what stream gives.
-func faultyStreams(t *testing.T, opts kube.WatchOptions, stream func(n int, req *http.Request) (*http.Response, error)) *watching[configMap] {
-	var n atomic.Int32
-	return startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
-		if isWatch(req) {
-			return stream(int(n.Add(1)), req)
-		}
-		return answer(200, emptyList)
-	})), opts)
-}
-
-func (w *watching[T]) delays() (delays []time.Duration) {
-	for _, r := range w.reports.all() {
-		if r.Delay > 0 {
-			delays = append(delays, r.Delay)
-		}
-	}
-	return delays
-}
-
-// pass lets time go by on synctest's clock.
-func pass(d time.Duration) {
-	<-time.After(d)
-	synctest.Wait()
-}
 
 func TestWatchBacksOffAndGivesUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -151,51 +112,4 @@ func TestWatchNoticesUselessStreams(t *testing.T) {
 			equal(t, w.count(kube.WatchRelisted) > 0, true)
 		})
 	}
-}
-
-func TestWatchTimers(t *testing.T) {
-	for name, tc := range map[string]struct {
-		opts      kube.WatchOptions
-		low, high time.Duration // when the silent stream is replaced; zero for 1.1 times what was asked
-		relists   int
-	}{
-		"idle":           {kube.WatchOptions{}, 300 * time.Second, 300 * time.Second, 0},
-		"server timeout": {kube.WatchOptions{IdleTimeout: -1, Relist: -1}, 0, 0, 0},
-		"relist":         {kube.WatchOptions{IdleTimeout: -1, ServerTimeout: time.Hour}, 540 * time.Second, 600 * time.Second, 1},
-	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				start, lasted := time.Now(), make(chan time.Duration, 10)
-				w := faultyStreams(t, tc.opts, func(n int, req *http.Request) (*http.Response, error) {
-					if n == 1 && tc.low == 0 {
-						tc.low = must(time.ParseDuration(req.URL.Query().Get("timeoutSeconds")+"s")) / 10 * 11
-						tc.high = tc.low
-					} else if n == 2 {
-						lasted <- time.Since(start)
-					}
-					return hanging(req.Context(), "")
-				})
-				if d := <-lasted; d < tc.low || d > tc.high {
-					t.Errorf("the stream lasted %s, want %s to %s", d, tc.low, tc.high)
-				}
-				pass(time.Second)
-				equal(t, []int{w.count(kube.WatchRelisted), len(w.problems.all())}, []int{tc.relists, 0})
-			})
-		})
-	}
-}
-
-func TestWatchLineLimit(t *testing.T) {
-	line := func(size int) string {
-		const frame = `{"type":"ADDED","object":{"metadata":{"name":"a"},"pad":"%s"}}`
-		return fmt.Sprintf(frame, strings.Repeat("x", size-len(frame)+2)) + "\n"
-	}
-	w := faultyStreams(t, kube.WatchOptions{}, func(n int, req *http.Request) (*http.Response, error) {
-		if n > 1 {
-			return hanging(req.Context(), "")
-		}
-		return answer(200, line(64<<20)+line(64<<20+1))
-	})
-	w.expect("ADDED a", "DELETED a") // the list that follows is empty
-	fails(t, errors.Join(w.problems.all()...), nil, "larger than 64 MiB")
 }

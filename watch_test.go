@@ -8,87 +8,12 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/controlplane"
 	"github.com/kube/kube/internal/testkit"
 )
-
-// watching is a watch that runs beside a test.
-type watching[T any] struct {
-	t        *testing.T
-	events   chan kube.WatchEvent[T]
-	ended    chan error
-	reports  journal[kube.WatchReport]
-	problems journal[error]
-}
-
-func startWatch[T any](t *testing.T, r kube.Resource[T], opts kube.WatchOptions) *watching[T] {
-	w := &watching[T]{t: t, events: make(chan kube.WatchEvent[T], 10_000), ended: make(chan error, 1)}
-	opts.OnReport, opts.OnError = w.reports.add, w.problems.add
-	if opts.RetryDelay == 0 {
-		opts.RetryDelay = 10 * time.Millisecond
-	}
-	testkit.Go(t, func(ctx context.Context) error {
-		for event, err := range r.Watch(ctx, &opts) {
-			if err != nil {
-				w.ended <- err
-			} else {
-				w.events <- event
-			}
-		}
-		return nil
-	})
-	return w
-}
-
-// expect checks the next events, written as "ADDED name", and returns the last.
-func (w *watching[T]) expect(want ...string) (event kube.WatchEvent[T]) {
-	w.t.Helper()
-	for _, want := range want {
-		event = testkit.Receive(w.t, w.events)
-		if got := strings.TrimSpace(fmt.Sprint(event.Type, " ", event.Key.Name)); got != want {
-			w.t.Fatalf("got event %q, want %q", got, want)
-		}
-	}
-	return event
-}
-
-func (w *watching[T]) end() error { return testkit.Receive(w.t, w.ended) }
-
-func (w *watching[T]) count(typ kube.ReportType) int {
-	return w.reports.count(func(r kube.WatchReport) bool { return r.Type == typ })
-}
-
-func (w *watching[T]) missed() (n int) {
-	for _, r := range w.reports.all() {
-		n += r.Missed
-	}
-	return n
-}
-
-func (w *watching[T]) connected(times int) {
-	w.t.Helper()
-	eventually(w.t, "the watch to connect", func() bool { return w.count(kube.WatchConnected) >= times })
-}
-
-// relayed returns a direct client, and one in the same namespace behind a relay.
-func relayed(t *testing.T, p *controlplane.Plane, http2 bool) (direct, through *kube.Client, relay *controlplane.Relay) {
-	config := testkit.Config(t, p)
-	relay, relayedConfig := testkit.Relay(t, p, config, http2)
-	return testkit.Connect(t, config), testkit.Connect(t, relayedConfig), relay
-}
-
-// during keeps a relay's clients away while change runs.
-func during(relay *controlplane.Relay, change func()) {
-	relay.Intercept(refuse(1<<30, http.StatusTooManyRequests, func(*http.Request) bool { return true }))
-	relay.Cut()
-	change()
-	relay.Intercept(nil)
-}
 
 func TestWatch(t *testing.T) {
 	config, logs, ctx := testkit.Config(t, testkit.Plane(t)), &logbook{}, t.Context()
@@ -182,32 +107,6 @@ func TestWatchResumes(t *testing.T) {
 	})
 }
 
-func TestWatchLeavesADeadConnection(t *testing.T) {
-	bothProtocols(t, func(t *testing.T, http2 bool) {
-		direct, through, relay := relayed(t, testkit.Plane(t), http2)
-		busy := startWatch(t, kube.For[configMap](through, kube.Secrets), kube.WatchOptions{}) // keeps the connection in use
-		busy.connected(1)
-		w := startWatch(t, configMaps(through), kube.WatchOptions{IdleTimeout: time.Second})
-		w.connected(1)
-		relay.Stall()
-		must(configMaps(direct).Create(t.Context(), newMap("a")))
-		w.expect("ADDED a")
-		equal(t, len(w.problems.all()), 0)
-		equal(t, busy.count(kube.WatchReconnecting), 0)
-	})
-}
-
-// This takes the 45 s of an unanswered ping, which is well before the IdleTimeout.
-func TestPingsFindADeadConnection(t *testing.T) {
-	direct, through, relay := relayed(t, testkit.Plane(t), true)
-	w := startWatch(t, configMaps(through), kube.WatchOptions{})
-	w.connected(1)
-	relay.Stall()
-	must(configMaps(direct).Create(t.Context(), newMap("a")))
-	w.expect("ADDED a")
-	w.connected(2)
-}
-
 func TestWatchRelistsAfterCompaction(t *testing.T) {
 	p, ctx := testkit.OwnPlane(t), t.Context()
 	direct, through, relay := relayed(t, p, true)
@@ -267,72 +166,6 @@ func TestWatchNoticesWipedStorage(t *testing.T) {
 	w.expect("DELETED b", "DELETED c", "ADDED d")
 }
 
-func TestRelistRepairsAMuteStream(t *testing.T) {
-	direct, through, relay := relayed(t, testkit.Plane(t), true)
-	relay.Intercept(func(w http.ResponseWriter, req *http.Request) bool {
-		if isWatch(req) {
-			_ = http.NewResponseController(w).Flush()
-			<-req.Context().Done()
-		}
-		return isWatch(req)
-	})
-	w := startWatch(t, configMaps(through), kube.WatchOptions{Relist: 100 * time.Millisecond})
-	w.connected(1)
-	must(configMaps(direct).Create(t.Context(), newMap("a")))
-	w.expect("ADDED a")
-	equal(t, w.missed(), 1)
-}
-
-func TestRelistSkipsNoEventAroundAnOutage(t *testing.T) {
-	direct, through, relay := relayed(t, testkit.Plane(t), true)
-	maps, ctx := configMaps(direct), t.Context()
-	w := startWatch(t, configMaps(through), kube.WatchOptions{Relist: 200 * time.Millisecond})
-	comeAndGo := func() {
-		must(maps.Create(ctx, newMap("a")))
-		check(t, maps.Delete(ctx, "a"))
-	}
-	for _, code := range []int{503, 429, 0} {
-		w.connected(w.count(kube.WatchConnected) + 1)
-		// The changes fall between a stream's end and the list, which may then fail.
-		once, failing := sync.OnceFunc(comeAndGo), refuse(3, code, func(req *http.Request) bool { return code != 0 && !isWatch(req) })
-		relists := w.count(kube.WatchRelisted)
-		eventually(t, "a relist", func() bool { return w.count(kube.WatchRelisted) > relists })
-		relay.Intercept(func(rw http.ResponseWriter, req *http.Request) bool {
-			if !isWatch(req) {
-				once()
-			}
-			return failing(rw, req)
-		})
-		w.expect("ADDED a", "DELETED a")
-	}
-	equal(t, []int{w.missed(), len(w.problems.all())}, []int{0, 6})
-}
-
-func TestRelistSkipsNoEventForASlowConsumer(t *testing.T) {
-	maps, ctx := configMaps(testkit.Client(t)), t.Context()
-	must(maps.Create(ctx, newMap("a", "n", "0")))
-	next, relists := 0, 0
-	opts := &kube.WatchOptions{Relist: time.Second, IdleTimeout: time.Second, OnError: func(err error) { t.Error(err) }, OnReport: func(r kube.WatchReport) {
-		if equal(t, r.Missed, 0); r.Type == kube.WatchRelisted {
-			relists++
-		}
-		// The consumer is away for longer than both timers, while changes pile up.
-		for n, start := 1, time.Now(); r.Type == kube.WatchConnected && next == 1 && time.Since(start) < 1500*time.Millisecond; n++ {
-			must(maps.Apply(ctx, "m", newMap("a", "n", strconv.Itoa(n), "pad", strings.Repeat("x", 20<<10)), kube.Force()))
-		}
-		if relists == 1 && r.Type == kube.WatchRelisted {
-			check(t, maps.Delete(ctx, "a"))
-		}
-	}}
-	for event, err := range maps.Watch(ctx, opts) {
-		if check(t, err); event.Type == kube.Deleted {
-			break
-		}
-		equal(t, event.Object.Data["n"], strconv.Itoa(next))
-		next++
-	}
-}
-
 func TestWatchFromAVersion(t *testing.T) {
 	maps, ctx := configMaps(testkit.Client(t)), t.Context()
 	must(maps.Create(ctx, newMap("a")))
@@ -359,58 +192,6 @@ func TestWatchSeveralNamespaces(t *testing.T) {
 		check(t, configMaps(in).Delete(ctx, "a"))
 		equal(t, w.expect("DELETED a").Key.Namespace, in.Namespace())
 	}
-}
-
-func TestLeavingAFilterIsDeleted(t *testing.T) {
-	maps, ctx := configMaps(testkit.Client(t)), t.Context()
-	type dataOnly struct{ Data map[string]string }
-	var watches []*watching[dataOnly]
-	for _, r := range []kube.Resource[configMap]{
-		maps.WithLabel("on", "yes"), maps.WithAnnotation("on", "yes"), maps.WithName("a").Where(func(m configMap) bool { return m.Data["on"] == "yes" }),
-	} {
-		watches = append(watches, startWatch(t, kube.As[dataOnly](r), kube.WatchOptions{}))
-		watches[len(watches)-1].connected(1)
-	}
-	deleting := startWatch(t, kube.As[dataOnly](maps).WithDeletionTimestamp(), kube.WatchOptions{})
-	deleting.connected(1)
-	for _, on := range []string{"no", "yes", "no", "yes"} {
-		set := map[string]string{"on": on}
-		must(maps.Apply(ctx, "m", configMap{kube.ObjectMeta{Name: "a", Labels: set, Annotations: set, Finalizers: []string{"a.io/b"}}, set}))
-	}
-	for _, w := range watches {
-		equal(t, w.expect("ADDED a", "DELETED a").Object.Data["on"], "yes")
-		w.expect("ADDED a")
-	}
-	check(t, maps.Delete(ctx, "a"))
-	check(t, maps.RemoveFinalizer(ctx, "a", "a.io/b"))
-	deleting.expect("ADDED a", "DELETED a")
-}
-
-type sized struct {
-	Spec struct {
-		Size int `json:"size"`
-	} `json:"spec"`
-}
-
-func setSize(t *testing.T, r kube.Resource[sized], name, size string) {
-	must(kube.As[kube.Object](r).WithName(name).Apply(t.Context(), "m", object(`{"spec":{"size":`+size+`}}`)))
-}
-
-func TestUndecodableObjectsAreNotDeleted(t *testing.T) {
-	c := testkit.Client(t)
-	r := kube.For[sized](c, widgets(t, c))
-	setSize(t, r, "bad", `"big"`)
-	setSize(t, r, "good", "1")
-	w := startWatch(t, r, kube.WatchOptions{Relist: 200 * time.Millisecond})
-	w.expect("ADDED good")
-	fails(t, w.problems.all()[0], nil, "/bad does not fit", "size")
-	setSize(t, r, "good", `"big"`)
-	relists := w.count(kube.WatchRelisted)
-	eventually(t, "relists", func() bool { return w.count(kube.WatchRelisted) > relists+2 })
-	setSize(t, r, "bad", "2")
-	w.expect("ADDED bad")
-	check(t, r.Delete(t.Context(), "good"))
-	equal(t, w.expect("DELETED good").Object.Spec.Size, 1)
 }
 
 func TestWatchOutlivesItsKind(t *testing.T) {

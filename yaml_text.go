@@ -54,18 +54,6 @@ func (e textEncoding) encode(text string) []byte {
 	return data
 }
 
-// isYAMLSafe reports whether r may stand in YAML unescaped and mean itself.
-// U+0085, U+2028 and U+2029 are line breaks to YAML 1.1 but not to editors.
-func isYAMLSafe(r rune) bool {
-	switch r {
-	case '\t', '\n':
-		return true
-	case 0x2028, 0x2029, 0xfeff, 0xfffe, 0xffff:
-		return false
-	}
-	return r >= ' ' && (r < 0x7f || r > 0x9f)
-}
-
 func (p *yamlParser) checkCharacters() {
 	for i, r := range p.src {
 		switch {

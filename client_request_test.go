@@ -1,0 +1,24 @@
+package kube_test
+
+import (
+	"net/http"
+	"testing"
+
+	"github.com/kube/kube"
+	"github.com/kube/kube/internal/testkit"
+)
+
+func TestWarningsAreLogged(t *testing.T) {
+	config, logs := testkit.Config(t, testkit.Plane(t)), &logbook{}
+	config.Logger = logs.logger()
+	must(kube.For[kube.Object](testkit.Connect(t, config), kube.ConfigMaps).Create(t.Context(), object(`{"metadata":{"name":"a"},"bogus":1}`)))
+	contains(t, logs.String(), `level=WARN`, `unknown field \"bogus\"`, "status=201")
+	lacks(t, logs.String(), config.Token)
+}
+
+func TestLoginPageIsNoSuccess(t *testing.T) {
+	pods := kube.For[kube.Object](faulty(t, func(*http.Request) (*http.Response, error) { return answer(200, "\n<html>Log in") }), kube.Pods)
+	for _, err := range []error{pods.Delete(t.Context(), "a"), pods.Evict(t.Context(), "a"), pods.WithName("a").DeleteAll(t.Context())} {
+		fails(t, err, nil, "not JSON")
+	}
+}

@@ -1,0 +1,44 @@
+package kube_test
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/kube/kube"
+)
+
+func TestErrorsFromProxies(t *testing.T) {
+	all := []error{kube.ErrInvalid, kube.ErrUnauthorized, kube.ErrForbidden, kube.ErrNotFound, kube.ErrAlreadyExists,
+		kube.ErrConflict, kube.ErrExpired, kube.ErrThrottled, kube.ErrDisruptionBudget, kube.ErrUnavailable, kube.ErrTimeout}
+	for _, tc := range []struct {
+		code          int
+		body, message string
+		want          error
+	}{
+		{401, "no such token: Bearer open-sesame", "no such token: Bearer [redacted]", kube.ErrUnauthorized},
+		{403, "<html><body><h1>Access\n denied</h1></body></html>", "Access denied", kube.ErrForbidden},
+		{404, "404 page not found\n", "404 page not found", kube.ErrNotFound},
+		{409, `{"unrelated":true}`, "", kube.ErrConflict},
+		{429, "Too many requests, please try again later.\n", "Too many requests, please try again later.", kube.ErrThrottled},
+		{502, "\x1b[2J" + strings.Repeat("x", 1<<20), "[2J" + strings.Repeat("x", 296) + "...", kube.ErrUnavailable},
+		{504, `{"metadata":{},"status":"Failure","message":"too slow","reason":"Timeout","code":504}`, "too slow", kube.ErrTimeout},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			c := faulty(t, func(*http.Request) (*http.Response, error) { return answer(tc.code, tc.body) }, func(c *kube.Config) { c.Token = "open-sesame" })
+			err := configMaps(c).Delete(t.Context(), "a")
+			var status *kube.StatusError
+			if !errors.As(err, &status) {
+				t.Fatalf("got %v, want a StatusError", err)
+			}
+			equal(t, status.Code, tc.code)
+			equal(t, status.Message, cmp.Or(tc.message, tc.body))
+			for _, target := range all {
+				equal(t, errors.Is(err, target), target == tc.want)
+			}
+		})
+	}
+}

@@ -1,0 +1,37 @@
+package kube_test
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/kube/kube"
+	"github.com/kube/kube/internal/controlplane"
+	"github.com/kube/kube/internal/testkit"
+)
+
+func TestErrorsFromTheServer(t *testing.T) {
+	p, ctx := testkit.Plane(t), t.Context()
+	config := testkit.Config(t, p)
+	c := testkit.Connect(t, config)
+	var status *kube.StatusError
+	if err := errOf(configMaps(c).Create(ctx, newMap("Not Valid"))); !errors.As(err, &status) || !errors.Is(err, kube.ErrInvalid) {
+		t.Fatalf("got %v, want ErrInvalid", err)
+	}
+	equal(t, status.Causes[0].Field, "metadata.name")
+	fails(t, errOf(configMaps(c).InNamespace("nowhere").Create(ctx, newMap("a"))), kube.ErrNotFound, `namespaces "nowhere"`)
+	fails(t, errOf(configMaps(c).Create(ctx, newMap("a", "k", strings.Repeat("x", 4<<20)))), nil, "413")
+	check(t, kube.For[kube.Object](c, kube.Namespaces).Delete(ctx, c.Namespace()))
+	eventually(t, "a refusal in a terminating namespace", func() bool {
+		err := errOf(configMaps(c).Create(ctx, newMap("a"), kube.DryRun()))
+		return errors.Is(err, kube.ErrForbidden) && errors.As(err, &status) && status.Causes[0].Reason == "NamespaceTerminating"
+	})
+	for token, want := range map[string]error{"wrong-token": kube.ErrUnauthorized, p.NobodyToken: kube.ErrForbidden, "": kube.ErrForbidden} {
+		config.Token = token
+		fails(t, errOf(configMaps(testkit.Connect(t, config)).List(ctx)), want)
+	}
+	config.CAData = controlplane.NewAuthority().PEM
+	sent := spy(config)
+	fails(t, errOf(configMaps(testkit.Connect(t, config)).List(ctx)), nil, "unknown authority")
+	equal(t, len(sent.all()), 1)
+}

@@ -1,0 +1,33 @@
+package kube_test
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/kube/kube"
+	"github.com/kube/kube/internal/testkit"
+)
+
+func TestEvict(t *testing.T) {
+	config, ctx := testkit.Config(t, testkit.Plane(t)), t.Context()
+	sent := spy(config)
+	c := testkit.Connect(t, config)
+	pods, budgets := kube.For[kube.Object](c, kube.Pods), kube.For[kube.Object](c, kube.PodDisruptionBudgets)
+	must(pods.Create(ctx, object(podJSON)))
+	must(pods.Subresource("status").Patch(ctx, "web", merge(`{"status":{"phase":"Running","conditions":[{"type":"Ready","status":"True"}]}}`)))
+	must(budgets.Create(ctx, object(`{"metadata":{"name":"web"},"spec":{"minAvailable":1,"selector":{"matchLabels":{"app":"web"}}}}`)))
+	for range 2 { // first while the budget is unprocessed, when the refusal has a Retry-After
+		before := len(sent.all())
+		err := pods.Evict(ctx, "web")
+		fails(t, err, kube.ErrDisruptionBudget)
+		equal(t, errors.Is(err, kube.ErrThrottled), false)
+		equal(t, len(sent.all()), before+1)
+		must(budgets.Subresource("status").Patch(ctx, "web", merge(`{"status":{"observedGeneration":1}}`)))
+	}
+	check(t, budgets.Delete(ctx, "web"))
+	check(t, pods.Evict(ctx, "web", kube.DryRun()))
+	must(pods.Get(ctx, "web"))
+	check(t, pods.Evict(ctx, "web"))
+	fails(t, errOf(pods.Get(ctx, "web")), kube.ErrNotFound)
+	check(t, pods.Evict(ctx, "web"))
+}

@@ -1,0 +1,39 @@
+package kube
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+)
+
+// LogOptions selects part of a pod's log.
+type LogOptions struct {
+	Container string // may be empty if the pod has only one
+	Follow    bool   // go on until the container or the context ends
+	TailLines int    // start that many lines from the end; zero for the whole log, negative for new lines only
+	Previous  bool   // the log of the container's last run
+}
+
+// Logs streams a pod's log, which the caller closes. A pod that has no node yet
+// has an empty log, even with Follow.
+func (r Resource[T]) Logs(ctx context.Context, name string, opts *LogOptions) (io.ReadCloser, error) {
+	req, err := r.Subresource("log").requestFor(http.MethodGet, name)
+	if err != nil {
+		return nil, err
+	}
+	if !r.kind.is(Pods) {
+		return nil, r.refuse("only pods have logs")
+	}
+	o := orZero(opts)
+	req.stream = o.Follow
+	req.query = url.Values{"follow": {strconv.FormatBool(o.Follow)}, "previous": {strconv.FormatBool(o.Previous)}}
+	if o.Container != "" {
+		req.query.Set("container", o.Container)
+	}
+	if o.TailLines != 0 {
+		req.query.Set("tailLines", strconv.Itoa(max(o.TailLines, 0)))
+	}
+	return r.client.open(ctx, req)
+}

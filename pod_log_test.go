@@ -1,0 +1,49 @@
+package kube_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/kube/kube"
+	"github.com/kube/kube/internal/testkit"
+)
+
+func TestLogs(t *testing.T) {
+	c, ctx := testkit.Client(t), t.Context()
+	kubelet := serveTLS(t, testkit.Plane(t).CA, func(w http.ResponseWriter, req *http.Request) {
+		_, _ = fmt.Fprintln(w, req.URL.Path[strings.LastIndex(req.URL.Path, "/"):], req.URL.RawQuery)
+		if req.URL.Query().Has("follow") {
+			_ = http.NewResponseController(w).Flush()
+			<-req.Context().Done()
+		}
+	})
+	pods := kube.For[kube.Object](c, kube.Pods)
+	must(pods.Create(ctx, object(podJSON)))
+	read := func(opts *kube.LogOptions) string {
+		log := must(pods.Logs(ctx, "web", opts))
+		defer func() { check(t, log.Close()) }()
+		return string(must(io.ReadAll(log)))
+	}
+	equal(t, read(&kube.LogOptions{Follow: true}), "")
+	must(kube.For[kube.Object](c, kube.Nodes).WithName(c.Namespace()).Create(ctx, object(fmt.Sprintf(
+		`{"status":{"addresses":[{"type":"InternalIP","address":"127.0.0.1"}],"daemonEndpoints":{"kubeletEndpoint":{"Port":%d}}}}`,
+		kubelet.Listener.Addr().(*net.TCPAddr).Port))))
+	must(pods.Subresource("binding").WithName("web").Create(ctx, kube.Object{"target": kube.Object{"name": c.Namespace()}}))
+	equal(t, read(nil), "/web \n")
+	equal(t, read(&kube.LogOptions{Container: "web", TailLines: 7, Previous: true}), "/web previous=true&tailLines=7\n")
+	fails(t, errOf(pods.Logs(ctx, "web", &kube.LogOptions{Container: "other"})), kube.ErrInvalid)
+
+	following, cancel := context.WithCancel(ctx)
+	log := must(pods.Logs(following, "web", &kube.LogOptions{Follow: true, TailLines: -1}))
+	line := make([]byte, len("/web follow=true&tailLines=0\n"))
+	must(io.ReadFull(log, line))
+	equal(t, string(line), "/web follow=true&tailLines=0\n")
+	cancel()
+	fails(t, errOf(io.ReadAll(log)), context.Canceled)
+	_ = log.Close()
+}

@@ -1,0 +1,21 @@
+package kube_test
+
+import (
+	"testing"
+
+	"github.com/kube/kube"
+	"github.com/kube/kube/internal/testkit"
+)
+
+func TestCreate(t *testing.T) {
+	c, other, ctx := testkit.Client(t), testkit.Client(t), t.Context()
+	generated := must(configMaps(c).Create(ctx, configMap{Metadata: kube.ObjectMeta{GenerateName: "job-"}}))
+	equal(t, len(generated.Metadata.Name), len("job-xxxxx"))
+	own := configMap{Metadata: kube.ObjectMeta{Name: "a", Namespace: other.Namespace()}}
+	equal(t, must(configMaps(c).Create(ctx, own)).Metadata.Namespace, other.Namespace())
+	type bare struct {
+		Data map[string]string `json:"data"`
+	}
+	must(kube.For[bare](c, kube.ConfigMaps).WithName("bare").Create(ctx, bare{map[string]string{"k": "v"}}))
+	equal(t, must(configMaps(c).Get(ctx, "bare")).Data["k"], "v")
+}

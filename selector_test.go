@@ -1,0 +1,59 @@
+package kube_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/kube/kube"
+	"github.com/kube/kube/internal/testkit"
+)
+
+func TestSelectorsAndFilters(t *testing.T) {
+	c, other, ctx := testkit.Client(t), testkit.Client(t), t.Context()
+	maps := configMaps(c)
+	for _, meta := range []kube.ObjectMeta{
+		{Name: "a", Labels: map[string]string{"app": "web", "tier": "1"}, Annotations: map[string]string{"note": "x"}},
+		{Name: "b", Labels: map[string]string{"app": "web", "tier": ""}, Finalizers: []string{"example.com/hold"}},
+		{Name: "c", Labels: map[string]string{"app": c.Namespace()}, Annotations: map[string]string{"note": ""}},
+		{Name: "d", Labels: map[string]string{"app": c.Namespace()}, Namespace: other.Namespace()},
+	} {
+		must(maps.Create(ctx, configMap{meta, map[string]string{"name": meta.Name}}))
+	}
+	check(t, maps.Delete(ctx, "b"))
+	web := maps.WithLabel("app", "web").WithLabelSelector("app").WithLabelSelector("app") // room in the slice, if it were shared
+	type dataOnly struct{ Data struct{ Name string } }
+	for _, tc := range []struct {
+		want string
+		r    kube.Resource[configMap]
+	}{
+		{"abc", maps},
+		{"a", web.WithLabel("tier", "1")},
+		{"b", web.WithLabel("tier", "")},
+		{"ab", web},
+		{"bc", maps.WithLabelSelector("tier notin (1, 2), app")},
+		{"c", maps.WithLabelSelector("!tier")},
+		{"a", maps.WithLabelSelector("tier>0,app==web")},
+		{"bc", maps.WithoutField("metadata.name", "a")},
+		{"a", maps.WithName("a").WithField("metadata.namespace", c.Namespace())},
+		{"", maps.WithName("a").WithField("metadata.name", "b")},
+		{"d", maps.InNamespace(other.Namespace(), other.Namespace(), "nowhere")},
+		{"a", maps.WithAnnotation("note", "x")},
+		{"c", maps.WithAnnotation("note", "")},
+		{"b", maps.WithDeletionTimestamp()},
+		{"b", maps.Where(func(m configMap) bool { return m.Metadata.Labels["app"] == "web" }).Where(func(m configMap) bool { return m.Data["name"] > "a" })},
+	} {
+		got := ""
+		for _, m := range must(kube.As[dataOnly](tc.r).List(ctx)) {
+			got += m.Data.Name
+		}
+		equal(t, got, tc.want)
+		equal(t, strings.Join(names(must(tc.r.List(ctx))), ""), tc.want)
+		equal(t, len(must(kube.As[struct{}](tc.r).List(ctx))), len(tc.want))
+	}
+	equal(t, len(must(maps.AllNamespaces().WithLabel("app", c.Namespace()).List(ctx))), 2)
+	equal(t, must(web.Get(ctx, "a")).Data["name"], "a")
+	fails(t, errOf(web.Get(ctx, "c")), kube.ErrNotFound)
+	fails(t, errOf(maps.WithField("data.name", "a").List(ctx)), kube.ErrInvalid)
+	check(t, maps.WithLabel("tier", "1").DeleteAll(ctx))
+	equal(t, names(must(maps.List(ctx))), []string{"b", "c"})
+}

@@ -1,0 +1,89 @@
+package kube
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"strconv"
+	"time"
+)
+
+// errRoutine is the cause with which we end a stream that has done nothing wrong.
+var errRoutine = errors.New("routine reconnect")
+
+// errSilent ends a stream that may merely be quiet. Being a limit, it makes the
+// transport distrust the connection.
+var errSilent = errors.Join(errRoutine, limit{})
+
+// A stream is one watch request.
+type stream struct {
+	request  *request
+	body     io.ReadCloser
+	cancel   context.CancelCauseFunc
+	lifetime time.Duration
+}
+
+func (s scope) openStream(ctx context.Context, namespace, version string, serverTimeout time.Duration) (*stream, error) {
+	seconds := wholeSeconds(between(serverTimeout-serverTimeout/10, serverTimeout))
+	req, err := s.collection(namespace, "PartialObjectMetadata", url.Values{
+		"watch": {"true"}, "allowWatchBookmarks": {"true"},
+		"resourceVersion": {version}, "timeoutSeconds": {strconv.FormatInt(seconds, 10)},
+	})
+	if err != nil {
+		return nil, err
+	}
+	req.stream, req.once = true, true
+	ctx, cancel := context.WithCancelCause(ctx)
+	body, err := s.client.open(ctx, req)
+	if err != nil {
+		cancel(nil)
+		return nil, err
+	}
+	return &stream{req, body, cancel, time.Duration(seconds) * 1100 * time.Millisecond}, nil
+}
+
+// read gives visit each event, with its object in p, and then closes the stream.
+// It returns nil if the server ended it, and errRoutine if one of our timers did.
+func (s *stream) read(p *pruner, idle, planned time.Duration, visit func(EventType)) error {
+	defer s.cancel(nil)
+	defer func() { _ = s.body.Close() }()
+	defer time.AfterFunc(planned, func() { s.cancel(errRoutine) }).Stop()
+	defer time.AfterFunc(s.lifetime, func() { s.cancel(errSilent) }).Stop()
+	silence := time.AfterFunc(idle, func() { s.cancel(errSilent) })
+	defer silence.Stop()
+
+	lines := bufio.NewScanner(s.body)
+	lines.Buffer(make([]byte, 64<<10), maxObjectSize+len("\n"))
+	lines.Split(wholeLines())
+	for ; lines.Scan(); silence.Reset(idle) {
+		silence.Stop() // a slow consumer is not a silent server
+		if len(bytes.TrimSpace(lines.Bytes())) == 0 {
+			continue
+		}
+		typ, err := p.event(lines.Bytes())
+		if err != nil {
+			return s.request.wrap(fmt.Errorf("%w: %w", errUnreadable, err))
+		}
+		if typ == "ERROR" {
+			status := s.request.parseStatus(0, p.found[atRoot])
+			status.Code = cmp.Or(status.Code, 500)
+			return status
+		}
+		visit(typ)
+	}
+	switch err := lines.Err(); {
+	case err == nil || errors.Is(err, errRoutine):
+		return err
+	case errors.Is(err, bufio.ErrTooLong):
+		return s.request.wrap(fmt.Errorf("%w: %w", errUnreadable, errTooLarge))
+	default:
+		return s.request.wrap(err)
+	}
+}
+
+var errUnreadable = errors.New("unreadable watch event")
