@@ -42,7 +42,7 @@ func (e credentialError) Unwrap() error { return e.error }
 
 // credentialCause says why ctx ended while a request waited for its credential.
 func credentialCause(ctx context.Context) error {
-	if l, ok := context.Cause(ctx).(limit); ok {
+	if l, ok := context.Cause(ctx).(timeout); ok {
 		l.likely = "there is no credential yet, so nothing was sent"
 		return l
 	}
@@ -53,20 +53,20 @@ func credentialCause(ctx context.Context) error {
 type authenticator struct {
 	token, cert, key *liveFile
 	basic            *credential
-	unsent           bool // there are credentials, but the server is plain HTTP
+	plainHTTP        bool // there are credentials, but the server is plain HTTP
 
-	// issue is an exec plugin or an OIDC issuer. It gets the credential that the
+	// fetch is an exec plugin or an OIDC issuer. It gets the credential that the
 	// server last rejected, if any.
-	issue func(ctx context.Context, rejected *credential) (*credential, error)
+	fetch func(ctx context.Context, rejected *credential) (*credential, error)
 	close func()
 
 	mu               sync.Mutex
 	cached, rejected *credential
-	running          *issuance
+	running          *fetchCall
 }
 
-// An issuance is one call of issue, whose result all who wait for it share.
-type issuance struct {
+// An fetchCall is one call of issue, whose result all who wait for it share.
+type fetchCall struct {
 	done      chan struct{}
 	cred      *credential
 	err       error
@@ -80,7 +80,7 @@ func newAuthenticator(config Config, server *url.URL) (*authenticator, error) {
 		config.Password, _ = server.User.Password()
 	}
 	if server.Scheme != "https" {
-		a.unsent, config = len(config.credentialKinds()) > 0, Config{}
+		a.plainHTTP, config = len(config.credentialKinds()) > 0, Config{}
 	}
 	if !config.hasCert() {
 		config.KeyFile, config.KeyData = "", nil
@@ -99,12 +99,12 @@ func newAuthenticator(config Config, server *url.URL) (*authenticator, error) {
 		a.basic = &credential{authorization: "Basic " + encoded, secrets: []string{encoded, config.Password}}
 	case config.oidc != nil:
 		session := newOIDCSession(*config.oidc)
-		a.issue, a.close = session.issue, session.wait
+		a.fetch, a.close = session.fetch, session.wait
 	case config.Exec != nil && !config.hasCert():
 		if config.ForbidExec {
 			return nil, fmt.Errorf("it would run the credential plugin %q, and ForbidExec is set", config.Exec.Command)
 		}
-		a.issue = newPluginRunner(config).issue
+		a.fetch = newPluginRunner(config).fetch
 	}
 	return a, a.fromFiles().check()
 }
@@ -121,15 +121,15 @@ func (a *authenticator) fromFiles() *credential {
 
 func (a *authenticator) credential(ctx context.Context) (*credential, error) {
 	cred := a.fromFiles()
-	if a.issue != nil {
-		issued, err := a.issued(ctx)
+	if a.fetch != nil {
+		fetched, err := a.fetched(ctx)
 		if err != nil {
 			return nil, credentialError{err}
 		}
 		if cred.cert == "" {
-			return issued, nil
+			return fetched, nil
 		}
-		cred.authorization, cred.secrets = issued.authorization, issued.secrets
+		cred.authorization, cred.secrets = fetched.authorization, fetched.secrets
 	}
 	if err := cred.check(); err != nil {
 		return nil, credentialError{err}
@@ -137,21 +137,21 @@ func (a *authenticator) credential(ctx context.Context) (*credential, error) {
 	return cred, nil
 }
 
-// issued returns the cached credential, or else calls issue, once for all callers.
-func (a *authenticator) issued(ctx context.Context) (*credential, error) {
+// fetched returns the cached credential, or else calls issue, once for all callers.
+func (a *authenticator) fetched(ctx context.Context) (*credential, error) {
 	for {
 		a.mu.Lock()
 		cached, rejected, call := a.cached, a.rejected, a.running
 		fresh := cached.fresh()
 		if !fresh && call == nil {
-			a.running = &issuance{done: make(chan struct{})}
+			a.running = &fetchCall{done: make(chan struct{})}
 		}
 		a.mu.Unlock()
 		switch {
 		case fresh:
 			return cached, nil
 		case call == nil:
-			return a.lead(ctx, rejected)
+			return a.runFetch(ctx, rejected)
 		}
 		select {
 		case <-ctx.Done():
@@ -164,8 +164,8 @@ func (a *authenticator) issued(ctx context.Context) (*credential, error) {
 	}
 }
 
-func (a *authenticator) lead(ctx context.Context, rejected *credential) (*credential, error) {
-	cred, err := a.issue(ctx, rejected)
+func (a *authenticator) runFetch(ctx context.Context, rejected *credential) (*credential, error) {
+	cred, err := a.fetch(ctx, rejected)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	call := a.running
@@ -183,12 +183,12 @@ func (a *authenticator) reject(cred *credential) bool {
 	if a.cached != nil && (a.cached == cred || a.cached.cert == "" && a.cached.authorization == cred.authorization) {
 		a.cached, a.rejected = nil, cred
 	}
-	return a.issue != nil || a.token.path != "" || a.cert.path != ""
+	return a.fetch != nil || a.token.path != "" || a.cert.path != ""
 }
 
 // explain adds what the server cannot know about why it refused us.
 func (a *authenticator) explain(e *StatusError) *StatusError {
-	if a.unsent && (e.Code == http.StatusUnauthorized || e.Code == http.StatusForbidden) {
+	if a.plainHTTP && (e.Code == http.StatusUnauthorized || e.Code == http.StatusForbidden) {
 		e.Message += " (the credentials were not sent, because the server's URL is not https)"
 	}
 	return e

@@ -91,7 +91,7 @@ func newPluginRunner(c Config) *pluginRunner {
 	return p
 }
 
-func (p *pluginRunner) issue(ctx context.Context, _ *credential) (cred *credential, err error) {
+func (p *pluginRunner) fetch(ctx context.Context, _ *credential) (cred *credential, err error) {
 	output, err := p.run(ctx)
 	if err == nil {
 		cred, err = p.parse(output)

@@ -58,7 +58,7 @@ func NewCache[T any](r Resource[T], opts *WatchOptions) *Cache[T] {
 		c.stale[""] = waiting
 		return c
 	}
-	for _, namespace := range r.spans() {
+	for _, namespace := range r.listNamespaces() {
 		c.stale[namespace] = waiting
 	}
 	return c

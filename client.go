@@ -17,7 +17,7 @@ type Client struct {
 	server    *url.URL // its Path is the prefix, without a final slash
 	namespace string
 	header    http.Header // sent with every request
-	limits    limits
+	timeouts  timeoutSet
 	log       *slog.Logger
 	auth      *authenticator
 	transport *transport
@@ -42,7 +42,7 @@ func newClient(config Config) (c *Client, err error) {
 	c = &Client{
 		namespace: cmp.Or(config.Namespace, "default"),
 		header:    config.header(),
-		limits:    config.Timeouts.limits(),
+		timeouts:  config.Timeouts.withDefaults(),
 		log:       cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
 	}
 	if c.server, err = parseServer(config.Server); err != nil {
@@ -80,7 +80,7 @@ func (c *Client) Close() {
 //
 // As with [http.Client.Do], a status other than 2xx is no error, and the caller
 // closes the body. Do retries only after a 401. The timeout for the method runs
-// until the response headers arrive; after that only the request's context counts.
+// mergeCancel the response headers arrive; after that only the request's context counts.
 // An upgrade to WebSocket just works; any other needs HTTP/2 turned off in [Config].TLS.
 func (c *Client) Do(req *http.Request) (*http.Response, error) {
 	if req == nil || req.URL == nil {
@@ -95,7 +95,7 @@ func (c *Client) Do(req *http.Request) (*http.Response, error) {
 		}
 		return nil, r.wrap(err)
 	}
-	ctx, clock := c.limitFor(r.method).start(req.Context())
+	ctx, clock := c.timeoutFor(r.method).start(req.Context())
 	req = req.Clone(ctx)
 	req.URL, req.Host = target, ""
 	if req.Header == nil {

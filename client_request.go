@@ -40,7 +40,7 @@ func (r *request) timed(ctx context.Context, clock *stopwatch, body io.ReadClose
 // call returns the body of a successful response.
 func (c *Client) call(ctx context.Context, r *request) ([]byte, error) {
 	var answer []byte
-	ctx, clock := c.limitFor(r.method).start(ctx)
+	ctx, clock := c.timeoutFor(r.method).start(ctx)
 	defer clock.stop()
 	err := c.retry(ctx, clock, r, func(body io.ReadCloser) (err error) {
 		defer func() { _ = body.Close() }()
@@ -55,7 +55,7 @@ func (c *Client) call(ctx context.Context, r *request) ([]byte, error) {
 
 // discard makes a request whose status says all.
 func (c *Client) discard(ctx context.Context, r *request) error {
-	ctx, clock := c.limitFor(r.method).start(ctx)
+	ctx, clock := c.timeoutFor(r.method).start(ctx)
 	defer clock.stop()
 	return c.retry(ctx, clock, r, func(body io.ReadCloser) error {
 		defer drain(body)
@@ -81,9 +81,9 @@ func (c *Client) callJSON(ctx context.Context, r *request, answer any) error {
 
 // open returns the body of a successful response to a GET, unread.
 func (c *Client) open(ctx context.Context, r *request) (opened io.ReadCloser, err error) {
-	l := c.limits.read
+	l := c.timeouts.read
 	if r.stream {
-		l = c.limits.stream
+		l = c.timeouts.stream
 	}
 	ctx, clock := l.start(ctx)
 	err = c.retry(ctx, clock, r, func(body io.ReadCloser) error {
@@ -114,7 +114,7 @@ func (c *Client) attempt(ctx context.Context, r *request, use func(io.ReadCloser
 		return err
 	}
 	if resp.StatusCode/100 != 2 {
-		return c.auth.explain(r.refusal(resp))
+		return c.auth.explain(r.responseError(resp))
 	}
 	if err := use(resp.Body); err != nil {
 		return r.wrap(cmp.Or(causeOf(ctx), err))
@@ -139,7 +139,7 @@ func (c *Client) send(r *request, req *http.Request) (*http.Response, error) {
 			}
 			return nil, r.wrap(err)
 		}
-		c.transport.present(cred)
+		c.transport.setCredential(cred)
 		if cred.authorization != "" && !callersOwn {
 			req.Header.Set("Authorization", cred.authorization)
 		}
@@ -148,7 +148,7 @@ func (c *Client) send(r *request, req *http.Request) (*http.Response, error) {
 		if err != nil || resp.StatusCode != http.StatusUnauthorized || retried || callersOwn || !c.auth.reject(cred) {
 			return resp, err
 		}
-		if req = rewound(req); req == nil {
+		if req = rewind(req); req == nil {
 			return resp, nil
 		}
 		drain(resp.Body)
@@ -159,16 +159,16 @@ func (c *Client) credential(ctx context.Context) (*credential, error) {
 	if err := context.Cause(c.transport.ctx); err != nil {
 		return nil, err
 	}
-	if c.auth.issue != nil { // nothing else waits
+	if c.auth.fetch != nil { // nothing else waits
 		var stop func()
-		ctx, stop = until(ctx, c.transport.ctx)
+		ctx, stop = mergeCancel(ctx, c.transport.ctx)
 		defer stop()
 	}
 	return c.auth.credential(ctx)
 }
 
-// rewound returns a copy of req to send again, or nil if its body is spent.
-func rewound(req *http.Request) *http.Request {
+// rewind returns a copy of req to send again, or nil if its body is spent.
+func rewind(req *http.Request) *http.Request {
 	again := req.Clone(req.Context())
 	again.Header.Del("Authorization")
 	if req.GetBody != nil {

@@ -60,10 +60,10 @@ func backoff(first, most time.Duration, failures int, err error) time.Duration {
 	// Jitter adds to the first pause and takes from the longest.
 	low := min(pause, most-most/3)
 	after := statusOf(err).RetryAfter
-	return max(between(low, low+low/2), between(after, after+after/10))
+	return max(randomBetween(low, low+low/2), randomBetween(after, after+after/10))
 }
 
-func between(low, high time.Duration) time.Duration {
+func randomBetween(low, high time.Duration) time.Duration {
 	return low + rand.N(max(high-low, 1))
 }
 
@@ -80,7 +80,7 @@ func (c *Client) retry(ctx context.Context, clock *stopwatch, r *request, use fu
 			return err
 		}
 		c.log.DebugContext(ctx, "retrying a request", "error", err, "delay", pause)
-		waiting, stop := until(ctx, c.transport.ctx)
+		waiting, stop := mergeCancel(ctx, c.transport.ctx)
 		cause := sleep(waiting, pause)
 		if stop(); cause != nil {
 			return fmt.Errorf("%w while waiting to retry: %w", cause, err)

@@ -22,8 +22,8 @@ type Timeouts struct {
 	Stream time.Duration // to the response headers of a watch or a followed log; 15 s
 }
 
-// A limit is a timeout, and also the error for having reached it.
-type limit struct {
+// A timeout is a timeout, and also the error for having reached it.
+type timeout struct {
 	after           time.Duration
 	likely, setting string
 }
@@ -33,29 +33,29 @@ const (
 	slowWebhook = "an admission webhook may be slow or unreachable, and the write may yet be carried out"
 )
 
-type limits struct{ read, create, update, delete, stream limit }
+type timeoutSet struct{ read, create, update, delete, stream timeout }
 
-func (t Timeouts) limits() limits {
-	return limits{
-		read:   limit{cmp.Or(t.Read, 30*time.Second), slowServer, "Config.Timeouts.Read"},
-		create: limit{cmp.Or(t.Create, 2*time.Minute), slowWebhook, "Config.Timeouts.Create"},
-		update: limit{cmp.Or(t.Update, 2*time.Minute), slowWebhook, "Config.Timeouts.Update"},
-		delete: limit{cmp.Or(t.Delete, 3*time.Minute), slowWebhook, "Config.Timeouts.Delete"},
-		stream: limit{cmp.Or(t.Stream, 15*time.Second), slowServer, "Config.Timeouts.Stream"},
+func (t Timeouts) withDefaults() timeoutSet {
+	return timeoutSet{
+		read:   timeout{cmp.Or(t.Read, 30*time.Second), slowServer, "Config.Timeouts.Read"},
+		create: timeout{cmp.Or(t.Create, 2*time.Minute), slowWebhook, "Config.Timeouts.Create"},
+		update: timeout{cmp.Or(t.Update, 2*time.Minute), slowWebhook, "Config.Timeouts.Update"},
+		delete: timeout{cmp.Or(t.Delete, 3*time.Minute), slowWebhook, "Config.Timeouts.Delete"},
+		stream: timeout{cmp.Or(t.Stream, 15*time.Second), slowServer, "Config.Timeouts.Stream"},
 	}
 }
 
-func (l limit) Error() string {
+func (l timeout) Error() string {
 	return fmt.Sprintf("timed out after %s: %s; to wait longer, raise %s", l.after, l.likely, l.setting)
 }
 
-func (l limit) Is(target error) bool {
+func (l timeout) Is(target error) bool {
 	return target == ErrTimeout || target == context.DeadlineExceeded
 }
 
 // Timeout and Temporary make it a net.Error.
-func (l limit) Timeout() bool   { return true }
-func (l limit) Temporary() bool { return true }
+func (l timeout) Timeout() bool   { return true }
+func (l timeout) Temporary() bool { return true }
 
 const forever = time.Duration(math.MaxInt64 / 4) // with room for jitter
 
@@ -75,7 +75,7 @@ type stopwatch struct {
 	since  time.Time
 }
 
-func (l limit) start(ctx context.Context) (context.Context, *stopwatch) {
+func (l timeout) start(ctx context.Context) (context.Context, *stopwatch) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	w := &stopwatch{cancel: cancel, left: orForever(l.after), since: time.Now()}
 	w.timer = time.AfterFunc(w.left, func() { cancel(l) })
@@ -123,16 +123,16 @@ func (b timedBody) Close() error {
 	return b.ReadCloser.Close()
 }
 
-func (c *Client) limitFor(method string) limit {
+func (c *Client) timeoutFor(method string) timeout {
 	switch method {
 	case http.MethodPost:
-		return c.limits.create
+		return c.timeouts.create
 	case http.MethodPut, http.MethodPatch:
-		return c.limits.update
+		return c.timeouts.update
 	case http.MethodDelete:
-		return c.limits.delete
+		return c.timeouts.delete
 	}
-	return c.limits.read
+	return c.timeouts.read
 }
 
 // wholeSeconds rounds up.

@@ -43,7 +43,7 @@ type pemSet struct{ ca, cert, key string }
 
 type pool struct {
 	*http.Transport
-	hangUp   context.CancelFunc // closes all of its connections
+	closeAll context.CancelFunc // closes all of its connections
 	requests int
 }
 
@@ -89,33 +89,33 @@ func (p pemSet) addTo(base *tls.Config) (*tls.Config, error) {
 	return config, nil
 }
 
-// present makes later requests use the credential's certificate and the CA as it
+// setCredential makes later requests use the credential's certificate and the CA as it
 // is now. Files that do not parse are halfway through a rotation, so the last
 // good ones stay in use.
-func (t *transport) present(cred *credential) {
+func (t *transport) setCredential(cred *credential) {
 	pem := pemSet{t.ca.read(), cred.cert, cred.key}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if pem == t.pem || isCutOff(pem.ca) || isCutOff(pem.cert) {
+	if pem == t.pem || isTruncated(pem.ca) || isTruncated(pem.cert) {
 		return
 	}
 	if config, err := pem.addTo(t.base); err == nil {
 		t.pem, t.tls = pem, config
 		if t.current != nil && t.current.requests == 0 {
-			t.current.hangUp()
+			t.current.closeAll()
 		}
 		t.current = nil
 	}
 }
 
-func isCutOff(pem string) bool {
+func isTruncated(pem string) bool {
 	return strings.Count(pem, "-----BEGIN ") != strings.Count(pem, "-----END ")
 }
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	p := t.acquire()
 	release := sync.OnceFunc(func() {
-		t.release(p, errors.As(context.Cause(req.Context()), new(limit)))
+		t.release(p, errors.As(context.Cause(req.Context()), new(timeout)))
 	})
 	resp, err := p.RoundTrip(req)
 	if err != nil {
@@ -161,13 +161,13 @@ func (t *transport) release(p *pool, timedOut bool) {
 		t.current = nil
 	}
 	if p.requests--; p.requests == 0 && t.current != p {
-		p.hangUp()
+		p.closeAll()
 	}
 }
 
 func (t *transport) newPool() *pool {
-	alive, hangUp := context.WithCancel(t.ctx)
-	return &pool{hangUp: hangUp, Transport: &http.Transport{
+	alive, closeAll := context.WithCancel(t.ctx)
+	return &pool{closeAll: closeAll, Transport: &http.Transport{
 		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			return t.dialFor(ctx, alive, network, address)
 		},
@@ -187,7 +187,7 @@ func (t *transport) dialFor(ctx, pool context.Context, network, address string) 
 	if pool.Err() != nil {
 		return nil, context.Cause(pool)
 	}
-	ctx, stop := until(ctx, pool)
+	ctx, stop := mergeCancel(ctx, pool)
 	defer stop()
 	conn, err := t.dial(ctx, network, address)
 	if err != nil {

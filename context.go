@@ -17,8 +17,8 @@ func causeOf(ctx context.Context) error {
 	return cause
 }
 
-// until returns a context that also ends when other does, with the cause of that.
-func until(ctx, other context.Context) (_ context.Context, stop func()) {
+// mergeCancel returns a context that also ends when other does, with the cause of that.
+func mergeCancel(ctx, other context.Context) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	unhook := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
 	return ctx, func() {
@@ -36,9 +36,9 @@ func sleep(ctx context.Context, d time.Duration) error {
 	return causeOf(ctx)
 }
 
-// carryPanic, when deferred, hands a panic in the caller's filter or unmarshaler
+// forwardPanic, when deferred, hands a panic in the caller's filter or unmarshaler
 // over to the caller's goroutine, where it can be recovered.
-func carryPanic(handOver func(raise func())) {
+func forwardPanic(handOver func(raise func())) {
 	if p := recover(); p != nil {
 		text := fmt.Sprintf("%v\n\n%s", p, debug.Stack())
 		handOver(func() { panic(text) })

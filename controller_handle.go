@@ -52,12 +52,12 @@ func ByName(kind Kind, key Key) string { return ByNamespace(kind, key) + "/" + k
 // handles the events that it has, and returns that error.
 func (r Resource[T]) Handle(ctx context.Context, handle func(context.Context, WatchEvent[T]) error, opts *HandleOptions) error {
 	o := orZero(opts)
-	j, err := r.newJob(ctx, o.Queue, o.Workers, o.OnError)
+	j, err := r.newSession(ctx, o.Queue, o.Workers, o.OnError)
 	if err := cmp.Or(err, o.check(r.scope)); err != nil {
 		return err
 	}
 	if handle == nil {
-		return r.refuse("Handle needs a function")
+		return r.errorf("Handle needs a function")
 	}
 	if o.QueueKey == nil {
 		o.QueueKey = ByName
@@ -69,7 +69,7 @@ func (r Resource[T]) Handle(ctx context.Context, handle func(context.Context, Wa
 		}
 		if len(o.Types) == 0 || slices.Contains(o.Types, event.Type) {
 			call := func() error { return refuseRequeue(handle(ctx, event)) }
-			j.queue.addBounded(o.QueueKey(r.kind, event.Key), &task{job: j, object: event.Key, call: call, settle: o.retrier()})
+			j.queue.addBounded(o.QueueKey(r.kind, event.Key), &task{session: j, object: event.Key, call: call, settle: o.retrier()})
 		}
 	}
 	return nil
@@ -78,14 +78,14 @@ func (r Resource[T]) Handle(ctx context.Context, handle func(context.Context, Wa
 func (o HandleOptions) check(s scope) error {
 	for _, typ := range o.Types {
 		if typ != Added && typ != Modified && typ != Deleted {
-			return s.refuse("Handle has no events of type %q", typ)
+			return s.errorf("Handle has no events of type %q", typ)
 		}
 	}
 	switch {
 	case o.Watch != nil && o.Watch.SendSynced:
-		return s.refuse("Handle cannot honour SendSynced, since that event has no key to be ordered by")
+		return s.errorf("Handle cannot honour SendSynced, since that event has no key to be ordered by")
 	case o.Retries < 0 || o.RetryDelay < 0:
-		return s.refuse("Retries and RetryDelay may not be negative")
+		return s.errorf("Retries and RetryDelay may not be negative")
 	}
 	return nil
 }

@@ -56,7 +56,7 @@ func (c *Client) Lead(ctx context.Context, opts LeaseOptions, lead func(context.
 	}
 	e.log.InfoContext(ctx, "leading")
 	tenure, endTenure := context.WithCancelCause(context.WithoutCancel(ctx))
-	work, stopWork := until(ctx, tenure)
+	work, stopWork := mergeCancel(ctx, tenure)
 	defer stopWork()
 	var renewing sync.WaitGroup
 	renewing.Go(func() { e.keep(tenure, endTenure) })
@@ -101,12 +101,12 @@ func (c *Client) newElector(opts LeaseOptions) (*elector, error) {
 	return &elector{LeaseOptions: opts, leases: leases, log: c.log.With("lease", key.String(), "identity", opts.Identity)}, err
 }
 
-func (e *elector) period() time.Duration   { return e.Duration / 15 * 2 }
-func (e *elector) patience() time.Duration { return e.Duration / 3 * 2 }
+func (e *elector) period() time.Duration        { return e.Duration / 15 * 2 }
+func (e *elector) renewDeadline() time.Duration { return e.Duration / 3 * 2 }
 
 // briefly limits a request, so that one that hangs leaves time for another.
 func (e *elector) briefly(ctx context.Context) (context.Context, *stopwatch) {
-	return limit{e.Duration / 3, slowServer, "LeaseOptions.Duration"}.start(ctx)
+	return timeout{e.Duration / 3, slowServer, "LeaseOptions.Duration"}.start(ctx)
 }
 
 // campaign returns nil once the Lease is ours.
@@ -126,7 +126,7 @@ func (e *elector) campaign(ctx context.Context) error {
 		case err != nil:
 			e.log.WarnContext(ctx, "cannot contend for the lease", "error", err)
 		}
-		if sleep(ctx, between(e.period(), e.period()*3/2)) != nil {
+		if sleep(ctx, randomBetween(e.period(), e.period()*3/2)) != nil {
 			return context.Cause(ctx)
 		}
 	}
@@ -156,7 +156,7 @@ func (e *elector) bid(ctx context.Context) (won bool, err error) {
 	if errors.Is(err, ErrConflict) || errors.Is(err, ErrAlreadyExists) {
 		return false, nil
 	}
-	return err == nil && time.Since(e.renewed) < e.patience(), err
+	return err == nil && time.Since(e.renewed) < e.renewDeadline(), err
 }
 
 func (e *elector) holder() string { return e.lease.GetString("spec", "holderIdentity") }
@@ -227,8 +227,8 @@ func (e *elector) amend(ctx context.Context, changes Object) error {
 // keep renews until tenure ends. A timer, which no request can hold up, ends it
 // if renewals stop succeeding.
 func (e *elector) keep(tenure context.Context, end context.CancelCauseFunc) {
-	left := func() time.Duration { return e.patience() - time.Since(e.renewed) }
-	deadline := time.AfterFunc(left(), func() { end(fmt.Errorf("%w: not renewed for %s", ErrLeaseLost, e.patience())) })
+	left := func() time.Duration { return e.renewDeadline() - time.Since(e.renewed) }
+	deadline := time.AfterFunc(left(), func() { end(fmt.Errorf("%w: not renewed for %s", ErrLeaseLost, e.renewDeadline())) })
 	defer deadline.Stop()
 	for pause := e.period(); sleep(tenure, pause) == nil; {
 		switch err := e.amend(tenure, nil); {

@@ -13,7 +13,7 @@ import (
 )
 
 // Queue runs the callbacks of [Resource.Handle] and [Resource.Reconcile]. Work
-// with the same key runs one at a time, first in, first out; different keys run
+// appendCopy the same key runs one at a time, first in, first out; different keys run
 // side by side. Give one Queue to several calls to share its keys and workers.
 //
 // It is safe for concurrent use, and holds no goroutine while it is idle.
@@ -54,8 +54,8 @@ type lane struct {
 	pause   *time.Timer // until the first task's retry
 }
 
-// A job is one call of Handle or Reconcile.
-type job struct {
+// A session is one call of Handle or Reconcile.
+type session struct {
 	ctx     context.Context
 	queue   *Queue
 	kind    Kind
@@ -67,7 +67,7 @@ type job struct {
 }
 
 type task struct {
-	job     *job
+	session *session
 	object  Key
 	hasRoom bool
 	call    func() error
@@ -94,25 +94,25 @@ func (q *Queue) Stats() QueueStats {
 	return stats
 }
 
-func (s scope) newJob(ctx context.Context, queue *Queue, workers int, onError func(error)) (*job, error) {
+func (s scope) newSession(ctx context.Context, queue *Queue, workers int, onError func(error)) (*session, error) {
 	switch err := s.checkCollection(); {
 	case err != nil:
 		return nil, err
 	case workers < 0:
-		return nil, s.refuse("Workers is negative")
+		return nil, s.errorf("Workers is negative")
 	case queue == nil:
 		queue = NewQueue(&QueueOptions{Name: s.kind.Plural, Workers: workers})
 	case queue.lanes == nil:
-		return nil, s.refuse("the Queue was not made by NewQueue")
+		return nil, s.errorf("the Queue was not made by NewQueue")
 	case workers != 0:
-		return nil, s.refuse("Workers cannot apply to a Queue that is given; set it in QueueOptions")
+		return nil, s.errorf("Workers cannot apply to a Queue that is given; set it in QueueOptions")
 	}
 	log := s.client.log.With("queue", queue.name, "kind", s.kind.String())
-	return &job{ctx: ctx, queue: queue, kind: s.kind, log: log, onError: onError}, nil
+	return &session{ctx: ctx, queue: queue, kind: s.kind, log: log, onError: onError}, nil
 }
 
 // watchOptions makes the job's OnError serve a watch that has none.
-func (j *job) watchOptions(opts *WatchOptions) *WatchOptions {
+func (j *session) watchOptions(opts *WatchOptions) *WatchOptions {
 	o := orZero(opts)
 	if o.OnError == nil {
 		o.OnError = j.report
@@ -120,7 +120,7 @@ func (j *job) watchOptions(opts *WatchOptions) *WatchOptions {
 	return &o
 }
 
-func (j *job) report(err error) {
+func (j *session) report(err error) {
 	j.reporting.Lock()
 	defer j.reporting.Unlock()
 	if j.onError != nil {
@@ -129,7 +129,7 @@ func (j *job) report(err error) {
 }
 
 // failed reports a callback's error, unless that only echoes the job's end.
-func (j *job) failed(object Key, err error) {
+func (j *session) failed(object Key, err error) {
 	if j.ctx.Err() == nil || !errors.Is(err, j.ctx.Err()) && !errors.Is(err, context.Cause(j.ctx)) {
 		j.log.WarnContext(j.ctx, "callback failed", "object", object.String(), "error", err)
 		j.report(fmt.Errorf("kube: %s %s: %w", j.kind, object, err))
@@ -138,7 +138,7 @@ func (j *job) failed(object Key, err error) {
 
 // wait returns when the job has no task left. Once its context ends, those that
 // have not started are dropped.
-func (j *job) wait() {
+func (j *session) wait() {
 	defer context.AfterFunc(j.ctx, func() { j.queue.drop(j) })()
 	j.pending.Wait()
 }
@@ -149,12 +149,12 @@ func (q *Queue) addBounded(key string, t *task) {
 	case q.room <- struct{}{}:
 		t.hasRoom = true
 		q.add(key, t)
-	case <-t.job.ctx.Done():
+	case <-t.session.ctx.Done():
 	}
 }
 
 func (q *Queue) add(key string, t *task) {
-	t.job.pending.Add(1)
+	t.session.pending.Add(1)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	l := q.lanes[key]
@@ -180,23 +180,23 @@ func (q *Queue) dispatch() {
 }
 
 func (q *Queue) work(l *lane, t *task) {
-	if t.job.ctx.Err() != nil {
+	if t.session.ctx.Err() != nil {
 		q.finish(l, nil, 0)
 		return
 	}
-	t.job.log.DebugContext(t.job.ctx, "callback starts", "object", t.object.String(), "key", l.key)
+	t.session.log.DebugContext(t.session.ctx, "callback starts", "object", t.object.String(), "key", l.key)
 	err := errors.New("the callback ended its goroutine")
 	defer func() {
 		if p := recover(); p != nil {
 			err = fmt.Errorf("panic: %v\n%s", p, debug.Stack())
-			if t.job.onError == nil && !t.job.log.Enabled(t.job.ctx, slog.LevelWarn) { // a panic is never silent
-				slog.Error("kube: callback failed", "kind", t.job.kind.String(), "object", t.object.String(), "error", err)
+			if t.session.onError == nil && !t.session.log.Enabled(t.session.ctx, slog.LevelWarn) { // a panic is never silent
+				slog.Error("kube: callback failed", "kind", t.session.kind.String(), "object", t.object.String(), "error", err)
 			}
 		}
 		counter := &q.stats.Done
 		if isFailure(err) {
 			counter = &q.stats.Failed
-			t.job.failed(t.object, err)
+			t.session.failed(t.object, err)
 		}
 		q.finish(l, counter, t.settle(err))
 	}()
@@ -214,7 +214,7 @@ func (q *Queue) finish(l *lane, counter *int64, retryIn time.Duration) {
 	t := l.tasks[0]
 	l.running = false
 	q.stats.Running--
-	if retryIn > 0 && t.job.ctx.Err() == nil {
+	if retryIn > 0 && t.session.ctx.Err() == nil {
 		q.stats.Depth++
 		q.pause(l, retryIn)
 		return
@@ -251,24 +251,24 @@ func (q *Queue) forget(t *task) {
 	if t.hasRoom {
 		<-q.room
 	}
-	t.job.pending.Done()
+	t.session.pending.Done()
 }
 
 // drop removes a job's waiting tasks, which may be stuck behind another job's.
-func (q *Queue) drop(j *job) {
+func (q *Queue) drop(j *session) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, l := range q.lanes {
 		first := l.tasks[0]
 		l.tasks = slices.DeleteFunc(l.tasks, func(t *task) bool {
-			dropped := t.job == j && (t != first || !l.running)
+			dropped := t.session == j && (t != first || !l.running)
 			if dropped {
 				q.stats.Depth--
 				q.forget(t)
 			}
 			return dropped
 		})
-		if l.pause != nil && first.job == j {
+		if l.pause != nil && first.session == j {
 			l.pause.Stop()
 			l.pause = nil
 			q.advance(l)

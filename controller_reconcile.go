@@ -70,19 +70,19 @@ func (r Resource[T]) Reconcile(ctx context.Context, reconcile func(context.Conte
 	o := orZero(opts)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	j, err := r.newJob(ctx, o.Queue, o.Workers, o.OnError)
+	j, err := r.newSession(ctx, o.Queue, o.Workers, o.OnError)
 	switch {
 	case err != nil:
 		return err
 	case reconcile == nil:
-		return r.refuse("Reconcile needs a function")
+		return r.errorf("Reconcile needs a function")
 	case o.RetryDelay < 0:
-		return r.refuse("RetryDelay may not be negative")
+		return r.errorf("RetryDelay may not be negative")
 	case slices.ContainsFunc(o.Triggers, func(t Trigger) bool { return t.watch == nil }):
-		return r.refuse("a Trigger lacks its function, or was not made by Owned or Mapped")
+		return r.errorf("a Trigger lacks its function, or was not made by Owned or Mapped")
 	}
 	cache := NewCache(r, j.watchOptions(o.Watch))
-	rec := &reconciler{job: j, scope: r.scope, opts: o, entry: cache.entry, keys: map[Key]*keyState{}}
+	rec := &reconciler{session: j, scope: r.scope, opts: o, entry: cache.entry, keys: map[Key]*keyState{}}
 	rec.call = func(key Key) error {
 		e := cache.entry(key)
 		if e == nil {
@@ -114,7 +114,7 @@ type runner interface {
 }
 
 type reconciler struct {
-	*job
+	*session
 	scope scope
 	opts  ReconcileOptions
 	call  func(Key) error
@@ -175,7 +175,7 @@ func (rec *reconciler) enqueue(key Key) {
 	state.cancelLater()
 	rec.keys[key], state.queued = state, true
 	rec.queue.add(ByName(rec.kind, key), &task{
-		job: rec.job, object: key,
+		session: rec.session, object: key,
 		call: func() error {
 			rec.mu.Lock()
 			state.queued = false // a change from here on needs another run

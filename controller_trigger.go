@@ -7,7 +7,7 @@ import (
 )
 
 // Trigger wakes keys of [Resource.Reconcile] when other objects change. Make one
-// with [Owned] or [Mapped].
+// appendCopy [Owned] or [Mapped].
 type Trigger struct {
 	watch func(*reconciler) runner
 }
@@ -24,7 +24,7 @@ func Owned[U any](r Resource[U]) Trigger {
 	return Trigger{func(rec *reconciler) runner {
 		owned := As[ownedObject](r)
 		if rec.kind.Name == "" {
-			owned = owned.noting(errors.New("Owned needs the Name of the owner's kind"))
+			owned = owned.withErr(errors.New("Owned needs the Name of the owner's kind"))
 		}
 		return triggerCache(rec, owned, func(key Key, obj ownedObject) (owners []Key) {
 			for _, ref := range obj.Metadata.OwnerReferences {
@@ -55,7 +55,7 @@ func Mapped[U any](r Resource[U], keys func(U) []Key) Trigger {
 func triggerCache[U any](rec *reconciler, r Resource[U], keys func(Key, U) []Key) runner {
 	cache := NewCache(r, rec.watchOptions(rec.opts.Watch))
 	cache.opts.ResourceVersion = "" // it is that of another kind
-	spans := rec.scope.spans()
+	namespaces := rec.scope.listNamespaces()
 	cache.onChange = func(c change[U]) {
 		woken := map[Key]bool{}
 		for _, e := range []*entry{c.was, c.now} {
@@ -66,7 +66,7 @@ func triggerCache[U any](rec *reconciler, r Resource[U], keys func(Key, U) []Key
 			}
 		}
 		for key := range woken {
-			if spans[0] == "" || slices.Contains(spans, key.Namespace) {
+			if namespaces[0] == "" || slices.Contains(namespaces, key.Namespace) {
 				rec.wake(key)
 			}
 		}

@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// refusal turns a response that is no success into an error, and closes it.
-func (r *request) refusal(resp *http.Response) *StatusError {
+// responseError turns a response that is no success into an error, and closes it.
+func (r *request) responseError(resp *http.Response) *StatusError {
 	defer drain(resp.Body)
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, 8<<20)) // the status code stands even if the body breaks off
 	e := r.parseStatus(resp.StatusCode, body)

@@ -53,9 +53,9 @@ func (p *pruner) items(visit func()) {
 	}
 }
 
-// event reads one line of a watch.
-func (p *pruner) event(line []byte) (typ EventType, err error) {
-	p.scanner, p.found = scanner{buf: line}, [places][]byte{}
+// watchLine reads one line of a watch.
+func (p *pruner) watchLine(line []byte) (typ EventType, err error) {
+	p.scanner, p.found = scanner{buf: line}, [metaFieldCount][]byte{}
 	for more := p.open('{', '}'); more; more = p.more('}') {
 		switch string(unquote(p.scanner.key())) {
 		case "type":

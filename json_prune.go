@@ -5,11 +5,11 @@ import (
 	"fmt"
 )
 
-// A place is a part of an object that the library needs, whatever T declares.
-type place int
+// A metaField is a part of an object that the library needs, whatever T declares.
+type metaField int
 
 const (
-	elsewhere place = iota
+	elsewhere metaField = iota
 	atRoot
 	atMetadata
 	atKind
@@ -21,10 +21,10 @@ const (
 	atGeneration
 	atDeletion
 	atAnnotations
-	places
+	metaFieldCount
 )
 
-func (p place) child(key []byte) place {
+func (p metaField) child(key []byte) metaField {
 	switch p {
 	case atRoot:
 		switch string(key) {
@@ -59,13 +59,13 @@ func (p place) child(key []byte) place {
 // An item is one object from the server. Its bytes belong to the pruner that
 // read it, and last until that reads the next.
 type item struct {
-	pruned []byte         // the object without what T does not declare
-	found  [places][]byte // the JSON at each place; atRoot has the whole object
+	pruned []byte                 // the object without what T does not declare
+	found  [metaFieldCount][]byte // the JSON at each place; atRoot has the whole object
 }
 
-func (it *item) text(at place) string { return string(unquote(it.found[at])) }
-func (it *item) key() Key             { return Key{it.text(atNamespace), it.text(atName)} }
-func (it *item) deleting() bool       { return len(unquote(it.found[atDeletion])) > 0 }
+func (it *item) text(at metaField) string { return string(unquote(it.found[at])) }
+func (it *item) key() Key                 { return Key{it.text(atNamespace), it.text(atName)} }
+func (it *item) deleting() bool           { return len(unquote(it.found[atDeletion])) > 0 }
 
 // A pruner reads objects, and in the same pass cuts them down to a shape.
 type pruner struct {
@@ -92,13 +92,13 @@ func (p *pruner) object() {
 	if p.err == nil && p.kind.Name != "" {
 		// Items of built-in lists have no kind, and metadata-only ones have another.
 		partial := string(unquote(p.found[atKind])) == "PartialObjectMetadata"
-		p.supply("kind", p.kind.Name, partial || p.found[atKind] == nil)
-		p.supply("apiVersion", p.kind.APIVersion(), partial || p.found[atAPIVersion] == nil)
+		p.addMember("kind", p.kind.Name, partial || p.found[atKind] == nil)
+		p.addMember("apiVersion", p.kind.APIVersion(), partial || p.found[atAPIVersion] == nil)
 	}
 }
 
-// supply adds a member at the end of the pruned object, where it overrides.
-func (p *pruner) supply(key, value string, needed bool) {
+// addMember adds a member at the end of the pruned object, where it overrides.
+func (p *pruner) addMember(key, value string, needed bool) {
 	if _, wanted := p.shape.member([]byte(key)); !needed || !wanted {
 		return
 	}
@@ -111,7 +111,7 @@ func (p *pruner) supply(key, value string, needed bool) {
 }
 
 // keep passes one value and appends what sh wants of it to p.pruned.
-func (p *pruner) keep(sh *shape, at place) {
+func (p *pruner) keep(sh *shape, at metaField) {
 	c := p.peek()
 	start := p.pos
 	switch {
@@ -131,7 +131,7 @@ func (p *pruner) keep(sh *shape, at place) {
 	p.found[at] = p.buf[start:p.pos]
 }
 
-func (p *pruner) keepMembers(sh *shape, at place) {
+func (p *pruner) keepMembers(sh *shape, at metaField) {
 	p.pruned = append(p.pruned, '{')
 	for more := p.open('{', '}'); more; more = p.more('}') {
 		quoted := p.scanner.key()
@@ -154,8 +154,8 @@ func (p *pruner) separate() {
 	}
 }
 
-// drop passes one value and only notes the places in it.
-func (p *pruner) drop(at place) {
+// drop passes one value and only notes the metaFieldCount in it.
+func (p *pruner) drop(at metaField) {
 	if at != atRoot && at != atMetadata || p.peek() != '{' {
 		p.found[at] = p.raw()
 		return

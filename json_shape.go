@@ -93,13 +93,13 @@ func (s *shape) collectFields(t reflect.Type, index []int, embedded map[reflect.
 		case tag == "-" || !f.IsExported() && !embeds:
 		case embeds && name == "":
 			s.direct = s.direct && f.Type.Kind() != reflect.Pointer
-			if !s.collectFields(inner, with(index, i), embedded) {
+			if !s.collectFields(inner, appendCopy(index, i), embedded) {
 				return false
 			}
 		case !isPlainTag(name, options):
 			return false
 		default:
-			s.addField(cmp.Or(name, f.Name), &field{typ: f.Type, index: with(index, i), untagged: name == "", quoted: strings.Contains(options, "string")})
+			s.addField(cmp.Or(name, f.Name), &field{typ: f.Type, index: appendCopy(index, i), untagged: name == "", quoted: strings.Contains(options, "string")})
 			s.direct = s.direct && f.IsExported()
 		}
 	}

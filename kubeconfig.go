@@ -37,8 +37,8 @@ type clusterFields struct {
 	ProxyURL           string `yaml:"proxy-url"`
 	DisableCompression bool   `yaml:"disable-compression"`
 	Extensions         []struct {
-		Name      string `yaml:"name"`
-		Extension *node  `yaml:"extension"`
+		Name      string     `yaml:"name"`
+		Extension *yamlValue `yaml:"extension"`
 	} `yaml:"extensions"`
 }
 
@@ -65,7 +65,7 @@ type userFields struct {
 	AuthProvider *struct {
 		Name   string            `yaml:"name"`
 		Config map[string]string `yaml:"config"`
-		Source *node             `yaml:"config"` // where to write refreshed tokens
+		Source *yamlValue        `yaml:"config"` // where to write refreshed tokens
 	} `yaml:"auth-provider"`
 }
 
@@ -97,12 +97,12 @@ func (k *kubeconfig) add(file string, data []byte) error {
 		return err
 	}
 	var top struct {
-		Kind       string  `yaml:"kind"`
-		APIVersion string  `yaml:"apiVersion"`
-		Current    string  `yaml:"current-context"`
-		Clusters   []*node `yaml:"clusters"`
-		Contexts   []*node `yaml:"contexts"`
-		Users      []*node `yaml:"users"`
+		Kind       string       `yaml:"kind"`
+		APIVersion string       `yaml:"apiVersion"`
+		Current    string       `yaml:"current-context"`
+		Clusters   []*yamlValue `yaml:"clusters"`
+		Contexts   []*yamlValue `yaml:"contexts"`
+		Users      []*yamlValue `yaml:"users"`
 	}
 	if err := root.decode("the file", valueOf(&top)); err != nil {
 		return err
@@ -120,7 +120,7 @@ func (k *kubeconfig) add(file string, data []byte) error {
 func valueOf[T any](p *T) reflect.Value { return reflect.ValueOf(p).Elem() }
 
 // define adds the entries of a list, each of which has a name and a field what.
-func define[F any](all map[string]*definition, file, what string, entries []*node, fields func(*definition) *F) error {
+func define[F any](all map[string]*definition, file, what string, entries []*yamlValue, fields func(*definition) *F) error {
 	lines := map[string]int{}
 	for _, entry := range entries {
 		if entry == nil {

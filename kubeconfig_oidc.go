@@ -28,30 +28,30 @@ type oidcUser struct {
 // An oidcSession keeps one user's tokens fresh.
 type oidcSession struct {
 	oidcUser
-	turn    chan struct{} // holds a value while anyone uses the other fields
+	busy    chan struct{} // holds a value while anyone uses the other fields
 	unsaved bool          // the settings have tokens that the file lacks
 	inFile  string        // the refresh token that we last saw there
 }
 
 func newOIDCSession(user oidcUser) *oidcSession {
 	user.settings = maps.Clone(user.settings)
-	return &oidcSession{oidcUser: user, turn: make(chan struct{}, 1)}
+	return &oidcSession{oidcUser: user, busy: make(chan struct{}, 1)}
 }
 
-// issue returns when ctx ends, but lets a refresh that has begun run on: the
+// fetch returns when ctx ends, but lets a refresh that has begun run on: the
 // issuer may have replaced the refresh token, and the new one must be saved.
-func (s *oidcSession) issue(ctx context.Context, rejected *credential) (*credential, error) {
-	done := make(chan issuance, 1)
+func (s *oidcSession) fetch(ctx context.Context, rejected *credential) (*credential, error) {
+	done := make(chan fetchCall, 1)
 	select {
-	case s.turn <- struct{}{}:
+	case s.busy <- struct{}{}:
 		go func() {
 			cred, err := s.current(ctx, rejected)
-			<-s.turn
-			done <- issuance{cred: cred, err: err}
+			<-s.busy
+			done <- fetchCall{cred: cred, err: err}
 		}()
 	case <-ctx.Done():
 	}
-	var result issuance
+	var result fetchCall
 	select {
 	case result = <-done:
 	case <-ctx.Done():
@@ -65,8 +65,8 @@ func (s *oidcSession) issue(ctx context.Context, rejected *credential) (*credent
 
 // wait returns when no refresh is under way.
 func (s *oidcSession) wait() {
-	s.turn <- struct{}{}
-	<-s.turn
+	s.busy <- struct{}{}
+	<-s.busy
 }
 
 func (s *oidcSession) current(ctx context.Context, rejected *credential) (*credential, error) {
@@ -87,7 +87,7 @@ func (s *oidcSession) current(ctx context.Context, rejected *credential) (*crede
 	if cred := s.usable(rejected); err != nil || cred != nil {
 		return cred, err
 	}
-	if err := edit.rehearse(); err != nil {
+	if err := edit.dryRun(); err != nil {
 		return nil, fmt.Errorf("%s: %w", notRefreshing, err)
 	}
 	if err = s.refresh(ctx); s.unsaved {
@@ -144,20 +144,20 @@ func (s *oidcSession) refresh(ctx context.Context) error {
 	}
 	defer transport.CloseIdleConnections()
 	discovery := strings.TrimSuffix(s.settings["idp-issuer-url"], "/") + "/.well-known/openid-configuration"
-	issuer, err := askIssuer(ctx, transport, discovery, nil, nil)
+	issuer, err := callIssuer(ctx, transport, discovery, nil, nil)
 	if err != nil {
 		return fmt.Errorf("discovering the issuer: %w", err)
 	}
 	ctx = context.WithoutCancel(ctx)
 	form := url.Values{"grant_type": {"refresh_token"}, "refresh_token": {s.settings["refresh-token"]}}
 	id, secret := s.settings["client-id"], s.settings["client-secret"]
-	answer, err := askIssuer(ctx, transport, issuer.TokenEndpoint, form, url.UserPassword(url.QueryEscape(id), url.QueryEscape(secret)))
+	answer, err := callIssuer(ctx, transport, issuer.TokenEndpoint, form, url.UserPassword(url.QueryEscape(id), url.QueryEscape(secret)))
 	if answer.status/100 == 4 { // some issuers want the client named in the form
 		form.Set("client_id", id)
 		if secret != "" {
 			form.Set("client_secret", secret)
 		}
-		answer, err = askIssuer(ctx, transport, issuer.TokenEndpoint, form, nil)
+		answer, err = callIssuer(ctx, transport, issuer.TokenEndpoint, form, nil)
 	}
 	if err != nil {
 		return fmt.Errorf("refreshing the id-token: %w", err)
@@ -191,8 +191,8 @@ type issuerAnswer struct {
 	Error         string `json:"error"`
 }
 
-// askIssuer gets address, or posts a form to it. A form follows no redirect.
-func askIssuer(ctx context.Context, transport http.RoundTripper, address string, form url.Values, user *url.Userinfo) (answer issuerAnswer, err error) {
+// callIssuer gets address, or posts a form to it. A form follows no redirect.
+func callIssuer(ctx context.Context, transport http.RoundTripper, address string, form url.Values, user *url.Userinfo) (answer issuerAnswer, err error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, strings.NewReader(form.Encode()))
 	if err != nil {
 		return answer, err

@@ -42,7 +42,7 @@ type tokenEdit struct {
 	text       string
 	encoding   textEncoding
 	settings   map[string]string
-	source     *node // of the settings
+	source     *yamlValue // of the settings
 }
 
 func openTokenEdit(path, user string) (e *tokenEdit, err error) {
@@ -74,8 +74,8 @@ func (e *tokenEdit) parse(data []byte) (err error) {
 	return err
 }
 
-// rehearse reports whether new tokens could be put into the text, and the file replaced.
-func (e tokenEdit) rehearse() error {
+// dryRun reports whether new tokens could be put into the text, and the file replaced.
+func (e tokenEdit) dryRun() error {
 	if e.settings["refresh-token"] == "" {
 		return nil // nothing will be refreshed
 	}

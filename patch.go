@@ -28,7 +28,7 @@ type PatchOp struct {
 
 // JSONPatch applies operations in order, all or none. It needs at least one. The
 // server answers a failed test like any operation that does not fit the object,
-// with [ErrInvalid].
+// appendCopy [ErrInvalid].
 func JSONPatch(ops ...PatchOp) Patch {
 	if len(ops) == 0 {
 		return Patch{err: errors.New("kube: a JSON patch needs at least one operation")}
@@ -94,10 +94,10 @@ func (r Resource[T]) patch(ctx context.Context, name string, patch Patch, o opti
 		return patched, err
 	}
 	if patch.body == nil {
-		return patched, r.refuse("the Patch is the zero value")
+		return patched, r.errorf("the Patch is the zero value")
 	}
 	req.query, req.contentType, req.body = o.query(), patch.contentType, patch.body
-	return r.exchange(ctx, req)
+	return r.fetch(ctx, req)
 }
 
 // Apply declares the fields that manager wants an object to have, by server-side
@@ -113,7 +113,7 @@ func (r Resource[T]) Apply(ctx context.Context, manager string, obj any, opts ..
 		return applied, err
 	}
 	if manager == "" {
-		return applied, r.refuse("Apply needs the name of a field manager")
+		return applied, r.errorf("Apply needs the name of a field manager")
 	}
 	req, err := r.objectRequest(http.MethodPatch, obj, o)
 	if err != nil {
@@ -121,7 +121,7 @@ func (r Resource[T]) Apply(ctx context.Context, manager string, obj any, opts ..
 	}
 	req.query.Set("fieldManager", manager)
 	req.contentType, req.body = "application/apply-patch+yaml", escapeForYAML(req.body)
-	return r.exchange(ctx, req)
+	return r.fetch(ctx, req)
 }
 
 // escapeForYAML escapes the characters that JSON allows in strings, but that the

@@ -15,10 +15,10 @@ func (r Resource[T]) Evict(ctx context.Context, name string, opts ...Option) err
 	}
 	o, optionsErr := r.options("Evict", opts, "IfUID", "Propagation", "GracePeriod")
 	req, err := r.Subresource("eviction").requestFor(http.MethodPost, name)
-	if err := cmp.Or(err, optionsErr, r.refuseSubresource("Evict")); err != nil {
+	if err := cmp.Or(err, optionsErr, r.checkNoSubresource("Evict")); err != nil {
 		return err
 	}
-	return ignoreMissing(r.submit(ctx, req, Object{
+	return ignoreMissing(r.sendDelete(ctx, req, Object{
 		"apiVersion": "policy/v1", "kind": "Eviction", "metadata": Object{"name": name}, "deleteOptions": o.deletion(),
 	}))
 }

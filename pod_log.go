@@ -24,7 +24,7 @@ func (r Resource[T]) Logs(ctx context.Context, name string, opts *LogOptions) (i
 		return nil, err
 	}
 	if !r.kind.is(Pods) {
-		return nil, r.refuse("only pods have logs")
+		return nil, r.errorf("only pods have logs")
 	}
 	o := orZero(opts)
 	req.stream = o.Follow

@@ -59,7 +59,7 @@ func As[U, T any](r Resource[T]) Resource[U] {
 	u := Resource[U]{scope: r.scope}
 	u.shape = For[U](r.client, r.kind).shape
 	if len(r.where) > 0 {
-		u.filters = with(u.filters, func(it *item) (bool, error) {
+		u.filters = appendCopy(u.filters, func(it *item) (bool, error) {
 			obj, err := r.parse(it.found[atRoot])
 			return err == nil && r.passes(obj), err
 		})
@@ -68,10 +68,10 @@ func As[U, T any](r Resource[T]) Resource[U] {
 	return u
 }
 
-// with appends to a copy, since other resources share the slice.
-func with[E any](list []E, e E) []E { return append(slices.Clip(list), e) }
+// appendCopy appends to a copy, since other resources share the slice.
+func appendCopy[E any](list []E, e E) []E { return append(slices.Clip(list), e) }
 
-func (r Resource[T]) noting(err error) Resource[T] {
+func (r Resource[T]) withErr(err error) Resource[T] {
 	if r.err == nil && err != nil {
 		r.err = fmt.Errorf("kube: %s: %w", r.kind, err)
 	}
@@ -82,13 +82,13 @@ func (r Resource[T]) noting(err error) Resource[T] {
 // request for each, and need rights in those only; verbs on one object are refused.
 func (r Resource[T]) InNamespace(names ...string) Resource[T] {
 	if len(names) == 0 {
-		return r.noting(errors.New("InNamespace needs a namespace"))
+		return r.withErr(errors.New("InNamespace needs a namespace"))
 	}
 	if !r.kind.Namespaced {
-		return r.noting(errors.New("the kind is cluster-scoped, so InNamespace cannot apply"))
+		return r.withErr(errors.New("the kind is cluster-scoped, so InNamespace cannot apply"))
 	}
 	for _, name := range names {
-		r = r.noting(checkSegment("namespace", name))
+		r = r.withErr(checkSegment("namespace", name))
 	}
 	r.namespaces = slices.Compact(slices.Sorted(slices.Values(names)))
 	return r
@@ -103,16 +103,16 @@ func (r Resource[T]) AllNamespaces() Resource[T] {
 // WithName selects the object of that name, whether or not it exists yet.
 func (r Resource[T]) WithName(name string) Resource[T] {
 	if r.name != "" && r.name != name {
-		return r.noting(fmt.Errorf("WithName(%q) contradicts WithName(%q)", name, r.name))
+		return r.withErr(fmt.Errorf("WithName(%q) contradicts WithName(%q)", name, r.name))
 	}
 	r.name = name
-	return r.noting(checkSegment("name", name))
+	return r.withErr(checkSegment("name", name))
 }
 
 // Subresource directs the verbs on one object at a subresource, such as "status".
 func (r Resource[T]) Subresource(name string) Resource[T] {
 	r.subresource = name
-	return r.noting(checkSegment("subresource", name))
+	return r.withErr(checkSegment("subresource", name))
 }
 
 // check returns the first mistake in building the resource.
@@ -123,12 +123,12 @@ func (s scope) check() error {
 	return s.err
 }
 
-func (s scope) refuse(format string, args ...any) error {
+func (s scope) errorf(format string, args ...any) error {
 	return fmt.Errorf("kube: %s: %s", s.kind, fmt.Sprintf(format, args...))
 }
 
-// spans returns the namespace of each request that a list needs.
-func (s scope) spans() []string {
+// listNamespaces returns the namespace of each request that a list needs.
+func (s scope) listNamespaces() []string {
 	switch {
 	case !s.kind.Namespaced:
 		return []string{""}
@@ -144,13 +144,13 @@ func (s scope) oneNamespace(own string) (string, error) {
 	if err := s.check(); err != nil || !s.kind.Namespaced {
 		return "", err
 	}
-	switch spans := s.spans(); {
-	case len(spans) > 1 || spans[0] == "":
-		return "", s.refuse("this verb needs one namespace, not several or all; use InNamespace")
-	case own != "" && s.namespaces != nil && own != spans[0]:
-		return "", s.refuse("the object's namespace %q contradicts InNamespace(%q)", own, spans[0])
+	switch namespaces := s.listNamespaces(); {
+	case len(namespaces) > 1 || namespaces[0] == "":
+		return "", s.errorf("this verb needs one namespace, not several or all; use InNamespace")
+	case own != "" && s.namespaces != nil && own != namespaces[0]:
+		return "", s.errorf("the object's namespace %q contradicts InNamespace(%q)", own, namespaces[0])
 	default:
-		return cmp.Or(own, spans[0]), nil
+		return cmp.Or(own, namespaces[0]), nil
 	}
 }
 
@@ -165,14 +165,14 @@ func (r Resource[T]) locate(key Key) (_ Key, err error) {
 		return key, err
 	}
 	if r.name != "" && key.Name != r.name {
-		return key, r.refuse("the name %q contradicts WithName(%q)", key.Name, r.name)
+		return key, r.errorf("the name %q contradicts WithName(%q)", key.Name, r.name)
 	}
-	return key, r.noting(checkSegment("name", key.Name)).err
+	return key, r.withErr(checkSegment("name", key.Name)).err
 }
 
-func (r Resource[T]) refuseSelectors() error {
+func (r Resource[T]) checkNoSelectors() error {
 	if r.selects() {
-		return r.refuse("a verb on one object would ignore the selectors and filters; use a Resource without them")
+		return r.errorf("a verb on one object would ignore the selectors and filters; use a Resource without them")
 	}
 	return nil
 }
@@ -180,14 +180,14 @@ func (r Resource[T]) refuseSelectors() error {
 // requestFor starts a request about one object.
 func (r Resource[T]) requestFor(method, name string) (*request, error) {
 	key, err := r.locate(Key{Name: name})
-	if err := cmp.Or(err, r.refuseSelectors()); err != nil {
+	if err := cmp.Or(err, r.checkNoSelectors()); err != nil {
 		return nil, err
 	}
 	return r.request(method, key)
 }
 
-// exchange sends a request whose answer is one object.
-func (r Resource[T]) exchange(ctx context.Context, req *request) (obj T, err error) {
+// fetch sends a request whose answer is one object.
+func (r Resource[T]) fetch(ctx context.Context, req *request) (obj T, err error) {
 	body, err := r.client.call(ctx, req)
 	if err != nil {
 		return obj, err

@@ -11,14 +11,14 @@ import (
 // success, but a kind that is not served is [ErrNotServed].
 func (r Resource[T]) Delete(ctx context.Context, name string, opts ...Option) error {
 	o, err := r.options("Delete", opts, "IfUID", "Propagation", "GracePeriod")
-	if err := cmp.Or(err, r.refuseSubresource("Delete")); err != nil {
+	if err := cmp.Or(err, r.checkNoSubresource("Delete")); err != nil {
 		return err
 	}
 	req, err := r.requestFor(http.MethodDelete, name)
 	if err != nil {
 		return err
 	}
-	return ignoreMissing(r.submit(ctx, req, o.deletion()))
+	return ignoreMissing(r.sendDelete(ctx, req, o.deletion()))
 }
 
 // DeleteAll deletes the objects in one namespace that the selectors or the name
@@ -26,31 +26,31 @@ func (r Resource[T]) Delete(ctx context.Context, name string, opts ...Option) er
 func (r Resource[T]) DeleteAll(ctx context.Context, opts ...Option) error {
 	o, err := r.options("DeleteAll", opts, "Propagation", "GracePeriod")
 	namespace, namespaceErr := r.oneNamespace("")
-	switch err := cmp.Or(namespaceErr, err, r.refuseSubresource("DeleteAll")); {
+	switch err := cmp.Or(namespaceErr, err, r.checkNoSubresource("DeleteAll")); {
 	case err != nil:
 		return err
 	case r.filtersInClient():
-		return r.refuse("DeleteAll would ignore filters that run in the client; List, then Delete each")
+		return r.errorf("DeleteAll would ignore filters that run in the client; List, then Delete each")
 	case len(r.selectors()) == 0:
-		return r.refuse("DeleteAll needs a selector")
+		return r.errorf("DeleteAll needs a selector")
 	}
 	req, err := r.request(http.MethodDelete, Key{Namespace: namespace})
 	if err != nil {
 		return err
 	}
 	req.query = r.selectors()
-	return r.submit(ctx, req, o.deletion())
+	return r.sendDelete(ctx, req, o.deletion())
 }
 
-func (s scope) refuseSubresource(verb string) error {
+func (s scope) checkNoSubresource(verb string) error {
 	if s.subresource != "" {
-		return s.refuse("%s does not apply to subresource %q", verb, s.subresource)
+		return s.errorf("%s does not apply to subresource %q", verb, s.subresource)
 	}
 	return nil
 }
 
-// submit sends body, and drops the answer, which for DeleteAll has no bound.
-func (s scope) submit(ctx context.Context, req *request, body Object) (err error) {
+// sendDelete sends body, and drops the answer, which for DeleteAll has no bound.
+func (s scope) sendDelete(ctx context.Context, req *request, body Object) (err error) {
 	if req.body, err = encode(body); err != nil {
 		return err
 	}

@@ -15,7 +15,7 @@ func (r Resource[T]) Get(ctx context.Context, name string) (obj T, err error) {
 	if err != nil {
 		return obj, err
 	}
-	return r.exchange(ctx, req)
+	return r.fetch(ctx, req)
 }
 
 func (r Resource[T]) getSelected(ctx context.Context, name string) (obj T, err error) {

@@ -55,7 +55,7 @@ func (s scope) eachPage(read func(p *pruner, namespace string, opts PageOptions)
 		return err
 	}
 	p := s.pruner()
-	for _, namespace := range s.spans() {
+	for _, namespace := range s.listNamespaces() {
 		if _, err := followPages(PageOptions{}, func(opts PageOptions) (listMeta, error) { return read(p, namespace, opts) }); err != nil {
 			return err
 		}
@@ -86,7 +86,7 @@ func (r Resource[T]) yieldPage(ctx context.Context, p *pruner, namespace string,
 	raiseHere := func() {}
 	go func() {
 		defer close(ahead)
-		defer carryPanic(func(raise func()) { raiseHere = raise })
+		defer forwardPanic(func(raise func()) { raiseHere = raise })
 		meta, readErr = r.readPage(reading, p, namespace, opts, r.collector(func(obj T) { ahead <- obj }))
 	}()
 	defer func() {
@@ -109,7 +109,7 @@ func (r Resource[T]) yieldPage(ctx context.Context, p *pruner, namespace string,
 // collector returns a function that gives add each item that passes the filters.
 func (r Resource[T]) collector(add func(T)) func(*item) error {
 	return func(it *item) error {
-		obj, ok, err := r.admit(it)
+		obj, ok, err := r.decodeSelected(it)
 		if ok {
 			add(obj)
 		}
@@ -139,14 +139,14 @@ func (r Resource[T]) ListPage(ctx context.Context, opts *PageOptions) (page Page
 	switch err := r.checkCollection(); {
 	case err != nil:
 		return page, err
-	case len(r.spans()) > 1:
-		return page, r.refuse("ListPage needs one namespace or all, not several")
+	case len(r.listNamespaces()) > 1:
+		return page, r.errorf("ListPage needs one namespace or all, not several")
 	case o.Limit < 0:
-		return page, r.refuse("the Limit is negative")
+		return page, r.errorf("the Limit is negative")
 	case o.Continue != "" && o.ResourceVersion != "":
-		return page, r.refuse("Continue and ResourceVersion exclude each other")
+		return page, r.errorf("Continue and ResourceVersion exclude each other")
 	}
-	items, meta, err := r.collectPage(ctx, r.pruner(), r.spans()[0], o)
+	items, meta, err := r.collectPage(ctx, r.pruner(), r.listNamespaces()[0], o)
 	if err != nil {
 		return page, err
 	}
@@ -158,7 +158,7 @@ func (s scope) checkCollection() error {
 		return err
 	}
 	if s.subresource != "" {
-		return s.refuse("subresource %q belongs to one object, not to a collection", s.subresource)
+		return s.errorf("subresource %q belongs to one object, not to a collection", s.subresource)
 	}
 	_, err := s.request(http.MethodGet, Key{})
 	return err

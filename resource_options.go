@@ -59,18 +59,18 @@ func (s scope) options(verb string, given []Option, takes ...string) (options, e
 		switch {
 		case option.apply == nil: // the zero Option
 		case option.name != "DryRun" && !slices.Contains(takes, option.name):
-			return o, s.refuse("%s cannot honour the option %s", verb, option.name)
+			return o, s.errorf("%s cannot honour the option %s", verb, option.name)
 		default:
 			option.apply(&o)
 		}
 	}
 	switch {
 	case o.uid != nil && *o.uid == "":
-		return o, s.refuse("the UID of IfUID is empty")
+		return o, s.errorf("the UID of IfUID is empty")
 	case o.grace != nil && *o.grace < 0:
-		return o, s.refuse("the GracePeriod is negative")
+		return o, s.errorf("the GracePeriod is negative")
 	case o.policy != Background && o.policy != Foreground && o.policy != Orphan:
-		return o, s.refuse("unknown propagation policy %q", o.policy)
+		return o, s.errorf("unknown propagation policy %q", o.policy)
 	}
 	return o, nil
 }

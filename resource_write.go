@@ -23,7 +23,7 @@ func (r Resource[T]) Create(ctx context.Context, obj T, opts ...Option) (created
 	if err != nil {
 		return created, err
 	}
-	return r.exchange(ctx, req)
+	return r.fetch(ctx, req)
 }
 
 // Replace overwrites a whole object, which is why it takes an [Object]: fields
@@ -39,12 +39,12 @@ func (r Resource[T]) Replace(ctx context.Context, obj Object, opts ...Option) (r
 	if err != nil {
 		return replaced, err
 	}
-	return r.exchange(ctx, req)
+	return r.fetch(ctx, req)
 }
 
 // objectRequest starts a write whose body is a completed copy of value.
 func (r Resource[T]) objectRequest(method string, value any, o options) (*request, error) {
-	if err := cmp.Or(r.check(), r.refuseSelectors()); err != nil {
+	if err := cmp.Or(r.check(), r.checkNoSelectors()); err != nil {
 		return nil, err
 	}
 	obj, err := toBody(r.client.shapeOf(reflect.TypeOf(value)), value)
@@ -74,7 +74,7 @@ func (r Resource[T]) complete(obj Object, isNew bool) (key Key, err error) {
 	}
 	meta, ok := obj["metadata"].(map[string]any)
 	if !ok {
-		return key, r.refuse("the object's metadata is not a JSON object")
+		return key, r.errorf("the object's metadata is not a JSON object")
 	}
 	key = Key{obj.GetString("metadata", "namespace"), cmp.Or(obj.GetString("metadata", "name"), r.name)}
 	if key.Name == "" && isNew && r.subresource == "" { // the server makes one up, or needs none
@@ -98,7 +98,7 @@ func (s scope) fill(obj Object, field, value string) error {
 	case has == "" && value != "":
 		obj[field] = value
 	case has != value && value != "" && s.subresource == "":
-		return s.refuse("the object's %s is %q", field, has)
+		return s.errorf("the object's %s is %q", field, has)
 	}
 	return nil
 }

@@ -10,8 +10,8 @@ import (
 
 // WithLabel selects objects that have the label with exactly this value.
 func (r Resource[T]) WithLabel(key, value string) Resource[T] {
-	r.labels = with(r.labels, key+"="+value)
-	return r.noting(checkLabel(key, value))
+	r.labels = appendCopy(r.labels, key+"="+value)
+	return r.withErr(checkLabel(key, value))
 }
 
 // WithLabelSelector selects by an expression such as "tier in (web,api),!canary".
@@ -20,8 +20,8 @@ func (r Resource[T]) WithLabelSelector(expr string) Resource[T] {
 	if strings.TrimSpace(expr) == "" {
 		return r
 	}
-	r.labels = with(r.labels, expr)
-	return r.noting(checkLabelSelector(expr))
+	r.labels = appendCopy(r.labels, expr)
+	return r.withErr(checkLabelSelector(expr))
 }
 
 // WithField selects objects in which a field, such as "spec.nodeName", has this
@@ -34,17 +34,17 @@ func (r Resource[T]) WithoutField(path, value string) Resource[T] {
 }
 
 func (r Resource[T]) withField(path, operator, value string) Resource[T] {
-	r.fields = with(r.fields, path+operator+escapeFieldValue(value))
-	return r.noting(checkFieldPath(path))
+	r.fields = appendCopy(r.fields, path+operator+escapeFieldValue(value))
+	return r.withErr(checkFieldPath(path))
 }
 
 // WithAnnotation keeps objects that have the annotation with exactly this value.
 // The client filters, whatever T declares.
 func (r Resource[T]) WithAnnotation(key, value string) Resource[T] {
 	if key == "" {
-		return r.noting(errors.New("WithAnnotation needs a key"))
+		return r.withErr(errors.New("WithAnnotation needs a key"))
 	}
-	r.filters = with(r.filters, func(it *item) (bool, error) {
+	r.filters = appendCopy(r.filters, func(it *item) (bool, error) {
 		var annotations map[string]string
 		_ = json.Unmarshal(it.found[atAnnotations], &annotations) // none, if they are absent
 		found, ok := annotations[key]
@@ -56,7 +56,7 @@ func (r Resource[T]) WithAnnotation(key, value string) Resource[T] {
 // WithDeletionTimestamp keeps objects whose deletion has started. The client
 // filters, whatever T declares.
 func (r Resource[T]) WithDeletionTimestamp() Resource[T] {
-	r.filters = with(r.filters, func(it *item) (bool, error) { return it.deleting(), nil })
+	r.filters = appendCopy(r.filters, func(it *item) (bool, error) { return it.deleting(), nil })
 	return r
 }
 
@@ -64,9 +64,9 @@ func (r Resource[T]) WithDeletionTimestamp() Resource[T] {
 // should depend on the object alone, and keep may be called concurrently.
 func (r Resource[T]) Where(keep func(T) bool) Resource[T] {
 	if keep == nil {
-		return r.noting(errors.New("Where needs a function"))
+		return r.withErr(errors.New("Where needs a function"))
 	}
-	r.where = with(r.where, keep)
+	r.where = appendCopy(r.where, keep)
 	return r
 }
 
@@ -74,8 +74,8 @@ func (r Resource[T]) passes(obj T) bool {
 	return !slices.ContainsFunc(r.where, func(keep func(T) bool) bool { return !keep(obj) })
 }
 
-// admit applies the client's filters to an item, and decodes it if it passes.
-func (r Resource[T]) admit(it *item) (obj T, ok bool, err error) {
+// decodeSelected applies the client's filters to an item, and decodes it if it passes.
+func (r Resource[T]) decodeSelected(it *item) (obj T, ok bool, err error) {
 	for _, keep := range r.filters {
 		if ok, err := keep(it); !ok {
 			return obj, false, err

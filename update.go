@@ -29,9 +29,9 @@ func (r Resource[T]) Update(ctx context.Context, name string, change func(*T) er
 		return updated, err
 	}
 	if change == nil {
-		return updated, r.refuse("Update needs a function")
+		return updated, r.errorf("Update needs a function")
 	}
-	ctx, clock := r.client.limits.update.start(ctx)
+	ctx, clock := r.client.timeouts.update.start(ctx)
 	defer clock.stop()
 	var refused error // the answer to the last patch
 	var refusedVersion string
@@ -89,7 +89,7 @@ func (s scope) storedObject(body []byte, o options) (stored Object, err error) {
 	meta := stored.Meta()
 	switch {
 	case meta.ResourceVersion == "":
-		return nil, s.refuse("%q has no resourceVersion to guard an update with", meta.Name)
+		return nil, s.errorf("%q has no resourceVersion to guard an update with", meta.Name)
 	case o.uid != nil && *o.uid != meta.UID:
 		message := fmt.Sprintf("the object's UID is %s, not %s", meta.UID, *o.uid)
 		return nil, s.statusError(Key{meta.Namespace, meta.Name}, http.StatusConflict, message)

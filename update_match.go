@@ -36,8 +36,8 @@ func matchElements(sh *shape, stored, before, after []any) (origin []int, certai
 		m.matchUnique(m.keys(key))
 	}
 	m.matchLast()
-	precious := func(old int) bool { return hides(sh, stored[old], before[old]) }
-	if len(m.suspects(precious)) > 0 || m.contested(precious) {
+	hasUndeclared := func(old int) bool { return hasUndeclaredFields(sh, stored[old], before[old]) }
+	if len(m.suspects(hasUndeclared)) > 0 || m.contested(hasUndeclared) {
 		return nil, false
 	}
 	// A new element's zeros are left out, and a default could take their place. So
@@ -135,10 +135,10 @@ func (m *matching) matchLast() {
 
 // contested reports whether a hint would pair a precious element differently. The
 // name of a volume mount, for one, only refers to a volume; its key is mountPath.
-func (m *matching) contested(precious func(old int) bool) bool {
+func (m *matching) contested(hasUndeclared func(old int) bool) bool {
 	for _, key := range hintKeys {
 		for old, i := range uniquePairs(m.keys(key)) {
-			if other := m.origin[i]; other != old && (precious(old) || other >= 0 && precious(other)) {
+			if other := m.origin[i]; other != old && (hasUndeclared(old) || other >= 0 && hasUndeclared(other)) {
 				return true
 			}
 		}

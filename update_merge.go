@@ -50,7 +50,7 @@ func mergeMembers(sh *shape, path string, stored, before, after map[string]any) 
 		}
 		if !has || value == nil && sh.isStruct() {
 			// Without the Go type we cannot tell a removal from a struct that became empty.
-			if _, isMap := old.(map[string]any); isMap && (sh == nil || sh.isStruct() && f.typ == nil) && hides(nil, stored[name], old) {
+			if _, isMap := old.(map[string]any); isMap && (sh == nil || sh.isStruct() && f.typ == nil) && hasUndeclaredFields(nil, stored[name], old) {
 				return nil, lossy(path+JSONPointer(name), "may have been removed, or only emptied")
 			}
 			delete(merged, name)
@@ -99,22 +99,22 @@ func spelling(sh *shape, key string, members map[string]any) string {
 	return key
 }
 
-// hides reports whether stored holds anything that the view would not write back.
-func hides(sh *shape, stored, view any) bool {
+// hasUndeclaredFields reports whether stored holds anything that the view would not write back.
+func hasUndeclaredFields(sh *shape, stored, view any) bool {
 	switch stored := stored.(type) {
 	case map[string]any:
 		members, _ := view.(map[string]any)
 		for key, value := range stored {
 			f, declared := sh.member([]byte(key))
 			seen, shown := members[spelling(sh, key, members)]
-			if !shown && (!declared || !sh.isStruct()) || hides(f.shape, value, seen) {
+			if !shown && (!declared || !sh.isStruct()) || hasUndeclaredFields(f.shape, value, seen) {
 				return true
 			}
 		}
 	case []any:
 		elements, _ := view.([]any)
 		for i, element := range stored {
-			if i >= len(elements) || hides(sh.element(), element, elements[i]) {
+			if i >= len(elements) || hasUndeclaredFields(sh.element(), element, elements[i]) {
 				return true
 			}
 		}

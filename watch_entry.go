@@ -68,7 +68,7 @@ func difference[T any](was, now map[Key]*entry) (changes []change[T]) {
 func (f *feed[T]) examine(it *item) change[T] {
 	c := change[T]{key: it.key()}
 	c.was, c.now = f.known[c.key], newEntry(it)
-	switch obj, ok, err := f.admit(it); {
+	switch obj, ok, err := f.decodeSelected(it); {
 	case err != nil:
 		f.tell(func() {
 			f.log.WarnContext(f.ctx, "watch skips an object", "error", err)

@@ -42,19 +42,19 @@ func (r Resource[T]) follow(ctx context.Context, opts WatchOptions, to follower[
 		return err
 	}
 	if opts.RetryDelay < 0 || opts.ServerTimeout < 0 {
-		return r.refuse("RetryDelay and ServerTimeout may not be negative")
+		return r.errorf("RetryDelay and ServerTimeout may not be negative")
 	}
 	r.retriesItself = true
 	w := &watcher[T]{
 		Resource: r, follower: to, opts: opts.withDefaults(), id: fmt.Sprintf("%08x", rand.Uint32()),
-		calls: make(chan func() error, 32), unsynced: len(r.spans()),
+		calls: make(chan func() error, 32), unsynced: len(r.listNamespaces()),
 	}
 	w.log = r.client.log.With("watch", w.id, "kind", r.kind.String())
 	var feeds sync.WaitGroup
 	defer feeds.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	for _, namespace := range r.spans() {
+	for _, namespace := range r.listNamespaces() {
 		f := &feed[T]{watcher: w, ctx: ctx, namespace: namespace, reader: r.pruner()}
 		feeds.Go(f.run)
 	}
@@ -119,7 +119,7 @@ const (
 )
 
 func (f *feed[T]) run() {
-	defer carryPanic(f.tell)
+	defer forwardPanic(f.tell)
 	for f.ctx.Err() == nil {
 		var err error
 		was := f.phase
@@ -145,7 +145,7 @@ func (f *feed[T]) run() {
 // retry waits after a failure, or returns the error that ends the watch.
 func (f *feed[T]) retry(err error) error {
 	f.failures++
-	badStart := f.known == nil && f.opts.ResourceVersion != "" && isUselessVersion(err)
+	badStart := f.known == nil && f.opts.ResourceVersion != "" && isVersionUnavailable(err)
 	switch {
 	case badStart || !f.connected && isPermanent(err) || errors.Is(err, errClosed):
 		return err
@@ -159,7 +159,7 @@ func (f *feed[T]) retry(err error) error {
 	return nil
 }
 
-func isUselessVersion(err error) bool {
+func isVersionUnavailable(err error) bool {
 	return errors.Is(err, ErrExpired) || hasCause(err, "ResourceVersionTooLarge")
 }
 
@@ -188,7 +188,7 @@ func (f *feed[T]) listAt(version string) error {
 	}
 	changes, first := difference[T](f.known, found), f.known == nil
 	f.known, f.version, f.listed, f.horizon, f.phase, f.outage = found, version, version, "", streaming, false
-	f.auditAt = time.Now().Add(between(f.opts.Relist-f.opts.Relist/10, f.opts.Relist))
+	f.auditAt = time.Now().Add(randomBetween(f.opts.Relist-f.opts.Relist/10, f.opts.Relist))
 	if f.listFailed { // otherwise it is streams that fail, and a list proves nothing
 		f.failures = 0
 	}
@@ -225,7 +225,7 @@ func (f *feed[T]) resume() error {
 	switch _, err := f.probe(f.version); {
 	case err == nil || errors.Is(err, ErrExpired): // the watch cache may still reach back that far
 		f.phase = streaming
-	case isUselessVersion(err) || errors.Is(err, ErrInvalid):
+	case isVersionUnavailable(err) || errors.Is(err, ErrInvalid):
 		f.phase = listing
 	default:
 		return f.unreachable(err)
@@ -254,7 +254,7 @@ func (f *feed[T]) audit() (err error) {
 	if err == nil {
 		return nil
 	}
-	if isUselessVersion(err) || !mayRetry(http.MethodGet, err) {
+	if isVersionUnavailable(err) || !mayRetry(http.MethodGet, err) {
 		f.phase = listing
 		return nil
 	}
@@ -270,7 +270,7 @@ func (f *feed[T]) unreachable(err error) error {
 func (f *feed[T]) stream() error {
 	f.phase = resuming
 	s, err := f.openStream(f.ctx, f.namespace, f.version, f.opts.ServerTimeout)
-	if isUselessVersion(err) {
+	if isVersionUnavailable(err) {
 		return f.streamEnded(err, false)
 	} else if err != nil {
 		return f.unreachable(err)
@@ -300,7 +300,7 @@ func (f *feed[T]) streamEnded(err error, worked bool) error {
 	if f.barren++; worked {
 		f.failures, f.barren, f.staleSince = 0, 0, time.Time{}
 	}
-	if isUselessVersion(err) || errors.Is(err, errUnreadable) || f.barren >= 3 {
+	if isVersionUnavailable(err) || errors.Is(err, errUnreadable) || f.barren >= 3 {
 		f.phase = listing
 	}
 	switch {

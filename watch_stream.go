@@ -18,7 +18,7 @@ var errRoutine = errors.New("routine reconnect")
 
 // errSilent ends a stream that may merely be quiet. Being a limit, it makes the
 // transport distrust the connection.
-var errSilent = errors.Join(errRoutine, limit{})
+var errSilent = errors.Join(errRoutine, timeout{})
 
 // A stream is one watch request.
 type stream struct {
@@ -29,7 +29,7 @@ type stream struct {
 }
 
 func (s scope) openStream(ctx context.Context, namespace, version string, serverTimeout time.Duration) (*stream, error) {
-	seconds := wholeSeconds(between(serverTimeout-serverTimeout/10, serverTimeout))
+	seconds := wholeSeconds(randomBetween(serverTimeout-serverTimeout/10, serverTimeout))
 	req, err := s.collection(namespace, "PartialObjectMetadata", url.Values{
 		"watch": {"true"}, "allowWatchBookmarks": {"true"},
 		"resourceVersion": {version}, "timeoutSeconds": {strconv.FormatInt(seconds, 10)},
@@ -65,7 +65,7 @@ func (s *stream) read(p *pruner, idle, planned time.Duration, visit func(EventTy
 		if len(bytes.TrimSpace(lines.Bytes())) == 0 {
 			continue
 		}
-		typ, err := p.event(lines.Bytes())
+		typ, err := p.watchLine(lines.Bytes())
 		if err != nil {
 			return s.request.wrap(fmt.Errorf("%w: %w", errUnreadable, err))
 		}

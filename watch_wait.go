@@ -17,7 +17,7 @@ func (r Resource[T]) Wait(ctx context.Context, name string, done func(T) bool) (
 		return obj, err
 	}
 	if done == nil {
-		return obj, r.refuse("Wait needs a condition")
+		return obj, r.errorf("Wait needs a condition")
 	}
 	for event, err := range r.watchOne(ctx, name, false) {
 		if err != nil || done(event.Object) {

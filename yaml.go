@@ -7,7 +7,7 @@ import (
 
 const (
 	maxYAMLDepth     = 100
-	maxYAMLNodes     = 1_000_000 // with aliases expanded
+	maxYAMLValues    = 1_000_000 // with aliases expanded
 	maxYAMLExpansion = 64 << 20  // bytes of scalars, likewise
 )
 
@@ -29,8 +29,8 @@ type yamlParser struct {
 type weight struct{ nodes, bytes int }
 
 type anchor struct {
-	node   *node
-	weight weight
+	yamlValue *yamlValue
+	weight    weight
 }
 
 // properties are the anchor and the tag that may stand before a node.
@@ -39,7 +39,7 @@ type properties struct {
 	before      weight // what was spent when the anchor was read
 }
 
-func parseYAML(data []byte) (*node, error) {
+func parseYAML(data []byte) (*yamlValue, error) {
 	text, _, err := decodeText(data)
 	if err != nil {
 		return nil, err
@@ -155,7 +155,7 @@ func (p *yamlParser) directives() {
 // block reads a node inside a block collection whose entries are in column
 // parent. With compact, a collection may start on the current line, as in
 // "- a: b". With flush, a list may start in column parent itself, as under a key.
-func (p *yamlParser) block(parent int, compact, flush bool) *node {
+func (p *yamlParser) block(parent int, compact, flush bool) *yamlValue {
 	var outer properties // those on earlier lines, which belong to a collection and not to its first key
 	for {
 		after := p.pos
@@ -190,7 +190,7 @@ func (p *yamlParser) block(parent int, compact, flush bool) *node {
 }
 
 // content reads a node other than a block collection, without its properties.
-func (p *yamlParser) content(parent int) *node {
+func (p *yamlParser) content(parent int) *yamlValue {
 	if c := p.char(0); c == '|' || c == '>' {
 		return p.blockScalar(parent)
 	}
@@ -224,17 +224,17 @@ func (p *yamlParser) atEntry(column int) bool {
 }
 
 // nest starts a collection; the caller ends it with unnest.
-func (p *yamlParser) nest(kind nodeKind) *node {
+func (p *yamlParser) nest(kind yamlKind) *yamlValue {
 	if p.depth++; p.depth > maxYAMLDepth {
 		p.fail("nested more than 100 deep")
 	}
-	return p.newNode(kind, p.pos)
+	return p.newValue(kind, p.pos)
 }
 
 func (p *yamlParser) unnest() { p.depth-- }
 
-func (p *yamlParser) blockList(column int) *node {
-	list := p.nest(listNode)
+func (p *yamlParser) blockList(column int) *yamlValue {
+	list := p.nest(listKind)
 	defer p.unnest()
 	for p.take('-') {
 		list.items = append(list.items, p.block(column, true, false))
@@ -246,8 +246,8 @@ func (p *yamlParser) blockList(column int) *node {
 }
 
 // blockMap reads a mapping, whose first key may have been read already.
-func (p *yamlParser) blockMap(column int, key *node) *node {
-	m := p.nest(mapNode)
+func (p *yamlParser) blockMap(column int, key *yamlValue) *yamlValue {
+	m := p.nest(mapKind)
 	defer p.unnest()
 	for more := true; more; more, key = p.atEntry(column), nil {
 		explicit := key == nil && p.atIndicator('?')
@@ -270,12 +270,12 @@ func (p *yamlParser) blockMap(column int, key *node) *node {
 }
 
 // inline reads a node that can stand in a flow collection too.
-func (p *yamlParser) inline(parent int, inFlow bool) *node {
+func (p *yamlParser) inline(parent int, inFlow bool) *yamlValue {
 	switch c := p.char(0); {
 	case c == '[':
-		return p.flowCollection(listNode, ']')
+		return p.flowCollection(listKind, ']')
 	case c == '{':
-		return p.flowCollection(mapNode, '}')
+		return p.flowCollection(mapKind, '}')
 	case c == '"' || c == '\'':
 		return p.quoted(c)
 	case c == '*':
@@ -286,7 +286,7 @@ func (p *yamlParser) inline(parent int, inFlow bool) *node {
 	return p.plain(parent, inFlow)
 }
 
-func (p *yamlParser) flowCollection(kind nodeKind, closer byte) *node {
+func (p *yamlParser) flowCollection(kind yamlKind, closer byte) *yamlValue {
 	n := p.nest(kind)
 	defer p.unnest()
 	p.pos = min(p.pos+1, len(p.src))
@@ -303,30 +303,30 @@ func (p *yamlParser) flowCollection(kind nodeKind, closer byte) *node {
 	return n
 }
 
-func (p *yamlParser) flowEntry(in *node) {
+func (p *yamlParser) flowEntry(in *yamlValue) {
 	if p.char(0) == ',' {
 		p.fail("expected a value before the comma")
 	}
 	explicit := p.take('?')
-	key := p.flowNode()
+	key := p.flowValue()
 	p.skipBlank()
 	hasValue := p.take(':')
-	if in.kind == listNode && !explicit && !hasValue {
+	if in.kind == listKind && !explicit && !hasValue {
 		in.items = append(in.items, key)
 		return
 	}
-	if in.kind == listNode { // [a: b] is short for [{a: b}]
-		pair := p.newNode(mapNode, key.start)
+	if in.kind == listKind { // [a: b] is short for [{a: b}]
+		pair := p.newValue(mapKind, key.start)
 		in.items, in = append(in.items, pair), pair
 	}
 	if hasValue {
-		p.addMember(in, key, p.flowNode())
+		p.addMember(in, key, p.flowValue())
 	} else {
 		p.addMember(in, key, p.finish(p.empty(p.pos), properties{}))
 	}
 }
 
-func (p *yamlParser) flowNode() *node {
+func (p *yamlParser) flowValue() *yamlValue {
 	var props properties
 	after := p.pos
 	for p.skipBlank(); p.char(0) == '&' || p.char(0) == '!'; p.skipBlank() {
@@ -386,7 +386,7 @@ func (p *yamlParser) tag() string {
 	return prefix + tag[len(handle):]
 }
 
-func (p *yamlParser) alias() *node {
+func (p *yamlParser) alias() *yamlValue {
 	p.pos++
 	target, ok := p.anchors[p.anchorName()]
 	if !ok {
@@ -394,19 +394,19 @@ func (p *yamlParser) alias() *node {
 		return p.empty(p.pos)
 	}
 	p.spend(target.weight)
-	return &node{kind: aliasNode, items: []*node{target.node}}
+	return &yamlValue{kind: aliasKind, items: []*yamlValue{target.yamlValue}}
 }
 
 func (p *yamlParser) spend(w weight) {
 	p.spent = weight{p.spent.nodes + w.nodes, p.spent.bytes + w.bytes}
-	if p.spent.nodes > maxYAMLNodes || p.spent.bytes > maxYAMLExpansion {
+	if p.spent.nodes > maxYAMLValues || p.spent.bytes > maxYAMLExpansion {
 		p.fail("more than 1,000,000 values or 64 MiB, with aliases expanded")
 	}
 }
 
 // finish applies a node's properties.
-func (p *yamlParser) finish(n *node, props properties) *node {
-	if n.kind == aliasNode {
+func (p *yamlParser) finish(n *yamlValue, props properties) *yamlValue {
+	if n.kind == aliasKind {
 		if props != (properties{}) {
 			p.fail("an alias cannot have an anchor or a tag")
 		}
@@ -424,17 +424,17 @@ func (p *yamlParser) finish(n *node, props properties) *node {
 
 // addMember adds a key and its value. As in kubectl, what comes later wins, even
 // if a merge key brings it.
-func (p *yamlParser) addMember(m, key, value *node) {
+func (p *yamlParser) addMember(m, key, value *yamlValue) {
 	switch {
-	case key.kind == nullNode || key.kind == listNode || key.kind == mapNode:
+	case key.kind == nullKind || key.kind == listKind || key.kind == mapKind:
 		p.failAt(key.start, "a key must be a string, a number or a boolean")
 	case !key.merges:
 		m.items = append(m.items, key, value)
-	case value.kind == mapNode:
+	case value.kind == mapKind:
 		m.items = append(m.items, value.items...)
-	case value.kind == listNode:
+	case value.kind == listKind:
 		for i := len(value.items) - 1; i >= 0; i-- { // here the earlier wins
-			if value.items[i].kind != mapNode {
+			if value.items[i].kind != mapKind {
 				p.failAt(key.start, "<< takes a mapping or a list of them")
 			}
 			m.items = append(m.items, value.items[i].items...)

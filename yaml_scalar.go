@@ -8,7 +8,7 @@ import (
 )
 
 // empty returns the node of a value that is left out at pos.
-func (p *yamlParser) empty(pos int) *node { return p.newNode(plainNode, pos) }
+func (p *yamlParser) empty(pos int) *yamlValue { return p.newValue(plainKind, pos) }
 
 // gap passes white space inside a scalar and returns what it folds to: itself
 // within a line, a space for one line break, and else the empty lines.
@@ -28,8 +28,8 @@ func (p *yamlParser) gap() (folded string, breaks int) {
 
 // plain reads a scalar without quotes. It goes on over lines that are indented
 // further than parent.
-func (p *yamlParser) plain(parent int, inFlow bool) *node {
-	n := p.newNode(plainNode, p.pos)
+func (p *yamlParser) plain(parent int, inFlow bool) *yamlValue {
+	n := p.newValue(plainKind, p.pos)
 	var text strings.Builder
 	for gap := ""; p.char(0) != '#' && !p.atDocumentEnd(); {
 		start := p.pos
@@ -57,8 +57,8 @@ func (p *yamlParser) indentation() int {
 	return len(line) - len(strings.TrimLeft(line, " "))
 }
 
-func (p *yamlParser) quoted(quote byte) *node {
-	n := p.newNode(stringNode, p.pos)
+func (p *yamlParser) quoted(quote byte) *yamlValue {
+	n := p.newValue(stringKind, p.pos)
 	p.pos++
 	var text strings.Builder
 	for {
@@ -128,8 +128,8 @@ func (p *yamlParser) codePoint() rune {
 }
 
 // blockScalar reads a scalar that starts with | or >.
-func (p *yamlParser) blockScalar(parent int) *node {
-	n := p.newNode(stringNode, p.pos)
+func (p *yamlParser) blockScalar(parent int) *yamlValue {
+	n := p.newValue(stringKind, p.pos)
 	folds := p.char(0) == '>'
 	chomping, indent := p.blockHeader(parent)
 	n.end = p.pos
