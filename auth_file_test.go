@@ -17,7 +17,7 @@ import (
 
 // project replaces the files in dir as the kubelet does, by swapping one symlink.
 func project(t *testing.T, dir string, files map[string][]byte) {
-	version := must(os.MkdirTemp(dir, "..version"))
+	version := must(os.MkdirTemp(dir, "..version"))(t)
 	for name, content := range files {
 		writeFile(t, filepath.Join(version, name), content)
 		if link := filepath.Join(dir, name); errOf(os.Lstat(link)) != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -22,9 +23,14 @@ const execV1 = "client.authentication.k8s.io/v1"
 // actAsPlugin is this program as a credential plugin. It notes its run in the
 // folder args[0], and then prints the file "output" there, or does what that says.
 func actAsPlugin(args []string) int {
-	output := string(must(os.ReadFile(filepath.Join(args[0], "output"))))
-	runs := must(os.OpenFile(filepath.Join(args[0], "runs"), os.O_APPEND|os.O_WRONLY, 0))
-	must(fmt.Fprintln(runs, args[1:], os.Getenv("PLUGIN_SETTING"), os.Getenv("KUBERNETES_EXEC_INFO")))
+	text, readErr := os.ReadFile(filepath.Join(args[0], "output"))
+	runs, openErr := os.OpenFile(filepath.Join(args[0], "runs"), os.O_APPEND|os.O_WRONLY, 0)
+	_, writeErr := fmt.Fprintln(runs, args[1:], os.Getenv("PLUGIN_SETTING"), os.Getenv("KUBERNETES_EXEC_INFO"))
+	if err := errors.Join(readErr, openErr, writeErr); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	output := string(text)
 	switch output {
 	case "hang":
 		<-time.After(time.Hour)
@@ -50,17 +56,17 @@ func newPlugin(t *testing.T) plugin {
 	p, dir := testkit.Plane(t), t.TempDir()
 	writeFile(t, filepath.Join(dir, "runs"), "")
 	return plugin{t, dir, &kube.Config{Server: p.URL, CAData: p.CA.PEM, Exec: &kube.ExecPlugin{
-		APIVersion: execV1, Command: must(os.Executable()), Args: []string{"credential-plugin", dir}, Env: []string{"GORACE=atexit_sleep_ms=0"},
+		APIVersion: execV1, Command: must(os.Executable())(t), Args: []string{"credential-plugin", dir}, Env: []string{"GORACE=atexit_sleep_ms=0"},
 	}}}
 }
 
 func (p plugin) prints(output string) { writeFile(p.t, filepath.Join(p.dir, "output"), output) }
 
 func (p plugin) gives(status kube.Object) {
-	p.prints(string(must(json.Marshal(kube.Object{"apiVersion": p.config.Exec.APIVersion, "kind": "ExecCredential", "status": status}))))
+	p.prints(string(must(json.Marshal(kube.Object{"apiVersion": p.config.Exec.APIVersion, "kind": "ExecCredential", "status": status}))(p.t)))
 }
 
-func (p plugin) log() string { return string(must(os.ReadFile(filepath.Join(p.dir, "runs")))) }
+func (p plugin) log() string { return string(must(os.ReadFile(filepath.Join(p.dir, "runs")))(p.t)) }
 func (p plugin) runs() int   { return strings.Count(p.log(), "\n") }
 
 func TestPluginRunsOnceForManyRequests(t *testing.T) {
@@ -70,7 +76,7 @@ func TestPluginRunsOnceForManyRequests(t *testing.T) {
 	equal(t, p.runs(), 0)
 	var requests sync.WaitGroup
 	for range 100 {
-		requests.Go(func() { must(review(t.Context(), c)) })
+		requests.Go(func() { must(review(t.Context(), c))(t) })
 	}
 	requests.Wait()
 	equal(t, p.runs(), 1)
@@ -96,7 +102,7 @@ func TestWhatAPluginIsGiven(t *testing.T) {
 	p.config = must(kube.ParseKubeconfig("", []byte(kubeconfigWith(
 		"server: '"+plane.URL+"', certificate-authority-data: "+ca+", extensions: [{name: client.authentication.k8s.io/exec, extension: {k: 1}}]",
 		"exec: {apiVersion: client.authentication.k8s.io/v1beta1, interactiveMode: Never, provideClusterInfo: true, command: "+strconv.Quote(p.config.Exec.Command)+
-			", args: [credential-plugin, "+strconv.Quote(p.dir)+", '$HOME; `id` *'], env: [{name: PLUGIN_SETTING, value: a=b}]}"))))
+			", args: [credential-plugin, "+strconv.Quote(p.dir)+", '$HOME; `id` *'], env: [{name: PLUGIN_SETTING, value: a=b}]}"))))(t)
 	p.gives(kube.Object{"token": plane.AdminToken})
 	equal(t, whoAmI(t, testkit.Connect(t, p.config)).GetString("username"), "admin")
 	equal(t, p.log(), "[$HOME; `id` *] a=b "+`{"apiVersion":"client.authentication.k8s.io/v1beta1","kind":"ExecCredential","spec":{"cluster":`+

@@ -17,7 +17,7 @@ import (
 func TestCache(t *testing.T) {
 	direct, through, relay := relayed(t, testkit.Plane(t), true)
 	maps, ctx, a := configMaps(direct), t.Context(), kube.Key{Namespace: direct.Namespace(), Name: "a"}
-	must(maps.Create(ctx, newMap("a", "k", "v")))
+	must(maps.Create(ctx, newMap("a", "k", "v")))(t)
 	cache := kube.NewCache(configMaps(through), &kube.WatchOptions{RetryDelay: 10 * time.Millisecond})
 	fails(t, cache.Err(), nil, "not synced yet")
 	objects, changed := cache.Snapshot()
@@ -36,7 +36,7 @@ func TestCache(t *testing.T) {
 
 	var stale *kube.StaleError
 	during(relay, func() {
-		must(maps.Create(ctx, newMap("b")))
+		must(maps.Create(ctx, newMap("b")))(t)
 		eventually(t, "the cache to be stale", func() bool { return errors.Is(cache.Err(), kube.ErrThrottled) })
 		equal(t, errors.As(cache.Err(), &stale) && !stale.Since.IsZero(), true)
 		_, ok = cache.Get(a)
@@ -68,7 +68,7 @@ func TestSnapshotMissesNoChange(t *testing.T) {
 	testkit.Go(t, cache.Run)
 	for n := range 100 {
 		objects, changed := cache.Snapshot()
-		must(maps.Apply(t.Context(), "m", newMap("a", "n", strconv.Itoa(n))))
+		must(maps.Apply(t.Context(), "m", newMap("a", "n", strconv.Itoa(n))))(t)
 		for len(objects) == 0 || objects[0].Data["n"] != strconv.Itoa(n) {
 			testkit.Receive(t, changed)
 			objects, changed = cache.Snapshot()

@@ -11,7 +11,7 @@ import (
 func TestWarningsAreLogged(t *testing.T) {
 	config, logs := testkit.Config(t, testkit.Plane(t)), &logbook{}
 	config.Logger = logs.logger()
-	must(kube.For[kube.Object](testkit.Connect(t, config), kube.ConfigMaps).Create(t.Context(), object(`{"metadata":{"name":"a"},"bogus":1}`)))
+	must(kube.For[kube.Object](testkit.Connect(t, config), kube.ConfigMaps).Create(t.Context(), object(t, `{"metadata":{"name":"a"},"bogus":1}`)))(t)
 	contains(t, logs.String(), `level=WARN`, `unknown field \"bogus\"`, "status=201")
 	lacks(t, logs.String(), config.Token)
 }

@@ -66,12 +66,12 @@ func TestRetryResendsTheBody(t *testing.T) {
 	relay, config := testkit.Relay(t, p, testkit.Config(t, p), true)
 	relay.Intercept(refuse(2, http.StatusTooManyRequests, func(*http.Request) bool { return true }))
 	maps := configMaps(testkit.Connect(t, config))
-	equal(t, must(maps.Create(t.Context(), newMap("a", "k", "v"))).Data["k"], "v")
+	equal(t, must(maps.Create(t.Context(), newMap("a", "k", "v")))(t).Data["k"], "v")
 	relay.Tear()
-	equal(t, must(maps.Get(t.Context(), "a")).Data["k"], "v")
+	equal(t, must(maps.Get(t.Context(), "a"))(t).Data["k"], "v")
 	relay.Tear()
 	fails(t, errOf(maps.Create(t.Context(), configMap{Metadata: kube.ObjectMeta{GenerateName: "once-"}})), nil)
-	equal(t, len(must(maps.List(t.Context()))), 2)
+	equal(t, len(must(maps.List(t.Context()))(t)), 2)
 }
 
 func TestCloseEndsTheWaitForARetry(t *testing.T) {

@@ -37,9 +37,9 @@ func TestServerURLWithPrefix(t *testing.T) {
 	})
 	config.Server += "/k8s/my%20cluster/"
 	c := testkit.Connect(t, config)
-	must(configMaps(c).Create(t.Context(), newMap("a")))
+	must(configMaps(c).Create(t.Context(), newMap("a")))(t)
 	for _, target := range []string{"/readyz", "readyz?verbose=1", config.Server + "readyz"} {
-		resp := must(c.Do(must(http.NewRequestWithContext(t.Context(), "GET", target, nil))))
+		resp := must(c.Do(must(http.NewRequestWithContext(t.Context(), "GET", target, nil))(t)))(t)
 		equal(t, resp.StatusCode, 200)
 		check(t, resp.Body.Close())
 	}
@@ -49,18 +49,18 @@ func TestDoVersionAndCan(t *testing.T) {
 	p, ctx := testkit.Plane(t), t.Context()
 	config := testkit.Config(t, p)
 	c := testkit.Connect(t, config)
-	path := must(kube.Ref{Kind: kube.ConfigMaps, Namespace: c.Namespace()}.Path())
+	path := must(kube.Ref{Kind: kube.ConfigMaps, Namespace: c.Namespace()}.Path())(t)
 	for _, want := range []int{201, 409} {
-		resp := must(c.Do(must(http.NewRequestWithContext(ctx, "POST", path, strings.NewReader(`{"metadata":{"name":"a"}}`)))))
+		resp := must(c.Do(must(http.NewRequestWithContext(ctx, "POST", path, strings.NewReader(`{"metadata":{"name":"a"}}`)))(t)))(t)
 		equal(t, resp.StatusCode, want)
-		contains(t, string(must(io.ReadAll(resp.Body))), `"name":"a"`)
+		contains(t, string(must(io.ReadAll(resp.Body))(t)), `"name":"a"`)
 		check(t, resp.Body.Close())
 	}
-	stale := must(c.Do(must(http.NewRequestWithContext(ctx, "GET", "/openapi/v3/apis/apps/v1?hash=stale", nil))))
+	stale := must(c.Do(must(http.NewRequestWithContext(ctx, "GET", "/openapi/v3/apis/apps/v1?hash=stale", nil))(t)))(t)
 	equal(t, stale.StatusCode, 200) // after a redirect on the same server
 	check(t, stale.Body.Close())
 
-	version := must(c.ServerVersion(ctx))
+	version := must(c.ServerVersion(ctx))(t)
 	contains(t, version.GitVersion, "v1.")
 	equal(t, version.Major, "1")
 
@@ -68,9 +68,9 @@ func TestDoVersionAndCan(t *testing.T) {
 	testkit.Grant(t, c, "reader", c.Namespace(), testkit.Allow(kube.Pods, "list"))
 	reader := testkit.Connect(t, config)
 	here := kube.Ref{Kind: kube.Pods, Namespace: c.Namespace()}
-	equal(t, must(reader.Can(ctx, "list", here)), true)
-	equal(t, must(reader.Can(ctx, "delete", here)), false)
-	equal(t, must(reader.Can(ctx, "list", kube.Ref{Kind: kube.Pods})), false)
+	equal(t, must(reader.Can(ctx, "list", here))(t), true)
+	equal(t, must(reader.Can(ctx, "delete", here))(t), false)
+	equal(t, must(reader.Can(ctx, "list", kube.Ref{Kind: kube.Pods}))(t), false)
 }
 
 func TestCredentialsStayOnTheServer(t *testing.T) {
@@ -88,7 +88,7 @@ func TestCredentialsStayOnTheServer(t *testing.T) {
 	fails(t, configMaps(c).Delete(t.Context(), "a"), nil, "302")
 	equal(t, methods.all(), []string{"GET", "DELETE"})
 	for _, target := range []string{elsewhere.URL, strings.TrimPrefix(elsewhere.URL, "https:"), strings.Replace(redirector.URL, "https", "http", 1)} {
-		fails(t, errOf(c.Do(must(http.NewRequest("GET", target, nil)))), nil, "not the client's server")
+		fails(t, errOf(c.Do(must(http.NewRequest("GET", target, nil))(t))), nil, "not the client's server")
 	}
 }
 
@@ -102,10 +102,10 @@ func TestDoUpgradesAConnection(t *testing.T) {
 			_ = conn.Close()
 		}
 	})
-	req := must(http.NewRequest("GET", "/exec", nil))
+	req := must(http.NewRequest("GET", "/exec", nil))(t)
 	req.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {"websocket"}}
-	resp := must(testkit.Connect(t, &kube.Config{Server: echo.URL, CAData: ca.PEM}).Do(req))
-	must(io.WriteString(resp.Body.(io.Writer), "ping"))
-	equal(t, string(must(io.ReadAll(resp.Body))), "ping")
+	resp := must(testkit.Connect(t, &kube.Config{Server: echo.URL, CAData: ca.PEM}).Do(req))(t)
+	must(io.WriteString(resp.Body.(io.Writer), "ping"))(t)
+	equal(t, string(must(io.ReadAll(resp.Body))(t)), "ping")
 	check(t, resp.Body.Close())
 }

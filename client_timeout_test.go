@@ -60,7 +60,7 @@ func TestTimeoutCountsOnlyWaiting(t *testing.T) {
 
 		ctx, cancel := context.WithTimeout(t.Context(), 24*time.Hour)
 		defer cancel()
-		log := must(kube.For[kube.Object](c, kube.Pods).Logs(ctx, "a", &kube.LogOptions{Follow: true}))
+		log := must(kube.For[kube.Object](c, kube.Pods).Logs(ctx, "a", &kube.LogOptions{Follow: true}))(t)
 		start := time.Now()
 		fails(t, errOf(io.ReadAll(log)), context.DeadlineExceeded)
 		equal(t, time.Since(start), 24*time.Hour)

@@ -48,16 +48,16 @@ func TestTransportReusesOneConnection(t *testing.T) {
 				})
 			}
 			maps := configMaps(testkit.Connect(t, config))
-			must(maps.Create(ctx, newMap("big", "a", strings.Repeat("x", 300<<10))))
+			must(maps.Create(ctx, newMap("big", "a", strings.Repeat("x", 300<<10))))(t)
 			for range 5 {
 				fails(t, errOf(maps.Get(ctx, "missing")), kube.ErrNotFound)
 				check(t, maps.Delete(ctx, "missing"))
-				equal(t, len(must(maps.List(ctx))[0].Data["a"]), 300<<10)
+				equal(t, len(must(maps.List(ctx))(t)[0].Data["a"]), 300<<10)
 			}
 			equal(t, dials.Load(), 1)
 			equal(t, last.Proto, tc.proto)
 			equal(t, last.Uncompressed, tc.gzip)
-			contains(t, fmt.Sprint(must(kube.As[kube.Object](maps).Get(ctx, "big"))["metadata"]), "manager:shop ")
+			contains(t, fmt.Sprint(must(kube.As[kube.Object](maps).Get(ctx, "big"))(t)["metadata"]), "manager:shop ")
 		})
 	}
 }
@@ -78,16 +78,16 @@ func TestTLSSettings(t *testing.T) {
 }
 
 func TestKeyFormats(t *testing.T) {
-	p, rsaKey := testkit.Plane(t), must(rsa.GenerateKey(rand.Reader, 2048))
-	ecKey := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
+	p, rsaKey := testkit.Plane(t), must(rsa.GenerateKey(rand.Reader, 2048))(t)
+	ecKey := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))(t)
 	edKey := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
 	for _, tc := range []struct {
 		public crypto.PublicKey
 		block  pem.Block
 	}{
 		{rsaKey.Public(), pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(rsaKey)}},
-		{ecKey.Public(), pem.Block{Type: "EC PRIVATE KEY", Bytes: must(x509.MarshalECPrivateKey(ecKey))}},
-		{edKey.Public(), pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(edKey))}},
+		{ecKey.Public(), pem.Block{Type: "EC PRIVATE KEY", Bytes: must(x509.MarshalECPrivateKey(ecKey))(t)}},
+		{edKey.Public(), pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(edKey))(t)}},
 	} {
 		config := &kube.Config{Server: p.URL, CAData: p.CA.PEM, CertData: p.CA.Sign(tc.public, "user"), KeyData: pem.EncodeToMemory(&tc.block)}
 		equal(t, whoAmI(t, testkit.Connect(t, config)).GetString("username"), "user")
@@ -95,8 +95,8 @@ func TestKeyFormats(t *testing.T) {
 }
 
 // tunnel joins a proxy's client to the server.
-func tunnel(client net.Conn, server string) {
-	upstream := must(net.Dial("tcp", strings.TrimPrefix(server, "https://")))
+func tunnel(t *testing.T, client net.Conn, server string) {
+	upstream := must(net.Dial("tcp", strings.TrimPrefix(server, "https://")))(t)
 	go func() {
 		_, _ = io.Copy(upstream, client)
 		_ = upstream.Close()
@@ -112,9 +112,9 @@ func TestProxies(t *testing.T) {
 		targets.add(req.Host)
 		conn, _, _ := http.NewResponseController(w).Hijack()
 		_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\n\r\n")
-		tunnel(conn, p.URL)
+		tunnel(t, conn, p.URL)
 	})
-	plain, socks := httptest.NewServer(connect), must(net.Listen("tcp", "127.0.0.1:0"))
+	plain, socks := httptest.NewServer(connect), must(net.Listen("tcp", "127.0.0.1:0"))(t)
 	defer plain.Close()
 	defer func() { _ = socks.Close() }()
 	go func() {
@@ -128,7 +128,7 @@ func TestProxies(t *testing.T) {
 		_, _ = io.ReadFull(conn, request)
 		targets.add(string(request[5:len(request)-2]) + ":443")
 		_, _ = conn.Write([]byte{5, 0, 0, 1, 0, 0, 0, 0, 0, 0})
-		tunnel(conn, p.URL)
+		tunnel(t, conn, p.URL)
 	}()
 	for _, proxy := range []string{plain.URL, serveTLS(t, p.CA, connect).URL, "socks5://" + socks.Addr().String()} {
 		config := &kube.Config{Server: "https://cluster.invalid", ProxyURL: proxy, CAData: p.CA.PEM, Token: p.AdminToken, TLS: &tls.Config{ServerName: "127.0.0.1"}}
@@ -143,7 +143,7 @@ func TestPingsFindADeadConnection(t *testing.T) {
 	w := startWatch(t, configMaps(through), kube.WatchOptions{})
 	w.connected(1)
 	relay.Stall()
-	must(configMaps(direct).Create(t.Context(), newMap("a")))
+	must(configMaps(direct).Create(t.Context(), newMap("a")))(t)
 	w.expect("ADDED a")
 	w.connected(2)
 }

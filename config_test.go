@@ -13,7 +13,7 @@ import (
 func TestImpersonation(t *testing.T) {
 	config := testkit.Config(t, testkit.Plane(t))
 	config.Impersonate = kube.Impersonation{User: "other", UID: "7", Groups: []string{"g"}, Extra: map[string][]string{"a.io/b c": {"d"}}}
-	equal(t, field(whoAmI(t, testkit.Connect(t, config))), `{"extra":{"a.io/b c":["d"]},"groups":["g","system:authenticated"],"uid":"7","username":"other"}`)
+	equal(t, field(t, whoAmI(t, testkit.Connect(t, config))), `{"extra":{"a.io/b c":["d"]},"groups":["g","system:authenticated"],"uid":"7","username":"other"}`)
 	config.Impersonate.User = "a\r\nImpersonate-Group: system:masters"
 	fails(t, errOf(kube.NewClient(config)), nil, "line break")
 }
@@ -21,7 +21,7 @@ func TestImpersonation(t *testing.T) {
 func TestConfigShowsNoSecret(t *testing.T) {
 	const secret = "hunter22"
 	oidc := must(kube.ParseKubeconfig("", []byte(kubeconfigWith("server: 'https://h'",
-		"auth-provider: {name: oidc, config: {idp-issuer-url: a, client-id: b, refresh-token: "+secret+"}}"))))
+		"auth-provider: {name: oidc, config: {idp-issuer-url: a, client-id: b, refresh-token: "+secret+"}}"))))(t)
 	for _, config := range []*kube.Config{oidc, {
 		Server: "https://u:" + secret + "@h", ProxyURL: "http://u:" + secret + "@p", Token: secret, Password: secret,
 		KeyData: []byte(secret), Exec: &kube.ExecPlugin{Args: []string{secret}, Env: []string{"A=" + secret}},

@@ -26,7 +26,7 @@ func TestCancelCauseIsNotTheServersAnswer(t *testing.T) {
 
 func TestPanicInAFilterReachesTheCaller(t *testing.T) {
 	maps := configMaps(testkit.Client(t))
-	must(maps.Create(t.Context(), newMap("a")))
+	must(maps.Create(t.Context(), newMap("a")))(t)
 	maps = maps.Where(func(configMap) bool { panic("oops") })
 	for _, loop := range []func(){
 		func() { maps.All(t.Context())(func(configMap, error) bool { return true }) },

@@ -44,7 +44,7 @@ func TestHandle(t *testing.T) {
 	c, queue := testkit.Connect(t, config), kube.NewQueue(&kube.QueueOptions{Name: "shared"})
 	maps, secrets, handled := configMaps(c), kube.For[configMap](c, kube.Secrets), make(chan string, 10)
 	for _, r := range []kube.Resource[configMap]{maps, secrets} {
-		must(r.Create(ctx, newMap("a")))
+		must(r.Create(ctx, newMap("a")))(t)
 	}
 	note := func(kind string) func(context.Context, mapEvent) error {
 		return func(_ context.Context, e mapEvent) error {
@@ -56,8 +56,8 @@ func TestHandle(t *testing.T) {
 	equal(t, testkit.Receive(t, handled), "ADDED map a")
 	startHandle(t, secrets, kube.HandleOptions{Queue: queue}, note("secret"))
 	equal(t, testkit.Receive(t, handled), "ADDED secret a")
-	must(maps.Create(ctx, newMap("b")))
-	must(maps.Patch(ctx, "a", merge(`{"data":{"k":"v"}}`)))
+	must(maps.Create(ctx, newMap("b")))(t)
+	must(maps.Patch(ctx, "a", merge(`{"data":{"k":"v"}}`)))(t)
 	check(t, maps.Delete(ctx, "a"))
 	equal(t, testkit.Receive(t, handled), "DELETED map a")
 	eventually(t, "the statistics", func() bool { return queue.Stats() == kube.QueueStats{Name: "shared", Done: 3} })

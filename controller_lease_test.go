@@ -16,7 +16,7 @@ import (
 var testLease = kube.LeaseOptions{Name: "lock", Duration: 3 * time.Second}
 
 func leaseSpec(t *testing.T, c *kube.Client, name string) string {
-	return field(must(kube.For[kube.Object](c, kube.Leases).Get(t.Context(), "lock")), "spec", name)
+	return field(t, must(kube.For[kube.Object](c, kube.Leases).Get(t.Context(), "lock"))(t), "spec", name)
 }
 
 // contend leads until told to stop. The channel brings the callback's context.
@@ -76,7 +76,7 @@ func TestLeaderRenewsUntilItsCallbackReturns(t *testing.T) {
 		shutDown()
 		<-ctx.Done()
 		rival, _ = contend(t, c, kube.LeaseOptions{Name: "lock", Identity: "twin", Duration: 3 * time.Second})
-		must(kube.For[kube.Object](c, kube.Leases).Patch(t.Context(), "lock", merge(`{"metadata":{"labels":{"is":"kept"}}}`)))
+		must(kube.For[kube.Object](c, kube.Leases).Patch(t.Context(), "lock", merge(`{"metadata":{"labels":{"is":"kept"}}}`)))(t)
 		renewals := map[string]bool{}
 		eventually(t, "more renewals than fit the Duration", func() bool {
 			renewals[leaseSpec(t, c, "renewTime")] = true
@@ -86,14 +86,14 @@ func TestLeaderRenewsUntilItsCallbackReturns(t *testing.T) {
 		return nil
 	}))
 	testkit.Receive(t, rival)
-	equal(t, must(kube.For[kube.Object](c, kube.Leases).Get(t.Context(), "lock")).Meta().Labels["is"], "kept")
+	equal(t, must(kube.For[kube.Object](c, kube.Leases).Get(t.Context(), "lock"))(t).Meta().Labels["is"], "kept")
 }
 
 func TestLeaseIgnoresOtherClocks(t *testing.T) {
 	for _, year := range []string{"1999", "2999"} {
 		c := testkit.Client(t)
 		leases := kube.For[kube.Object](c, kube.Leases).WithName("lock")
-		must(leases.Create(t.Context(), object(`{"spec":{"holderIdentity":"other","leaseDurationSeconds":1,"renewTime":"`+year+`-01-01T00:00:00.000000Z"}}`)))
+		must(leases.Create(t.Context(), object(t, `{"spec":{"holderIdentity":"other","leaseDurationSeconds":1,"renewTime":"`+year+`-01-01T00:00:00.000000Z"}}`)))(t)
 		start := time.Now()
 		check(t, c.Lead(t.Context(), testLease, func(context.Context) error {
 			equal(t, time.Since(start) >= time.Second, true)
@@ -127,9 +127,9 @@ func TestReleaseLeavesAnotherHolderAlone(t *testing.T) {
 			if req.Method != http.MethodGet || !stolen.CompareAndSwap(true, false) {
 				return next.RoundTrip(req)
 			}
-			resp := must(next.RoundTrip(req))
+			resp := must(next.RoundTrip(req))(t)
 			defer func() { _ = resp.Body.Close() }()
-			body := must(io.ReadAll(resp.Body))
+			body := must(io.ReadAll(resp.Body))(t)
 			close(read)
 			<-req.Context().Done() // the callback has returned before the leader learns of the theft
 			return answer(200, string(body))
@@ -137,7 +137,7 @@ func TestReleaseLeavesAnotherHolderAlone(t *testing.T) {
 	}
 	check(t, testkit.Connect(t, config).Lead(t.Context(), testLease, func(context.Context) error {
 		stolen.Store(true)
-		must(kube.For[kube.Object](admin, kube.Leases).Patch(t.Context(), "lock", merge(`{"spec":{"holderIdentity":"thief"}}`)))
+		must(kube.For[kube.Object](admin, kube.Leases).Patch(t.Context(), "lock", merge(`{"spec":{"holderIdentity":"thief"}}`)))(t)
 		testkit.Receive(t, read)
 		return nil
 	}))

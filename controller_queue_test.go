@@ -28,7 +28,7 @@ func TestQueueOrderAndExclusion(t *testing.T) {
 				r, send := scripted(t, kind)
 				opts := kube.HandleOptions{Queue: queue, QueueKey: strategy, Retries: n * 2, OnError: func(error) {}}
 				startHandle(t, r, opts, func(_ context.Context, e mapEvent) error {
-					key, version := strategy(kind, e.Key), must(strconv.Atoi(e.Object.Metadata.ResourceVersion))
+					key, version := strategy(kind, e.Key), must(strconv.Atoi(e.Object.Metadata.ResourceVersion))(t)
 					mu.Lock()
 					if busy[key] || len(busy) >= workers || version < last[kind.Name+key] {
 						t.Errorf("case %d: event %d of key %q runs after %d, beside %v", i, version, key, last[kind.Name+key], busy)

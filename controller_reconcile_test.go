@@ -112,7 +112,7 @@ func TestReconcileEndsWithTheLatestState(t *testing.T) {
 
 func TestReconcileNeedsAllItsWatches(t *testing.T) {
 	maps := configMaps(testkit.Client(t))
-	must(maps.Create(t.Context(), newMap("a")))
+	must(maps.Create(t.Context(), newMap("a")))(t)
 	never := func(context.Context, kube.Key, *configMap) error {
 		t.Error("it ran before its trigger had synced")
 		return errors.ErrUnsupported

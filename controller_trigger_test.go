@@ -33,22 +33,22 @@ func TestReconcileTriggers(t *testing.T) {
 	})
 	expect := func(want string) { t.Helper(); equal(t, testkit.Receive(t, runs), want) }
 	expect("a 1 false")
-	must(things.Patch(ctx, "a", merge(`{"metadata":{"labels":{"is":"skipped"}}}`)))
-	must(things.Subresource("status").Patch(ctx, "a", merge(`{"status":{"is":"skipped"}}`)))
+	must(things.Patch(ctx, "a", merge(`{"metadata":{"labels":{"is":"skipped"}}}`)))(t)
+	must(things.Subresource("status").Patch(ctx, "a", merge(`{"status":{"is":"skipped"}}`)))(t)
 	setSize(t, kube.As[sized](things), "a", "2")
 	expect("a 2 false")
 
-	owner := must(kube.NewOwnerReference(kind, must(things.Get(ctx, "a")).Metadata))
+	owner := must(kube.NewOwnerReference(kind, must(things.Get(ctx, "a"))(t).Metadata))(t)
 	namesake := owner
 	namesake.APIVersion = "other.example.com/v1"
-	must(maps.Create(ctx, configMap{Metadata: kube.ObjectMeta{Name: "foreign", OwnerReferences: []kube.OwnerReference{namesake}}}))
-	must(maps.Create(ctx, configMap{Metadata: kube.ObjectMeta{Name: "owned", OwnerReferences: []kube.OwnerReference{owner}}}))
+	must(maps.Create(ctx, configMap{Metadata: kube.ObjectMeta{Name: "foreign", OwnerReferences: []kube.OwnerReference{namesake}}}))(t)
+	must(maps.Create(ctx, configMap{Metadata: kube.ObjectMeta{Name: "owned", OwnerReferences: []kube.OwnerReference{owner}}}))(t)
 	expect("a 2 false")
-	must(maps.Patch(ctx, "owned", merge(`{"data":{"k":"v"}}`)))
+	must(maps.Patch(ctx, "owned", merge(`{"data":{"k":"v"}}`)))(t)
 	expect("a 2 false")
 	check(t, maps.Delete(ctx, "owned"))
 	expect("a 2 false")
-	must(secrets.Create(ctx, configMap{Metadata: kube.ObjectMeta{Name: "s", Labels: map[string]string{"for": "b"}}}))
+	must(secrets.Create(ctx, configMap{Metadata: kube.ObjectMeta{Name: "s", Labels: map[string]string{"for": "b"}}}))(t)
 	expect("b gone")
 
 	check(t, things.Delete(ctx, "a"))

@@ -25,7 +25,7 @@ func TestResolve(t *testing.T) {
 		kube.Endpoints:                {{Name: "Endpoints"}, kube.Pods},
 		kube.Nodes:                    {{Name: "Node", Namespaced: true}},
 	} {
-		equal(t, must(c.Resolve(ctx, candidates...)), want)
+		equal(t, must(c.Resolve(ctx, candidates...))(t), want)
 	}
 	fails(t, errOf(c.Resolve(ctx, absent)), kube.ErrNotServed, "absent.example.com")
 

@@ -17,17 +17,17 @@ func TestExamples(t *testing.T) {
 	p, c, dir := testkit.Plane(t), testkit.Client(t), t.TempDir()
 	t.Setenv("KUBECONFIG", writeFile(t, filepath.Join(dir, "config"), p.KubeconfigFor(p.URL, p.AdminToken, c.Namespace())))
 	deployments := kube.For[kube.Object](c, kube.Deployments)
-	must(deployments.Create(t.Context(), object(deploymentJSON)))
-	must(kube.For[kube.Object](c, kube.Pods).Create(t.Context(), object(podJSON)))
+	must(deployments.Create(t.Context(), object(t, deploymentJSON)))(t)
+	must(kube.For[kube.Object](c, kube.Pods).Create(t.Context(), object(t, podJSON)))(t)
 	stdout := os.Stdout
-	os.Stdout = must(os.Create(filepath.Join(dir, "out")))
+	os.Stdout = must(os.Create(filepath.Join(dir, "out")))(t)
 	for _, example := range []func(){Example, ExampleResource_Apply, ExampleResource_Update, ExampleResource_Watch, ExampleCache, ExampleClient_Lead} {
 		example()
 	}
 	stdout, os.Stdout = os.Stdout, stdout
 	check(t, stdout.Close())
-	equal(t, string(must(os.ReadFile(stdout.Name()))), fmt.Sprintf("web \nADDED %s/settings\nfast\nchecked %[1]s/settings\n", c.Namespace()))
-	contains(t, field(must(deployments.Get(t.Context(), "web")), "spec"), "web:2")
+	equal(t, string(must(os.ReadFile(stdout.Name()))(t)), fmt.Sprintf("web \nADDED %s/settings\nfast\nchecked %[1]s/settings\n", c.Namespace()))
+	contains(t, field(t, must(deployments.Get(t.Context(), "web"))(t), "spec"), "web:2")
 }
 
 // A snippet in the docs is a whole program, or statements that may use these names.
@@ -48,9 +48,9 @@ return err
 func TestSnippetsCompile(t *testing.T) {
 	dir, snippets := t.TempDir(), 0
 	writeFile(t, filepath.Join(dir, "go.mod"), fmt.Sprintf("module snippets\ngo 1.25\nrequire %s v0.0.0\nreplace %[1]s => %q\n",
-		"github.com/kube/kube", must(os.Getwd())))
-	for _, page := range append(must(filepath.Glob("docs/*.md")), "README.md") {
-		for i, match := range regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllStringSubmatch(string(must(os.ReadFile(page))), -1) {
+		"github.com/kube/kube", must(os.Getwd())(t)))
+	for _, page := range append(must(filepath.Glob("docs/*.md"))(t), "README.md") {
+		for i, match := range regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllStringSubmatch(string(must(os.ReadFile(page))(t)), -1) {
 			code := match[1]
 			if snippets++; !strings.HasPrefix(code, "package ") {
 				code = fmt.Sprintf(snippetFrame, code)

@@ -16,28 +16,28 @@ func TestSecretsStayOutOfErrors(t *testing.T) {
 	config.Logger = logs.logger()
 	c := testkit.Connect(t, config)
 	secrets := kube.For[kube.Object](c, kube.Secrets)
-	must(secrets.Create(ctx, object(`{"metadata":{"name":"db"},"stringData":{"password":"hunter2"}}`)))
+	must(secrets.Create(ctx, object(t, `{"metadata":{"name":"db"},"stringData":{"password":"hunter2"}}`)))(t)
 	policy := fmt.Sprintf(`{"metadata":{"name":%q},"spec":{"matchConstraints":{"resourceRules":[
 		{"apiGroups":[""],"apiVersions":["v1"],"operations":["UPDATE"],"resources":["secrets"],"resourceNames":["db"]}]},
 		"validations":[{"expression":"!has(object.metadata.labels)","reason":"Forbidden","messageExpression":"'weak: ' + object.data.password"}]}}`, c.Namespace())
 	binding := fmt.Sprintf(`{"metadata":{"name":%q},"spec":{"policyName":%[1]q,"validationActions":["Warn"]}}`, c.Namespace())
-	must(kube.For[kube.Object](c, kube.ValidatingAdmissionPolicies).Create(ctx, object(policy)))
+	must(kube.For[kube.Object](c, kube.ValidatingAdmissionPolicies).Create(ctx, object(t, policy)))(t)
 	bindings := kube.For[kube.Object](c, kube.ValidatingAdmissionPolicyBindings)
-	must(bindings.Create(ctx, object(binding)))
+	must(bindings.Create(ctx, object(t, binding)))(t)
 	label := func() error {
 		return errOf(secrets.Patch(ctx, "db", merge(`{"metadata":{"labels":{"a":"b"}}}`), kube.DryRun()))
 	}
 	eventually(t, "the policy to warn", func() bool { return label() == nil && strings.Contains(logs.String(), "server warning") })
-	must(bindings.Patch(ctx, c.Namespace(), merge(`{"spec":{"validationActions":["Deny"]}}`)))
+	must(bindings.Patch(ctx, c.Namespace(), merge(`{"spec":{"validationActions":["Deny"]}}`)))(t)
 	eventually(t, "the policy to deny", func() bool { return label() != nil })
 
 	type misfit struct{ Data struct{ Password time.Time } }
 	for want, err := range map[string]error{
 		"ValidatingAdmissionPolicy": label(),
 		"patch: FieldValueInvalid":  errOf(secrets.Patch(ctx, "db", merge(`{"data":{"other":"!"}}`))),
-		"data[a b]":                 errOf(secrets.Create(ctx, object(`{"metadata":{"name":"b"},"stringData":{"a b":"hunter2"}}`))),
-		"500":                       errOf(secrets.Apply(ctx, "m", object(`{"metadata":{"name":"db"},"stringData":{"pin":8675309}}`))),
-		"already exists":            errOf(secrets.Create(ctx, object(`{"metadata":{"name":"db"}}`))),
+		"data[a b]":                 errOf(secrets.Create(ctx, object(t, `{"metadata":{"name":"b"},"stringData":{"a b":"hunter2"}}`))),
+		"500":                       errOf(secrets.Apply(ctx, "m", object(t, `{"metadata":{"name":"db"},"stringData":{"pin":8675309}}`))),
+		"already exists":            errOf(secrets.Create(ctx, object(t, `{"metadata":{"name":"db"}}`))),
 		"does not fit":              errOf(kube.As[misfit](secrets).Get(ctx, "db")),
 	} {
 		fails(t, err, nil, want)

@@ -58,20 +58,14 @@ func names(objects []configMap) (all []string) {
 	return all
 }
 
-// must gives a value whose error would spoil the rest of the test.
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
+// must gives a value whose error would spoil the rest of the test, as in must(f())(t).
+func must[T any](v T, err error) func(testing.TB) T { return testkit.Must(v, err) }
 
 func errOf[T any](_ T, err error) error { return err }
 
-func object(text string) (o kube.Object) {
-	if err := json.Unmarshal([]byte(text), &o); err != nil {
-		panic(err)
-	}
+func object(t testing.TB, text string) (o kube.Object) {
+	t.Helper()
+	check(t, json.Unmarshal([]byte(text), &o))
 	return o
 }
 
@@ -226,8 +220,8 @@ func bothProtocols(t *testing.T, test func(t *testing.T, http2 bool)) {
 // widgets installs a custom resource that takes any fields, in two versions.
 func widgets(t testing.TB, c *kube.Client) kube.Kind {
 	t.Helper()
-	crd := object(string(must(os.ReadFile("testdata/widgets.json"))))
-	must(kube.For[kube.Object](c, kube.CustomResourceDefinitions).Apply(t.Context(), "test", crd))
+	crd := object(t, string(must(os.ReadFile("testdata/widgets.json"))(t)))
+	must(kube.For[kube.Object](c, kube.CustomResourceDefinitions).Apply(t.Context(), "test", crd))(t)
 	kind := kube.Kind{Group: "example.com", Version: "v1", Name: "Widget", Plural: "widgets", Namespaced: true}
 	eventually(t, "widgets to be served", func() bool {
 		return errOf(c.Resolve(t.Context(), kind)) == nil && errOf(kube.For[kube.Object](c, kind).List(t.Context())) == nil
@@ -252,7 +246,7 @@ func whoAmI(t *testing.T, c *kube.Client) kube.Object {
 	t.Helper()
 	answer, err := review(t.Context(), c)
 	check(t, err)
-	return object(field(answer, "status", "userInfo"))
+	return object(t, field(t, answer, "status", "userInfo"))
 }
 
 // refuse answers the next n matching requests with a status code.
@@ -319,9 +313,10 @@ func during(relay *controlplane.Relay, change func()) {
 
 func isPatch(req *http.Request) bool { return req.Method == http.MethodPatch }
 
-func field(o kube.Object, path ...string) string {
+// field returns the JSON at a path.
+func field(t testing.TB, o kube.Object, path ...string) string {
 	value, _ := o.Get(path...)
-	return string(must(json.Marshal(value)))
+	return string(must(json.Marshal(value))(t))
 }
 
 type sized struct {
@@ -331,7 +326,7 @@ type sized struct {
 }
 
 func setSize(t *testing.T, r kube.Resource[sized], name, size string) {
-	must(kube.As[kube.Object](r).WithName(name).Apply(t.Context(), "m", object(`{"spec":{"size":`+size+`}}`)))
+	must(kube.As[kube.Object](r).WithName(name).Apply(t.Context(), "m", object(t, `{"spec":{"size":`+size+`}}`)))(t)
 }
 
 // pass lets time go by on synctest's clock.

@@ -168,12 +168,12 @@ type smallPod struct {
 
 func BenchmarkList(b *testing.B) {
 	var pod bytes.Buffer
-	check(b, json.Compact(&pod, must(os.ReadFile("testdata/pod.json"))))
+	check(b, json.Compact(&pod, must(os.ReadFile("testdata/pod.json"))(b)))
 	body := `{"items":[` + strings.Repeat(pod.String()+",", 499) + pod.String() + "]}"
 	pods := kube.For[smallPod](faulty(b, func(*http.Request) (*http.Response, error) { return answer(200, body) }), kube.Pods)
 	b.SetBytes(int64(len(body)))
 	b.ReportAllocs()
 	for b.Loop() {
-		must(pods.List(b.Context()))
+		must(pods.List(b.Context()))(b)
 	}
 }

@@ -11,7 +11,7 @@ func TestUntaggedFieldsAreNotDroppedSilently(t *testing.T) {
 	type untagged struct{ Data map[string]string }
 	c, ctx, value := testkit.Client(t), t.Context(), untagged{map[string]string{"k": "v"}}
 	r := kube.For[untagged](c, kube.ConfigMaps).WithName("a")
-	must(configMaps(c).Create(ctx, newMap("a")))
+	must(configMaps(c).Create(ctx, newMap("a")))(t)
 	for _, err := range []error{
 		errOf(r.Create(ctx, value)), errOf(r.Apply(ctx, "m", value)), errOf(r.Patch(ctx, "a", kube.MergePatch(value))),
 		errOf(r.Update(ctx, "a", func(u *untagged) error { *u = value; return nil })),

@@ -19,7 +19,7 @@ func TestListBodies(t *testing.T) {
 		`{"kind":"ConfigMapList"}`: nil,
 		`[]`:                       nil,
 	} {
-		equal(t, names(must(list(body))), want)
+		equal(t, names(must(list(body))(t)), want)
 	}
 	for body, want := range map[string]string{
 		`{}`: "not a list", `{"kind":"Status"}`: "not a list", `<html>`: "malformed", `null`: "malformed", `[null]`: "malformed",

@@ -37,7 +37,7 @@ func TestSizeLimitHoldsAfterGunzip(t *testing.T) {
 	ca := controlplane.NewAuthority()
 	bomb := serveTLS(t, ca, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Encoding", "gzip")
-		z := must(gzip.NewWriterLevel(w, gzip.BestSpeed))
+		z := must(gzip.NewWriterLevel(w, gzip.BestSpeed))(t)
 		_, err := io.WriteString(z, `{"items":[{"x":"`)
 		for chunk := []byte(strings.Repeat("x", 1<<20)); err == nil; {
 			_, err = z.Write(chunk)

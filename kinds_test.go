@@ -14,9 +14,9 @@ func TestTableMatchesDiscovery(t *testing.T) {
 	c := testkit.Client(t)
 	served := map[kube.Kind]bool{}
 	for _, path := range []string{"/api", "/apis"} {
-		req := must(http.NewRequestWithContext(t.Context(), "GET", path, nil))
+		req := must(http.NewRequestWithContext(t.Context(), "GET", path, nil))(t)
 		req.Header.Set("Accept", "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList")
-		resp := must(c.Do(req))
+		resp := must(c.Do(req))(t)
 		var groups struct {
 			Items []struct {
 				Metadata kube.ObjectMeta

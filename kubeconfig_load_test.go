@@ -15,7 +15,7 @@ func TestKubeconfigListsMerge(t *testing.T) {
 	second := writeFile(t, filepath.Join(dir, "b", "config"), kubeconfigWith("server: 'https://b', certificate-authority: ca", "token: loses"))
 	third := writeFile(t, filepath.Join(dir, "config"), "current-context: loses")
 	t.Setenv("KUBECONFIG", strings.Join([]string{"", filepath.Join(dir, "missing"), first, second, third}, string(filepath.ListSeparator)))
-	got := must(kube.LoadConfig())
+	got := must(kube.LoadConfig())(t)
 	equal(t, []string{got.Server, got.Token, got.TokenFile, got.CAFile}, []string{"https://b", "", filepath.Join(dir, "a", "token"), filepath.Join(dir, "b", "ca")})
 }
 
@@ -28,7 +28,7 @@ func TestWhereConfigIsSought(t *testing.T) {
 	fails(t, errOf(kube.Connect()), nil, path, "$KUBECONFIG", "$KUBERNETES_SERVICE_HOST")
 	fails(t, errOf(kube.InClusterConfig()), nil, "$KUBERNETES_SERVICE_HOST")
 	writeFile(t, path, kubeconfigWith("server: 'https://home'", ""))
-	equal(t, must(kube.LoadConfig()).Server, "https://home")
+	equal(t, must(kube.LoadConfig())(t).Server, "https://home")
 	t.Setenv("KUBECONFIG", filepath.Join(home, "missing")) // must not fall back to another cluster
 	fails(t, errOf(kube.LoadConfig()), nil, filepath.Join(home, "missing"))
 	fails(t, errOf(kube.NewClient(&kube.Config{})), nil, "no server")
@@ -36,7 +36,7 @@ func TestWhereConfigIsSought(t *testing.T) {
 
 func TestConnect(t *testing.T) {
 	t.Setenv("KUBECONFIG", testkit.Plane(t).Kubeconfig)
-	c := must(kube.Connect())
+	c := must(kube.Connect())(t)
 	defer c.Close()
 	equal(t, whoAmI(t, c).GetString("username"), "admin")
 }

@@ -17,12 +17,12 @@ import (
 
 // offline loads a kubeconfig, and returns a call that needs its credential and no server.
 func offline(t *testing.T, path string) func(context.Context) error {
-	config := must(kube.LoadKubeconfig("", path))
+	config := must(kube.LoadKubeconfig("", path))(t)
 	config.WrapTransport = func(http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(*http.Request) (*http.Response, error) { return answer(200, "{}") })
 	}
 	return func(ctx context.Context) error {
-		c := must(kube.NewClient(config))
+		c := must(kube.NewClient(config))(t)
 		defer c.Close()
 		return errOf(c.ServerVersion(ctx))
 	}
@@ -34,21 +34,21 @@ func TestRefreshChangesOnlyTheTokens(t *testing.T) {
 	for _, save := range []func(string) []byte{
 		func(s string) []byte { return []byte("\ufeff" + strings.ReplaceAll(s, "\n", "\r\n")) },
 		func(s string) []byte { return inUTF16(s, binary.LittleEndian) },
-		func(s string) []byte { return []byte(must(kube.YAMLToJSON([]byte(s)))) },
+		func(s string) []byte { return []byte(must(kube.YAMLToJSON([]byte(s)))(t)) },
 	} {
 		n, dir := len(is.issued.all()), t.TempDir()
 		target, link := writeFile(t, filepath.Join(dir, "target"), save(withTokens(text, "expired", "refresh-"+strconv.Itoa(n)))), filepath.Join(dir, "link")
 		check(t, os.Chmod(target, 0o640))
 		check(t, os.Symlink(target, link))
-		mode := must(os.Stat(target)).Mode()
+		mode := must(os.Stat(target))(t).Mode()
 		check(t, offline(t, link)(t.Context()))
-		equal(t, string(must(os.ReadFile(target))), string(save(withTokens(text, is.issued.all()[n], "refresh-"+strconv.Itoa(n+1)))))
-		equal(t, must(os.Stat(target)).Mode(), mode)
-		equal(t, len(must(os.ReadDir(dir))), 2)
+		equal(t, string(must(os.ReadFile(target))(t)), string(save(withTokens(text, is.issued.all()[n], "refresh-"+strconv.Itoa(n+1)))))
+		equal(t, must(os.Stat(target))(t).Mode(), mode)
+		equal(t, len(must(os.ReadDir(dir))(t)), 2)
 	}
 	path := writeFile(t, filepath.Join(t.TempDir(), "config"), withTokens(strings.Replace(text, "id-token: ID ", "", 1), "", "refresh-3"))
 	check(t, offline(t, path)(t.Context()))
-	contains(t, string(must(os.ReadFile(path))), "\n        id-token: \""+is.issued.all()[3]+"\"\n", "'refresh-4'")
+	contains(t, string(must(os.ReadFile(path))(t)), "\n        id-token: \""+is.issued.all()[3]+"\"\n", "'refresh-4'")
 }
 
 func TestRefreshTokenIsNeverLost(t *testing.T) {
@@ -66,12 +66,12 @@ func TestRefreshTokenIsNeverLost(t *testing.T) {
 	check(t, os.Remove(lock))
 
 	fails(t, offline(t, path)(ctx), context.Canceled) // the program gives up while the issuer answers
-	contains(t, string(must(os.ReadFile(path))), "'refresh-1'")
+	contains(t, string(must(os.ReadFile(path))(t)), "'refresh-1'")
 
 	err := offline(t, writeFile(t, path, text))(t.Context())
 	fails(t, err, nil, "invalid_grant", "log in again")
 	lacks(t, fmt.Sprint(err), "refresh-0")
-	equal(t, string(must(os.ReadFile(path))), text)
+	equal(t, string(must(os.ReadFile(path))(t)), text)
 }
 
 func TestRefreshNeedsAFileThatCanBeReplaced(t *testing.T) {
@@ -87,8 +87,8 @@ func TestRefreshNeedsAFileThatCanBeReplaced(t *testing.T) {
 func TestRefreshKeepsANewerLogin(t *testing.T) {
 	is := newIssuer(t)
 	text := is.kubeconfig("server: 'https://127.0.0.1:1'")
-	path, login := filepath.Join(t.TempDir(), "config"), withTokens(text, is.token(is.url, time.Hour), "newer")
+	path, login := filepath.Join(t.TempDir(), "config"), withTokens(text, is.token(t, is.url, time.Hour), "newer")
 	is.onRefresh = func() { writeFile(t, path, login) }
 	check(t, offline(t, writeFile(t, path, withTokens(text, "expired", "refresh-0")))(t.Context()))
-	equal(t, string(must(os.ReadFile(path))), login)
+	equal(t, string(must(os.ReadFile(path))(t)), login)
 }

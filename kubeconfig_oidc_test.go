@@ -33,7 +33,7 @@ var base64URL = base64.RawURLEncoding.EncodeToString
 
 func newIssuer(t *testing.T) *issuer {
 	ca := controlplane.NewAuthority()
-	is := &issuer{key: must(rsa.GenerateKey(rand.Reader, 2048)), caFile: writeFile(t, filepath.Join(t.TempDir(), "ca"), ca.PEM), onRefresh: func() {}}
+	is := &issuer{key: must(rsa.GenerateKey(rand.Reader, 2048))(t), caFile: writeFile(t, filepath.Join(t.TempDir(), "ca"), ca.PEM), onRefresh: func() {}}
 	is.url = serveTLS(t, ca, func(w http.ResponseWriter, req *http.Request) {
 		base := "https://" + req.Host
 		answer := kube.Object{"issuer": base, "token_endpoint": base + "/token", "jwks_uri": base + "/keys"}
@@ -45,7 +45,7 @@ func newIssuer(t *testing.T) *issuer {
 			w.WriteHeader(http.StatusBadRequest)
 			answer = kube.Object{"error": "invalid_grant", "error_description": req.FormValue("refresh_token")}
 		default:
-			is.issued.add(is.token(base, time.Hour))
+			is.issued.add(is.token(t, base, time.Hour))
 			is.onRefresh()
 			answer = kube.Object{"id_token": is.issued.all()[n], "refresh_token": "refresh-" + strconv.Itoa(n+1)}
 		}
@@ -54,11 +54,11 @@ func newIssuer(t *testing.T) *issuer {
 	return is
 }
 
-func (is *issuer) token(issuer string, lasts time.Duration) string {
-	claims := must(json.Marshal(kube.Object{"iss": issuer, "aud": "kube", "sub": "user", "exp": time.Now().Add(lasts).Unix(), "jti": rand.Text()}))
+func (is *issuer) token(t *testing.T, issuer string, lasts time.Duration) string {
+	claims := must(json.Marshal(kube.Object{"iss": issuer, "aud": "kube", "sub": "user", "exp": time.Now().Add(lasts).Unix(), "jti": rand.Text()}))(t)
 	signed := base64URL([]byte(`{"alg":"RS256"}`)) + "." + base64URL(claims)
 	sum := sha256.Sum256([]byte(signed))
-	return signed + "." + base64URL(must(rsa.SignPKCS1v15(nil, is.key, crypto.SHA256, sum[:])))
+	return signed + "." + base64URL(must(rsa.SignPKCS1v15(nil, is.key, crypto.SHA256, sum[:]))(t))
 }
 
 // kubeconfig leaves ID and REFRESH to be replaced.
@@ -87,21 +87,21 @@ func TestOIDCOnARealServer(t *testing.T) {
 	is := newIssuer(t)
 	p := testkit.OwnPlane(t, "--oidc-issuer-url="+is.url, "--oidc-client-id=kube", "--oidc-ca-file="+is.caFile, "--oidc-username-prefix=oidc:")
 	text := is.kubeconfig("server: '" + p.URL + "', certificate-authority: " + strconv.Quote(p.Path("ca.crt")))
-	probe := testkit.Connect(t, must(kube.ParseKubeconfig("", []byte(withTokens(text, is.token(is.url, time.Hour), "")))))
+	probe := testkit.Connect(t, must(kube.ParseKubeconfig("", []byte(withTokens(text, is.token(t, is.url, time.Hour), ""))))(t))
 	eventually(t, "the server to know the issuer", func() bool { return errOf(review(t.Context(), probe)) == nil })
 
-	for n, useless := range []string{is.token(is.url, -time.Minute), is.token("https://rejected.example.com", time.Hour)} {
+	for n, useless := range []string{is.token(t, is.url, -time.Minute), is.token(t, "https://rejected.example.com", time.Hour)} {
 		path := writeFile(t, filepath.Join(t.TempDir(), "config"), withTokens(text, useless, "refresh-"+strconv.Itoa(n)))
 		var programs sync.WaitGroup
-		for _, c := range []*kube.Client{testkit.Connect(t, must(kube.LoadKubeconfig("", path))), testkit.Connect(t, must(kube.LoadKubeconfig("", path)))} {
+		for _, c := range []*kube.Client{testkit.Connect(t, must(kube.LoadKubeconfig("", path))(t)), testkit.Connect(t, must(kube.LoadKubeconfig("", path))(t))} {
 			for range 5 {
 				programs.Go(func() {
-					equal(t, must(review(t.Context(), c)).GetString("status", "userInfo", "username"), "oidc:user")
+					equal(t, must(review(t.Context(), c))(t).GetString("status", "userInfo", "username"), "oidc:user")
 				})
 			}
 		}
 		programs.Wait()
 		equal(t, len(is.issued.all()), n+1)
-		equal(t, string(must(os.ReadFile(path))), withTokens(text, is.issued.all()[n], "refresh-"+strconv.Itoa(n+1)))
+		equal(t, string(must(os.ReadFile(path))(t)), withTokens(text, is.issued.all()[n], "refresh-"+strconv.Itoa(n+1)))
 	}
 }

@@ -14,7 +14,7 @@ import (
 )
 
 func TestKubeconfigFixtures(t *testing.T) {
-	dir := must(filepath.Abs("testdata"))
+	dir := must(filepath.Abs("testdata"))(t)
 	want := map[string]*kube.Config{
 		"": {
 			Server: "https://shop.example.com:6443/k8s", Namespace: "shop", CAFile: filepath.Join(dir, "pki", "ca.crt"),
@@ -32,7 +32,7 @@ func TestKubeconfigFixtures(t *testing.T) {
 	}
 	for _, file := range []string{"kubeconfig.yaml", "kubeconfig.json"} {
 		for context, want := range want {
-			got := must(kube.LoadKubeconfig(context, filepath.Join("testdata", file)))
+			got := must(kube.LoadKubeconfig(context, filepath.Join("testdata", file)))(t)
 			if diff := cmp.Diff(want, got, cmpopts.IgnoreUnexported(kube.Config{}, kube.ExecPlugin{}, tls.Config{})); diff != "" {
 				t.Errorf("%s, context %q: -want +got:\n%s", file, context, diff)
 			}
@@ -43,7 +43,7 @@ func TestKubeconfigFixtures(t *testing.T) {
 
 func TestNamelessContextIsCurrentIfNoneIsSet(t *testing.T) {
 	text := "contexts: [{context: {cluster: c}}]\nclusters: [{name: c, cluster: {server: 'https://h'}}]"
-	equal(t, must(kube.ParseKubeconfig("", []byte(text))).Server, "https://h")
+	equal(t, must(kube.ParseKubeconfig("", []byte(text)))(t).Server, "https://h")
 }
 
 func TestKubeconfigRefusals(t *testing.T) {
@@ -99,7 +99,7 @@ func BenchmarkKubeconfig(b *testing.B) {
 			b.SetBytes(int64(len(data)))
 			b.ReportAllocs()
 			for b.Loop() {
-				must(kube.ParseKubeconfig("", data))
+				must(kube.ParseKubeconfig("", data))(b)
 			}
 		})
 	}

@@ -21,8 +21,8 @@ var paths = map[string]kube.Ref{
 
 func TestPaths(t *testing.T) {
 	for path, ref := range paths {
-		equal(t, must(ref.Path()), path)
-		equal(t, must(kube.ParsePath(path+"?a=b")), ref)
+		equal(t, must(ref.Path())(t), path)
+		equal(t, must(kube.ParsePath(path+"?a=b"))(t), ref)
 	}
 	for _, path := range []string{
 		"", "/", "api/v1/pods", "/api/v1", "/apis/apps/v1", "/healthz/a/b", "/api/v1/pods/", "/api/v1/pods/p", "/api/v1/namespaces//pods",
@@ -41,7 +41,7 @@ func FuzzParsePath(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, path string) {
 		if ref, err := kube.ParsePath(path); err == nil {
-			equal(t, must(kube.ParsePath(must(ref.Path()))), ref)
+			equal(t, must(kube.ParsePath(must(ref.Path())(t)))(t), ref)
 		}
 	})
 }

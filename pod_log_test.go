@@ -23,25 +23,25 @@ func TestLogs(t *testing.T) {
 		}
 	})
 	pods := kube.For[kube.Object](c, kube.Pods)
-	must(pods.Create(ctx, object(podJSON)))
+	must(pods.Create(ctx, object(t, podJSON)))(t)
 	read := func(opts *kube.LogOptions) string {
-		log := must(pods.Logs(ctx, "web", opts))
+		log := must(pods.Logs(ctx, "web", opts))(t)
 		defer func() { check(t, log.Close()) }()
-		return string(must(io.ReadAll(log)))
+		return string(must(io.ReadAll(log))(t))
 	}
 	equal(t, read(&kube.LogOptions{Follow: true}), "")
-	must(kube.For[kube.Object](c, kube.Nodes).WithName(c.Namespace()).Create(ctx, object(fmt.Sprintf(
+	must(kube.For[kube.Object](c, kube.Nodes).WithName(c.Namespace()).Create(ctx, object(t, fmt.Sprintf(
 		`{"status":{"addresses":[{"type":"InternalIP","address":"127.0.0.1"}],"daemonEndpoints":{"kubeletEndpoint":{"Port":%d}}}}`,
-		kubelet.Listener.Addr().(*net.TCPAddr).Port))))
-	must(pods.Subresource("binding").WithName("web").Create(ctx, kube.Object{"target": kube.Object{"name": c.Namespace()}}))
+		kubelet.Listener.Addr().(*net.TCPAddr).Port))))(t)
+	must(pods.Subresource("binding").WithName("web").Create(ctx, kube.Object{"target": kube.Object{"name": c.Namespace()}}))(t)
 	equal(t, read(nil), "/web \n")
 	equal(t, read(&kube.LogOptions{Container: "web", TailLines: 7, Previous: true}), "/web previous=true&tailLines=7\n")
 	fails(t, errOf(pods.Logs(ctx, "web", &kube.LogOptions{Container: "other"})), kube.ErrInvalid)
 
 	following, cancel := context.WithCancel(ctx)
-	log := must(pods.Logs(following, "web", &kube.LogOptions{Follow: true, TailLines: -1}))
+	log := must(pods.Logs(following, "web", &kube.LogOptions{Follow: true, TailLines: -1}))(t)
 	line := make([]byte, len("/web follow=true&tailLines=0\n"))
-	must(io.ReadFull(log, line))
+	must(io.ReadFull(log, line))(t)
 	equal(t, string(line), "/web follow=true&tailLines=0\n")
 	cancel()
 	fails(t, errOf(io.ReadAll(log)), context.Canceled)

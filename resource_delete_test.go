@@ -12,20 +12,20 @@ import (
 func TestDelete(t *testing.T) {
 	c, ctx := testkit.Client(t), t.Context()
 	for policy, finalizer := range map[kube.PropagationPolicy]string{kube.Foreground: "foregroundDeletion", kube.Orphan: "orphan"} {
-		must(configMaps(c).Create(ctx, newMap(strings.ToLower(finalizer))))
+		must(configMaps(c).Create(ctx, newMap(strings.ToLower(finalizer))))(t)
 		check(t, configMaps(c).Delete(ctx, strings.ToLower(finalizer), kube.Propagation(policy)))
-		equal(t, must(configMaps(c).Get(ctx, strings.ToLower(finalizer))).Metadata.Finalizers, []string{finalizer})
+		equal(t, must(configMaps(c).Get(ctx, strings.ToLower(finalizer)))(t).Metadata.Finalizers, []string{finalizer})
 	}
 	jobs := kube.For[kube.Object](c, kube.Jobs) // by the server's default a Job would stay, to orphan its pods
-	must(jobs.Create(ctx, object(`{"metadata":{"name":"j"},"spec":{"template":{"spec":{"restartPolicy":"Never","containers":[{"name":"a","image":"a"}]}}}}`)))
+	must(jobs.Create(ctx, object(t, `{"metadata":{"name":"j"},"spec":{"template":{"spec":{"restartPolicy":"Never","containers":[{"name":"a","image":"a"}]}}}}`)))(t)
 	check(t, jobs.Delete(ctx, "j"))
 	fails(t, errOf(jobs.Get(ctx, "j")), kube.ErrNotFound)
 
 	pods := kube.For[kube.Object](c, kube.Pods)
-	must(pods.Create(ctx, object(podJSON)))
-	must(pods.Subresource("binding").WithName("web").Create(ctx, object(`{"target":{"name":"node"}}`)))
+	must(pods.Create(ctx, object(t, podJSON)))(t)
+	must(pods.Subresource("binding").WithName("web").Create(ctx, object(t, `{"target":{"name":"node"}}`)))(t)
 	check(t, pods.Delete(ctx, "web", kube.GracePeriod(76500*time.Millisecond)))
-	grace, _ := must(pods.Get(ctx, "web")).GetInt("metadata", "deletionGracePeriodSeconds")
+	grace, _ := must(pods.Get(ctx, "web"))(t).GetInt("metadata", "deletionGracePeriodSeconds")
 	equal(t, grace, 77)
 	check(t, pods.Delete(ctx, "web", kube.GracePeriod(0)))
 	fails(t, errOf(pods.Get(ctx, "web")), kube.ErrNotFound)

@@ -15,17 +15,17 @@ func TestPages(t *testing.T) {
 	c := testkit.Connect(t, testkit.Config(t, p))
 	events := kube.For[configMap](c, kube.CoreEvents)
 	fill(t, kube.As[kube.Object](events), 1001, eventIn(c.Namespace()))
-	all := names(must(events.List(ctx)))
+	all := names(must(events.List(ctx))(t))
 	equal(t, []string{all[0], all[500], all[len(all)-1]}, []string{"n0000", "n0500", "n1000"})
 
-	first := must(events.ListPage(ctx, &kube.PageOptions{Limit: 2}))
+	first := must(events.ListPage(ctx, &kube.PageOptions{Limit: 2}))(t)
 	check(t, events.Delete(ctx, "n0002"))
-	second := must(events.ListPage(ctx, &kube.PageOptions{Limit: 2, Continue: first.Continue}))
+	second := must(events.ListPage(ctx, &kube.PageOptions{Limit: 2, Continue: first.Continue}))(t)
 	equal(t, names(second.Items), []string{"n0002", "n0003"})
 	equal(t, second.ResourceVersion, first.ResourceVersion)
-	equal(t, names(must(events.ListPage(ctx, &kube.PageOptions{Limit: 3, ResourceVersion: first.ResourceVersion})).Items), all[:3])
+	equal(t, names(must(events.ListPage(ctx, &kube.PageOptions{Limit: 3, ResourceVersion: first.ResourceVersion}))(t).Items), all[:3])
 	fails(t, errOf(events.ListPage(ctx, &kube.PageOptions{Continue: first.Continue, ResourceVersion: "1"})), nil, "exclude")
-	must(kube.As[kube.Object](events).WithName("n0002").Create(ctx, eventIn(c.Namespace())))
+	must(kube.As[kube.Object](events).WithName("n0002").Create(ctx, eventIn(c.Namespace())))(t)
 
 	interrupted := func(ctx context.Context, interrupt func()) (n int, last error) {
 		for _, last = range events.All(ctx) {
@@ -54,16 +54,16 @@ func TestMetadataOnlyIsChosen(t *testing.T) {
 	}
 	for _, kind := range []kube.Kind{kube.Deployments, widgets(t, c)} {
 		r, before := kube.For[header](c, kind), len(sent.all())
-		equal(t, must(r.List(ctx)), []header{})
+		equal(t, must(r.List(ctx))(t), []header{})
 		w := startWatch(t, r, kube.WatchOptions{})
 		w.connected(1)
 		for _, req := range sent.all()[before:] {
 			contains(t, req.Header.Get("Accept"), "as=PartialObjectMetadata")
 		}
-		must(kube.As[kube.Object](r).Create(ctx, object(deploymentJSON)))
+		must(kube.As[kube.Object](r).Create(ctx, object(t, deploymentJSON)))(t)
 		want := header{kind.Name, kind.APIVersion(), struct{ Name string }{"web"}}
 		equal(t, w.expect("ADDED web").Object, want)
-		equal(t, must(r.List(ctx)), []header{want})
+		equal(t, must(r.List(ctx))(t), []header{want})
 	}
 }
 
@@ -72,6 +72,6 @@ func TestListRetriesAPageThatBreaksOff(t *testing.T) {
 		direct, through, relay := relayed(t, testkit.Plane(t), http2)
 		fill(t, kube.For[kube.Object](direct, kube.ConfigMaps), 3, kube.Object{})
 		relay.Tear()
-		equal(t, names(must(configMaps(through).List(t.Context()))), []string{"n0000", "n0001", "n0002"})
+		equal(t, names(must(configMaps(through).List(t.Context()))(t)), []string{"n0000", "n0001", "n0002"})
 	})
 }

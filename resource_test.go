@@ -15,15 +15,15 @@ func TestEveryVerb(t *testing.T) {
 	for _, kind := range []kube.Kind{kube.Deployments, widgets(t, c)} {
 		t.Run(kind.Name, func(t *testing.T) {
 			r := kube.For[kube.Object](c, kind)
-			replicas := func(o kube.Object, err error) int64 { n, _ := must(o, err).GetInt("spec", "replicas"); return n }
-			given := object(deploymentJSON)
-			must(r.Create(ctx, given, kube.DryRun()))
-			created := must(r.Create(ctx, given))
-			equal(t, given, object(deploymentJSON))
+			replicas := func(o kube.Object, err error) int64 { n, _ := must(o, err)(t).GetInt("spec", "replicas"); return n }
+			given := object(t, deploymentJSON)
+			must(r.Create(ctx, given, kube.DryRun()))(t)
+			created := must(r.Create(ctx, given))(t)
+			equal(t, given, object(t, deploymentJSON))
 			equal(t, created.Meta().Namespace, c.Namespace())
 			fails(t, errOf(r.Create(ctx, created)), kube.ErrAlreadyExists)
-			equal(t, must(r.Get(ctx, "web")), created)
-			equal(t, must(r.List(ctx)), []kube.Object{created})
+			equal(t, must(r.Get(ctx, "web"))(t), created)
+			equal(t, must(r.List(ctx))(t), []kube.Object{created})
 
 			equal(t, replicas(r.Patch(ctx, "web", merge(`{"spec":{"replicas":9}}`), kube.DryRun())), 9)
 			equal(t, replicas(r.Replace(ctx, created)), 2)
@@ -32,16 +32,16 @@ func TestEveryVerb(t *testing.T) {
 			test := kube.PatchOp{Op: "test", Path: "/spec/replicas", Value: 3}
 			equal(t, replicas(r.Patch(ctx, "web", kube.JSONPatch(test, kube.PatchOp{Op: "replace", Path: "/spec/replicas", Value: 0}))), 0)
 			fails(t, errOf(r.Patch(ctx, "web", kube.JSONPatch(test))), kube.ErrInvalid)
-			equal(t, replicas(r.Apply(ctx, "m", object(`{"metadata":{"name":"web"},"spec":{"replicas":4}}`), kube.Force())), 4)
+			equal(t, replicas(r.Apply(ctx, "m", object(t, `{"metadata":{"name":"web"},"spec":{"replicas":4}}`), kube.Force())), 4)
 
-			must(r.Subresource("status").Apply(ctx, "m", object(`{"metadata":{"name":"web"},"status":{"replicas":1}}`)))
+			must(r.Subresource("status").Apply(ctx, "m", object(t, `{"metadata":{"name":"web"},"status":{"replicas":1}}`)))(t)
 			for _, n := range []int{5, 0} {
 				check(t, r.SetScale(ctx, "web", n))
-				scale := must(r.GetScale(ctx, "web"))
+				scale := must(r.GetScale(ctx, "web"))(t)
 				equal(t, []int{scale.Desired, scale.Current}, []int{n, 1})
 			}
 			if kind == kube.Deployments { // the server cannot apply a Scale to a kind with two versions
-				must(r.Subresource("scale").Apply(ctx, "m", object(`{"metadata":{"name":"web"},"spec":{"replicas":6}}`), kube.Force()))
+				must(r.Subresource("scale").Apply(ctx, "m", object(t, `{"metadata":{"name":"web"},"spec":{"replicas":6}}`), kube.Force()))(t)
 			} else {
 				check(t, r.SetScale(ctx, "web", 6))
 			}
@@ -64,13 +64,13 @@ func TestNamesStayText(t *testing.T) {
 	roles := kube.For[configMap](c, kube.Roles)
 	all := []string{"a", "a?watch=1", "a#b", "a b+c", "a,metadata.name=b", `a\`, "a!", "system:größe;", "..."}
 	for _, name := range all {
-		must(roles.Create(ctx, configMap{Metadata: kube.ObjectMeta{Name: name}}))
+		must(roles.Create(ctx, configMap{Metadata: kube.ObjectMeta{Name: name}}))(t)
 	}
 	for i, name := range all {
-		equal(t, must(roles.Get(ctx, name)).Metadata.Name, name)
-		equal(t, names(must(roles.WithName(name).List(ctx))), []string{name})
+		equal(t, must(roles.Get(ctx, name))(t).Metadata.Name, name)
+		equal(t, names(must(roles.WithName(name).List(ctx))(t)), []string{name})
 		check(t, roles.Delete(ctx, name))
-		equal(t, len(must(roles.List(ctx))), len(all)-i-1)
+		equal(t, len(must(roles.List(ctx))(t)), len(all)-i-1)
 	}
 }
 
@@ -129,7 +129,7 @@ func TestRefusedBeforeAnyRequest(t *testing.T) {
 	refused("zero value", errOf(maps.Patch(ctx, "a", kube.Patch{})))
 	refused("JSON object", errOf(maps.Patch(ctx, "a", kube.MergePatch([]byte("{}")))), errOf(maps.Apply(ctx, "m", nil)), errOf(maps.Replace(ctx, nil)))
 	refused("manager", errOf(maps.Apply(ctx, "", newMap("a"))))
-	refused(`kind is "Secret"`, errOf(maps.Apply(ctx, "m", object(`{"kind":"Secret","metadata":{"name":"a"}}`))))
+	refused(`kind is "Secret"`, errOf(maps.Apply(ctx, "m", object(t, `{"kind":"Secret","metadata":{"name":"a"}}`))))
 	refused("only pods", errOf(maps.Logs(ctx, "a", nil)))
 	refused("Resolve", errOf(kube.For[configMap](c, kube.Kind{Name: "Widget"}).List(ctx)))
 	var zero kube.Resource[configMap]

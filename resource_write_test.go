@@ -9,13 +9,13 @@ import (
 
 func TestCreate(t *testing.T) {
 	c, other, ctx := testkit.Client(t), testkit.Client(t), t.Context()
-	generated := must(configMaps(c).Create(ctx, configMap{Metadata: kube.ObjectMeta{GenerateName: "job-"}}))
+	generated := must(configMaps(c).Create(ctx, configMap{Metadata: kube.ObjectMeta{GenerateName: "job-"}}))(t)
 	equal(t, len(generated.Metadata.Name), len("job-xxxxx"))
 	own := configMap{Metadata: kube.ObjectMeta{Name: "a", Namespace: other.Namespace()}}
-	equal(t, must(configMaps(c).Create(ctx, own)).Metadata.Namespace, other.Namespace())
+	equal(t, must(configMaps(c).Create(ctx, own))(t).Metadata.Namespace, other.Namespace())
 	type bare struct {
 		Data map[string]string `json:"data"`
 	}
-	must(kube.For[bare](c, kube.ConfigMaps).WithName("bare").Create(ctx, bare{map[string]string{"k": "v"}}))
-	equal(t, must(configMaps(c).Get(ctx, "bare")).Data["k"], "v")
+	must(kube.For[bare](c, kube.ConfigMaps).WithName("bare").Create(ctx, bare{map[string]string{"k": "v"}}))(t)
+	equal(t, must(configMaps(c).Get(ctx, "bare"))(t).Data["k"], "v")
 }

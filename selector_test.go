@@ -17,7 +17,7 @@ func TestSelectorsAndFilters(t *testing.T) {
 		{Name: "c", Labels: map[string]string{"app": c.Namespace()}, Annotations: map[string]string{"note": ""}},
 		{Name: "d", Labels: map[string]string{"app": c.Namespace()}, Namespace: other.Namespace()},
 	} {
-		must(maps.Create(ctx, configMap{meta, map[string]string{"name": meta.Name}}))
+		must(maps.Create(ctx, configMap{meta, map[string]string{"name": meta.Name}}))(t)
 	}
 	check(t, maps.Delete(ctx, "b"))
 	web := maps.WithLabel("app", "web").WithLabelSelector("app").WithLabelSelector("app") // room in the slice, if it were shared
@@ -43,17 +43,17 @@ func TestSelectorsAndFilters(t *testing.T) {
 		{"b", maps.Where(func(m configMap) bool { return m.Metadata.Labels["app"] == "web" }).Where(func(m configMap) bool { return m.Data["name"] > "a" })},
 	} {
 		got := ""
-		for _, m := range must(kube.As[dataOnly](tc.r).List(ctx)) {
+		for _, m := range must(kube.As[dataOnly](tc.r).List(ctx))(t) {
 			got += m.Data.Name
 		}
 		equal(t, got, tc.want)
-		equal(t, strings.Join(names(must(tc.r.List(ctx))), ""), tc.want)
-		equal(t, len(must(kube.As[struct{}](tc.r).List(ctx))), len(tc.want))
+		equal(t, strings.Join(names(must(tc.r.List(ctx))(t)), ""), tc.want)
+		equal(t, len(must(kube.As[struct{}](tc.r).List(ctx))(t)), len(tc.want))
 	}
-	equal(t, len(must(maps.AllNamespaces().WithLabel("app", c.Namespace()).List(ctx))), 2)
-	equal(t, must(web.Get(ctx, "a")).Data["name"], "a")
+	equal(t, len(must(maps.AllNamespaces().WithLabel("app", c.Namespace()).List(ctx))(t)), 2)
+	equal(t, must(web.Get(ctx, "a"))(t).Data["name"], "a")
 	fails(t, errOf(web.Get(ctx, "c")), kube.ErrNotFound)
 	fails(t, errOf(maps.WithField("data.name", "a").List(ctx)), kube.ErrInvalid)
 	check(t, maps.WithLabel("tier", "1").DeleteAll(ctx))
-	equal(t, names(must(maps.List(ctx))), []string{"b", "c"})
+	equal(t, names(must(maps.List(ctx))(t)), []string{"b", "c"})
 }

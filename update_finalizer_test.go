@@ -9,13 +9,13 @@ import (
 
 func TestFinalizers(t *testing.T) {
 	maps, ctx := configMaps(testkit.Client(t)), t.Context()
-	must(maps.Create(ctx, newMap("a", "k", "v")))
+	must(maps.Create(ctx, newMap("a", "k", "v")))(t)
 	for _, finalizer := range []string{"a.io/one", "a.io/two", "a.io/one"} {
 		check(t, maps.AddFinalizer(ctx, "a", finalizer))
 	}
 	check(t, maps.Delete(ctx, "a"))
 	check(t, maps.RemoveFinalizer(ctx, "a", "a.io/one"))
-	equal(t, must(maps.Get(ctx, "a")).Metadata.Finalizers, []string{"a.io/two"})
+	equal(t, must(maps.Get(ctx, "a"))(t).Metadata.Finalizers, []string{"a.io/two"})
 	for range 2 {
 		check(t, maps.RemoveFinalizer(ctx, "a", "a.io/two"))
 	}

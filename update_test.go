@@ -40,14 +40,14 @@ func TestUpdateKeepsWhatTheTypeLacks(t *testing.T) {
 	config, ctx := testkit.Config(t, testkit.Plane(t)), t.Context()
 	sent := spy(config)
 	whole := kube.For[kube.Object](testkit.Connect(t, config), kube.Deployments)
-	r, before := kube.As[deployment](whole), must(whole.Create(ctx, object(deploymentJSON)))
+	r, before := kube.As[deployment](whole), must(whole.Create(ctx, object(t, deploymentJSON)))(t)
 
-	must(r.Update(ctx, "web", func(*deployment) error { return nil }))
+	must(r.Update(ctx, "web", func(*deployment) error { return nil }))(t)
 	fails(t, errOf(r.Update(ctx, "web", func(d *deployment) error { d.Spec.Paused = true; return io.EOF })), io.EOF)
 	fails(t, errOf(r.Update(ctx, "web", func(d *deployment) error { d.Spec.Paused = true; return nil }, kube.IfUID("other"))), kube.ErrConflict)
 	fails(t, errOf(r.Update(ctx, "missing", func(*deployment) error { return nil })), kube.ErrNotFound)
 	equal(t, sent.count(isPatch), 0)
-	equal(t, must(r.Update(ctx, "web", func(d *deployment) error { d.Spec.Paused = true; return nil }, kube.DryRun())).Spec.Paused, true)
+	equal(t, must(r.Update(ctx, "web", func(d *deployment) error { d.Spec.Paused = true; return nil }, kube.DryRun()))(t).Spec.Paused, true)
 	fails(t, errOf(r.Update(ctx, "web", func(d *deployment) error { d.Spec.Template.Spec.Containers = nil; return nil })), kube.ErrInvalid)
 
 	must(r.Update(ctx, "web", func(d *deployment) error {
@@ -55,14 +55,14 @@ func TestUpdateKeepsWhatTheTypeLacks(t *testing.T) {
 		containers[0].Image = "web:2"
 		slices.Reverse(containers)
 		return nil
-	}))
+	}))(t)
 	list, _ := before.Get("spec", "template", "spec", "containers")
 	list.([]any)[0].(map[string]any)["image"] = "web:2"
 	slices.Reverse(list.([]any))
-	equal(t, field(must(whole.Get(ctx, "web")), "spec"), field(before, "spec"))
+	equal(t, field(t, must(whole.Get(ctx, "web"))(t), "spec"), field(t, before, "spec"))
 
-	must(r.Subresource("status").Update(ctx, "web", func(d *deployment) error { d.Status.Replicas = 3; return nil }))
-	equal(t, field(must(whole.Get(ctx, "web")), "status"), `{"replicas":3}`)
+	must(r.Subresource("status").Update(ctx, "web", func(d *deployment) error { d.Status.Replicas = 3; return nil }))(t)
+	equal(t, field(t, must(whole.Get(ctx, "web"))(t), "status"), `{"replicas":3}`)
 }
 
 type (
@@ -134,7 +134,7 @@ func TestUpdateEdits(t *testing.T) {
 		{`"parts":[{"value":1},{"value":2}]`, func(s *widgetSpec) { s.Parts = []part{{Value: 9}} }, `"parts":[{"value":9}]`},
 	} {
 		name := "w" + strconv.Itoa(i)
-		must(whole.WithName(name).Create(t.Context(), object(`{"spec":{`+tc.stored+`}}`)))
+		must(whole.WithName(name).Create(t.Context(), object(t, `{"spec":{`+tc.stored+`}}`)))(t)
 		_, err := kube.As[widget](whole).Update(t.Context(), name, func(w *widget) error { tc.edit(&w.Spec); return nil })
 		if tc.want == lossy {
 			list := strings.Split(tc.stored, `"`)[1]
@@ -143,7 +143,7 @@ func TestUpdateEdits(t *testing.T) {
 		} else {
 			check(t, err)
 		}
-		equal(t, field(must(whole.Get(t.Context(), name)), "spec"), field(object(`{`+tc.want+`}`)))
+		equal(t, field(t, must(whole.Get(t.Context(), name))(t), "spec"), field(t, object(t, `{`+tc.want+`}`)))
 	}
 }
 
@@ -199,7 +199,7 @@ func scramble[E any](random *rand.Rand, root *E, open func(*E) (*int, *[]E)) {
 func editsAgree[E any](t *testing.T, r kube.Resource[specOf[truth]], cases int, open func(*E) (*int, *[]E)) (refused int) {
 	for i := range cases {
 		name, want := fmt.Sprintf("w%d", i), randomTruth(seeded(i), 2)
-		must(r.WithName(name).Create(t.Context(), specOf[truth]{want}))
+		must(r.WithName(name).Create(t.Context(), specOf[truth]{want}))(t)
 		_, err := kube.As[specOf[E]](r).Update(t.Context(), name, func(w *specOf[E]) error {
 			scramble(seeded(-i), &w.Spec, open)
 			return nil
@@ -210,8 +210,8 @@ func editsAgree[E any](t *testing.T, r kube.Resource[specOf[truth]], cases int, 
 			check(t, err)
 			scramble(seeded(-i), &want, func(v *truth) (*int, *[]truth) { return &v.Value, &v.Parts })
 		}
-		got := must(r.Get(t.Context(), name)).Spec
-		if diff := cmp.Diff(string(must(json.Marshal(want))), string(must(json.Marshal(got)))); diff != "" {
+		got := must(r.Get(t.Context(), name))(t).Spec
+		if diff := cmp.Diff(string(must(json.Marshal(want))(t)), string(must(json.Marshal(got))(t))); diff != "" {
 			t.Errorf("case %d, refused: %v; -want +got:\n%s", i, err, diff)
 		}
 		check(t, r.Delete(t.Context(), name))
@@ -233,7 +233,7 @@ func TestUpdateProperty(t *testing.T) {
 
 func TestSixteenWritersLoseNothing(t *testing.T) {
 	maps, want := configMaps(testkit.Client(t)), map[string]string{}
-	must(maps.Create(t.Context(), newMap("a")))
+	must(maps.Create(t.Context(), newMap("a")))(t)
 	var writers sync.WaitGroup
 	for writer := range 16 {
 		keys := []string{fmt.Sprint("a", writer), fmt.Sprint("b", writer), fmt.Sprint("c", writer)}
@@ -248,35 +248,35 @@ func TestSixteenWritersLoseNothing(t *testing.T) {
 					}
 					m.Data[key] += "v"
 					return nil
-				}))
+				}))(t)
 			}
 		})
 	}
 	writers.Wait()
-	equal(t, must(maps.Get(t.Context(), "a")).Data, want)
+	equal(t, must(maps.Get(t.Context(), "a"))(t).Data, want)
 }
 
 func TestUpdateRaces(t *testing.T) {
 	config, ctx := testkit.Config(t, testkit.Plane(t)), t.Context()
 	rival := configMaps(testkit.Connect(t, config))
-	must(rival.Create(ctx, newMap("a", "k", "v")))
+	must(rival.Create(ctx, newMap("a", "k", "v")))(t)
 	calls := 0
 	got := must(rival.Update(ctx, "a", func(m *configMap) error {
 		if calls++; calls == 1 { // the patch will not even fit
-			must(rival.Patch(ctx, "a", merge(`{"data":null}`)))
+			must(rival.Patch(ctx, "a", merge(`{"data":null}`)))(t)
 		}
 		m.Data = map[string]string{"was": m.Data["k"]}
 		return nil
-	}))
+	}))(t)
 	equal(t, got.Data, map[string]string{"was": ""})
 
 	config.Timeouts.Update = 300 * time.Millisecond
 	_, err := configMaps(testkit.Connect(t, config)).Update(ctx, "a", func(m *configMap) error {
 		calls++
-		must(rival.Patch(ctx, "a", merge(`{"data":{"n":"`+strconv.Itoa(calls)+`"}}`)))
+		must(rival.Patch(ctx, "a", merge(`{"data":{"n":"`+strconv.Itoa(calls)+`"}}`)))(t)
 		m.Data["mine"] = "v"
 		return nil
 	})
 	fails(t, err, context.DeadlineExceeded, "Timeouts.Update")
-	lacks(t, fmt.Sprint(must(rival.Get(ctx, "a")).Data), "mine")
+	lacks(t, fmt.Sprint(must(rival.Get(ctx, "a"))(t).Data), "mine")
 }

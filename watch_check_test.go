@@ -23,7 +23,7 @@ func TestRelistRepairsAMuteStream(t *testing.T) {
 	})
 	w := startWatch(t, configMaps(through), kube.WatchOptions{Relist: 100 * time.Millisecond})
 	w.connected(1)
-	must(configMaps(direct).Create(t.Context(), newMap("a")))
+	must(configMaps(direct).Create(t.Context(), newMap("a")))(t)
 	w.expect("ADDED a")
 	equal(t, w.missed(), 1)
 }
@@ -33,7 +33,7 @@ func TestRelistSkipsNoEventAroundAnOutage(t *testing.T) {
 	maps, ctx := configMaps(direct), t.Context()
 	w := startWatch(t, configMaps(through), kube.WatchOptions{Relist: 200 * time.Millisecond})
 	comeAndGo := func() {
-		must(maps.Create(ctx, newMap("a")))
+		must(maps.Create(ctx, newMap("a")))(t)
 		check(t, maps.Delete(ctx, "a"))
 	}
 	for _, code := range []int{503, 429, 0} {
@@ -55,7 +55,7 @@ func TestRelistSkipsNoEventAroundAnOutage(t *testing.T) {
 
 func TestRelistSkipsNoEventForASlowConsumer(t *testing.T) {
 	maps, ctx := configMaps(testkit.Client(t)), t.Context()
-	must(maps.Create(ctx, newMap("a", "n", "0")))
+	must(maps.Create(ctx, newMap("a", "n", "0")))(t)
 	next, relists := 0, 0
 	opts := &kube.WatchOptions{Relist: time.Second, IdleTimeout: time.Second, OnError: func(err error) { t.Error(err) }, OnReport: func(r kube.WatchReport) {
 		if equal(t, r.Missed, 0); r.Type == kube.WatchRelisted {
@@ -63,7 +63,7 @@ func TestRelistSkipsNoEventForASlowConsumer(t *testing.T) {
 		}
 		// The consumer is away for longer than both timers, while changes pile up.
 		for n, start := 1, time.Now(); r.Type == kube.WatchConnected && next == 1 && time.Since(start) < 1500*time.Millisecond; n++ {
-			must(maps.Apply(ctx, "m", newMap("a", "n", strconv.Itoa(n), "pad", strings.Repeat("x", 20<<10)), kube.Force()))
+			must(maps.Apply(ctx, "m", newMap("a", "n", strconv.Itoa(n), "pad", strings.Repeat("x", 20<<10)), kube.Force()))(t)
 		}
 		if relists == 1 && r.Type == kube.WatchRelisted {
 			check(t, maps.Delete(ctx, "a"))

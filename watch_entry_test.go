@@ -22,7 +22,7 @@ func TestLeavingAFilterIsDeleted(t *testing.T) {
 	deleting.connected(1)
 	for _, on := range []string{"no", "yes", "no", "yes"} {
 		set := map[string]string{"on": on}
-		must(maps.Apply(ctx, "m", configMap{kube.ObjectMeta{Name: "a", Labels: set, Annotations: set, Finalizers: []string{"a.io/b"}}, set}))
+		must(maps.Apply(ctx, "m", configMap{kube.ObjectMeta{Name: "a", Labels: set, Annotations: set, Finalizers: []string{"a.io/b"}}, set}))(t)
 	}
 	for _, w := range watches {
 		equal(t, w.expect("ADDED a", "DELETED a").Object.Data["on"], "yes")

@@ -47,7 +47,7 @@ func (p *replay) take(event kube.WatchEvent[kube.Object]) {
 		p.t.Errorf("%s was added twice", event.Key)
 	case event.Type != kube.Added && was.Meta().UID != event.UID:
 		p.t.Errorf("%s %s without its Added", event.Type, event.Key)
-	case event.Type == kube.Modified && must(strconv.Atoi(serial(event.Object))) <= must(strconv.Atoi(serial(was))):
+	case event.Type == kube.Modified && must(strconv.Atoi(serial(event.Object)))(p.t) <= must(strconv.Atoi(serial(was)))(p.t):
 		p.t.Errorf("%s went from write %s to write %s", event.Key, serial(was), serial(event.Object))
 	}
 	if p.state[event.Key.Name] = event.Object; event.Type == kube.Deleted {
@@ -138,7 +138,7 @@ func (c *chaos) inject(fault string) {
 		case "stall":
 			relay.Stall()
 		case "429", "500", "503":
-			relay.Intercept(refuse(3, must(strconv.Atoi(fault)), func(*http.Request) bool { return true }))
+			relay.Intercept(refuse(3, must(strconv.Atoi(fault))(c.t), func(*http.Request) bool { return true }))
 			relay.Cut()
 		case "compaction":
 			relay.CutOff(true)

@@ -21,7 +21,7 @@ func TestWatchLeavesADeadConnection(t *testing.T) {
 		w := startWatch(t, configMaps(through), kube.WatchOptions{IdleTimeout: time.Second})
 		w.connected(1)
 		relay.Stall()
-		must(configMaps(direct).Create(t.Context(), newMap("a")))
+		must(configMaps(direct).Create(t.Context(), newMap("a")))(t)
 		w.expect("ADDED a")
 		equal(t, len(w.problems.all()), 0)
 		equal(t, busy.count(kube.WatchReconnecting), 0)
@@ -43,7 +43,7 @@ func TestWatchTimers(t *testing.T) {
 				start, lasted := time.Now(), make(chan time.Duration, 10)
 				w := faultyStreams(t, tc.opts, func(n int, req *http.Request) (*http.Response, error) {
 					if n == 1 && tc.low == 0 {
-						tc.low = must(time.ParseDuration(req.URL.Query().Get("timeoutSeconds")+"s")) / 10 * 11
+						tc.low = must(time.ParseDuration(req.URL.Query().Get("timeoutSeconds")+"s"))(t) / 10 * 11
 						tc.high = tc.low
 					} else if n == 2 {
 						lasted <- time.Since(start)

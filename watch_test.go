@@ -20,14 +20,14 @@ func TestWatch(t *testing.T) {
 	config.Logger = logs.logger()
 	sent := spy(config)
 	maps := configMaps(testkit.Connect(t, config))
-	a := must(maps.Create(ctx, newMap("a", "k", "1")))
+	a := must(maps.Create(ctx, newMap("a", "k", "1")))(t)
 	w := startWatch(t, maps, kube.WatchOptions{SendSynced: true})
 	equal(t, w.expect("ADDED a"), kube.WatchEvent[configMap]{Type: kube.Added, Key: kube.Key{Namespace: config.Namespace, Name: "a"}, UID: a.Metadata.UID, Object: a})
 	w.expect("SYNCED")
 	huge := strings.Repeat("<", 1<<20-10) // a line of over 6 MB
-	must(maps.Create(ctx, newMap("b", "k", huge)))
+	must(maps.Create(ctx, newMap("b", "k", huge)))(t)
 	equal(t, w.expect("ADDED b").Object.Data["k"] == huge, true)
-	must(maps.Patch(ctx, "a", merge(`{"data":{"k":"2"}}`)))
+	must(maps.Patch(ctx, "a", merge(`{"data":{"k":"2"}}`)))(t)
 	check(t, maps.Delete(ctx, "a"))
 	equal(t, w.expect("MODIFIED a", "DELETED a").Object.Data["k"], "2")
 
@@ -46,7 +46,7 @@ func TestWatchEnds(t *testing.T) {
 		ctx, cancel := context.WithCancelCause(t.Context())
 		var got []error
 		for event, err := range configMaps(through).Watch(ctx, &kube.WatchOptions{OnReport: func(kube.WatchReport) {
-			must(configMaps(direct).Create(ctx, newMap(leave)))
+			must(configMaps(direct).Create(ctx, newMap(leave)))(t)
 		}}) {
 			if event.Key.Name == leave && leave == "break" {
 				break
@@ -98,8 +98,8 @@ func TestWatchResumes(t *testing.T) {
 		} {
 			name := strconv.Itoa(i)
 			fault(func() {
-				must(maps.Create(ctx, newMap(name)))
-				must(maps.Patch(ctx, name, merge(`{"data":{"k":"v"}}`)))
+				must(maps.Create(ctx, newMap(name)))(t)
+				must(maps.Patch(ctx, name, merge(`{"data":{"k":"v"}}`)))(t)
 				check(t, maps.Delete(ctx, name))
 			})
 			w.expect("ADDED "+name, "MODIFIED "+name, "DELETED "+name)
@@ -122,9 +122,9 @@ func TestWatchRelistsAfterCompaction(t *testing.T) {
 	relay.Cut()
 	check(t, events.Delete(ctx, "n0000"))
 	check(t, events.Delete(ctx, "n0001"))
-	must(events.WithName("n0001").Create(ctx, template))
-	must(events.Patch(ctx, "n0002", merge(`{"message":"new"}`)))
-	must(events.WithName("z").Create(ctx, template))
+	must(events.WithName("n0001").Create(ctx, template))(t)
+	must(events.Patch(ctx, "n0002", merge(`{"message":"new"}`)))(t)
+	must(events.WithName("z").Create(ctx, template))(t)
 	check(t, p.Compact(ctx))
 	// Two relists fail on their second page, which must delete nothing.
 	relay.Intercept(refuse(2, 500, func(req *http.Request) bool { return req.URL.Query().Has("continue") }))
@@ -145,22 +145,22 @@ func TestWatchNoticesWipedStorage(t *testing.T) {
 	maps := configMaps(direct).InNamespace("default")
 	filler := kube.For[kube.Object](direct, kube.Secrets).InNamespace("default")
 	fill(t, filler, 100, kube.Object{})
-	must(maps.Create(ctx, newMap("a")))
+	must(maps.Create(ctx, newMap("a")))(t)
 	w := startWatch(t, configMaps(through).InNamespace("default"), kube.WatchOptions{Relist: -1})
 	w.expect("ADDED a")
 	w.connected(1)
 	during(relay, func() { // the new version is behind the watch's
 		check(t, errors.Join(p.Wipe(), p.Restart(ctx)))
-		must(maps.Create(ctx, newMap("b")))
+		must(maps.Create(ctx, newMap("b")))(t)
 	})
 	w.expect("DELETED a", "ADDED b")
 
 	fill(t, filler, 100, kube.Object{})
-	must(maps.Create(ctx, newMap("c")))
+	must(maps.Create(ctx, newMap("c")))(t)
 	w.expect("ADDED c")
 	relay.Intercept(refuse(1<<30, 503, func(*http.Request) bool { return true }))
 	check(t, errors.Join(p.Wipe(), p.Restart(ctx)))
-	must(maps.Create(ctx, newMap("d")))
+	must(maps.Create(ctx, newMap("d")))(t)
 	fill(t, filler, 200, kube.Object{}) // now it has passed the watch's, so resuming succeeds
 	relay.Intercept(nil)
 	w.expect("DELETED b", "DELETED c", "ADDED d")
@@ -168,11 +168,11 @@ func TestWatchNoticesWipedStorage(t *testing.T) {
 
 func TestWatchFromAVersion(t *testing.T) {
 	maps, ctx := configMaps(testkit.Client(t)), t.Context()
-	must(maps.Create(ctx, newMap("a")))
-	version := must(maps.Create(ctx, newMap("b"))).Metadata.ResourceVersion
-	must(maps.Patch(ctx, "a", merge(`{"data":{"k":"v"}}`)))
+	must(maps.Create(ctx, newMap("a")))(t)
+	version := must(maps.Create(ctx, newMap("b")))(t).Metadata.ResourceVersion
+	must(maps.Patch(ctx, "a", merge(`{"data":{"k":"v"}}`)))(t)
 	check(t, maps.Delete(ctx, "b"))
-	must(maps.Create(ctx, newMap("c")))
+	must(maps.Create(ctx, newMap("c")))(t)
 	startWatch(t, maps, kube.WatchOptions{ResourceVersion: version}).expect("MODIFIED a", "DELETED b", "ADDED c")
 	fails(t, startWatch(t, maps, kube.WatchOptions{ResourceVersion: "abc"}).end(), kube.ErrInvalid)
 	fails(t, startWatch(t, maps, kube.WatchOptions{ResourceVersion: "999999999"}).end(), nil, "Too large resource version")
@@ -184,7 +184,7 @@ func TestWatchSeveralNamespaces(t *testing.T) {
 	config.Token = testkit.Account(t, c, "reader")
 	for _, in := range []*kube.Client{c, other} {
 		testkit.Grant(t, c, "reader", in.Namespace(), testkit.Allow(kube.ConfigMaps, "list", "watch"))
-		must(configMaps(in).Create(ctx, newMap("a")))
+		must(configMaps(in).Create(ctx, newMap("a")))(t)
 	}
 	w := startWatch(t, configMaps(testkit.Connect(t, config)).InNamespace(c.Namespace(), other.Namespace()), kube.WatchOptions{SendSynced: true})
 	w.expect("ADDED a", "ADDED a", "SYNCED")

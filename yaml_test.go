@@ -108,7 +108,7 @@ func TestYAMLSuite(t *testing.T) {
 		t.Skip("opt in with -yaml-suite FILE")
 	}
 	read, total := 0, 0
-	for line := range bytes.Lines(must(os.ReadFile(*yamlSuite))) {
+	for line := range bytes.Lines(must(os.ReadFile(*yamlSuite))(t)) {
 		var doc struct {
 			ID, YAML string
 			JSON     json.RawMessage

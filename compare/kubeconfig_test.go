@@ -112,7 +112,7 @@ func ourSettings(paths []string) (s settings, err error) {
 	return s, nil
 }
 
-func peerSettings(paths []string) (s settings, err error) {
+func peerSettings(t *testing.T, paths []string) (s settings, err error) {
 	merged, err := (&clientcmd.ClientConfigLoadingRules{Precedence: paths}).Load()
 	if err != nil {
 		return s, err
@@ -142,7 +142,7 @@ func peerSettings(paths []string) (s settings, err error) {
 		s.Token = "" // clientcmd has read the file already
 	}
 	if c.Proxy != nil {
-		s.Proxy = must(c.Proxy(&http.Request{})).String()
+		s.Proxy = must(c.Proxy(&http.Request{}))(t).String()
 	}
 	if e := c.ExecProvider; e != nil {
 		s.Exec = []string{e.APIVersion, e.Command, fmt.Sprintf("%q", e.Args), e.InstallHint, string(e.InteractiveMode), fmt.Sprint(e.ProvideClusterInfo)}
@@ -163,11 +163,11 @@ func TestKubeconfigsAgreeWithClientcmd(t *testing.T) {
 		r := rand.New(rand.NewPCG(*seed, uint64(i)))
 		var paths, texts []string
 		for n := r.IntN(2); n < 2; n++ {
-			path, text := filepath.Join(dirs[n], "config"), spell(r, randomKubeconfig(r, n == 1))
+			path, text := filepath.Join(dirs[n], "config"), spell(t, r, randomKubeconfig(r, n == 1))
 			testkit.Check(t, os.WriteFile(path, text, 0o600))
 			paths, texts = append(paths, path), append(texts, string(text))
 		}
-		want, peerErr := peerSettings(paths)
+		want, peerErr := peerSettings(t, paths)
 		got, err := ourSettings(paths)
 		switch diff := gocmp.Diff(want, got, cmpopts.EquateEmpty()); {
 		case peerErr != nil && err != nil:

@@ -17,10 +17,10 @@ const leaseDuration = 7 * time.Second
 
 // An election is a contender: it calls lead while it holds the Lease, and lets
 // the Lease go only after that has returned.
-type election func(ctx context.Context, config *kube.Config, lead func(context.Context)) error
+type election func(t *testing.T, ctx context.Context, config *kube.Config, lead func(context.Context)) error
 
-func ourElection(ctx context.Context, config *kube.Config, lead func(context.Context)) error {
-	c := must(kube.NewClient(config))
+func ourElection(t *testing.T, ctx context.Context, config *kube.Config, lead func(context.Context)) error {
+	c := must(kube.NewClient(config))(t)
 	defer c.Close()
 	return c.Lead(ctx, kube.LeaseOptions{Name: "lock", Duration: leaseDuration}, func(ctx context.Context) error {
 		lead(ctx)
@@ -28,7 +28,7 @@ func ourElection(ctx context.Context, config *kube.Config, lead func(context.Con
 	})
 }
 
-func peerElection(ctx context.Context, config *kube.Config, lead func(context.Context)) error {
+func peerElection(_ *testing.T, ctx context.Context, config *kube.Config, lead func(context.Context)) error {
 	// client-go releases as soon as its context ends, so that must wait for lead.
 	election, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
@@ -60,7 +60,7 @@ func TestLeaseIsSharedWithClientGo(t *testing.T) {
 		relay, relayed := testkit.Relay(t, testkit.Plane(t), config, true)
 		leading := make(chan struct{})
 		stop := testkit.Go(t, func(ctx context.Context) error {
-			return contend(ctx, relayed, func(ctx context.Context) {
+			return contend(t, ctx, relayed, func(ctx context.Context) {
 				if leaders.Add(1) != 1 {
 					t.Errorf("two lead in turn %d", turn)
 				}
@@ -71,7 +71,7 @@ func TestLeaseIsSharedWithClientGo(t *testing.T) {
 		})
 		if handOver != nil {
 			start := time.Now() // the leader must first hold the Lease against us for longer than it lasts
-			must(leases.Wait(t.Context(), "lock", func(kube.Object) bool { return time.Since(start) > leaseDuration+time.Second }))
+			must(leases.Wait(t.Context(), "lock", func(kube.Object) bool { return time.Since(start) > leaseDuration+time.Second }))(t)
 			handOver()
 		}
 		testkit.Receive(t, leading)
@@ -79,6 +79,6 @@ func TestLeaseIsSharedWithClientGo(t *testing.T) {
 			handOver = func() { relay.CutOff(true) }
 		}
 	}
-	transitions, _ := must(leases.Get(t.Context(), "lock")).GetInt("spec", "leaseTransitions")
+	transitions, _ := must(leases.Get(t.Context(), "lock"))(t).GetInt("spec", "leaseTransitions")
 	equal(t, transitions, 4)
 }

@@ -20,12 +20,7 @@ import (
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
+func must[T any](v T, err error) func(testing.TB) T { return testkit.Must(v, err) }
 
 func equal[T any](t *testing.T, got, want T) {
 	t.Helper()
@@ -57,21 +52,21 @@ func TestAPITypesForEveryVerb(t *testing.T) {
 	stored := func(got corev1.Pod, err error) corev1.Pod {
 		t.Helper()
 		testkit.Check(t, err)
-		want := must(peer.CoreV1().Pods(c.Namespace()).Get(ctx, "web", metav1.GetOptions{}))
+		want := must(peer.CoreV1().Pods(c.Namespace()).Get(ctx, "web", metav1.GetOptions{}))(t)
 		want.Kind, want.APIVersion = "Pod", "v1"
 		equal(t, got, *want)
 		return got
 	}
 	stored(pods.Create(ctx, webPod()))
 	stored(pods.Get(ctx, "web"))
-	stored(must(pods.List(ctx))[0], nil)
-	stored(must(pods.ListPage(ctx, nil)).Items[0], nil)
+	stored(must(pods.List(ctx))(t)[0], nil)
+	stored(must(pods.ListPage(ctx, nil))(t).Items[0], nil)
 	stored(pods.Apply(ctx, "typed", webPod()))
 	equal(t, stored(pods.Apply(ctx, "builder", applycorev1.Pod("web", c.Namespace()).WithLabels(map[string]string{"a": "b"}))).Labels["a"], "b")
 	equal(t, stored(pods.Patch(ctx, "web", kube.StrategicPatch(applycorev1.Pod("web", c.Namespace()).WithLabels(map[string]string{"a": "c"})))).Labels["a"], "c")
 	equal(t, stored(pods.Update(ctx, "web", func(p *corev1.Pod) error { p.Spec.Containers[0].Image = "web:2"; return nil })).Spec.Containers[0].Image, "web:2")
 	stored(pods.Subresource("status").Update(ctx, "web", func(p *corev1.Pod) error { p.Status.Phase = corev1.PodRunning; return nil }))
-	stored(pods.Replace(ctx, must(kube.As[kube.Object](pods).Get(ctx, "web"))))
+	stored(pods.Replace(ctx, must(kube.As[kube.Object](pods).Get(ctx, "web"))(t)))
 	stored(pods.Wait(ctx, "web", func(p corev1.Pod) bool { return p.Status.Phase == corev1.PodRunning }))
 
 	cache, seen := kube.NewCache(pods, nil), make(chan corev1.Pod, 10)
@@ -94,17 +89,17 @@ func TestAPITypesForDeletionAndSubresources(t *testing.T) {
 	pods, deployments := kube.For[*corev1.Pod](c, kube.Pods), kube.For[appsv1.Deployment](c, kube.Deployments)
 	must(deployments.Create(ctx, appsv1.Deployment{ObjectMeta: pod.ObjectMeta, Spec: appsv1.DeploymentSpec{
 		Selector: &metav1.LabelSelector{MatchLabels: pod.Labels}, Template: corev1.PodTemplateSpec{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec},
-	}}))
+	}}))(t)
 	testkit.Check(t, deployments.SetScale(ctx, "web", 3))
-	equal(t, must(deployments.GetScale(ctx, "web")).Desired, 3)
+	equal(t, must(deployments.GetScale(ctx, "web"))(t).Desired, 3)
 	for _, remove := range []func() error{
 		func() error { return pods.Delete(ctx, "web") },
 		func() error { return pods.Evict(ctx, "web") },
 		func() error { return pods.WithLabel("app", "web").DeleteAll(ctx) },
 	} {
-		must(pods.Create(ctx, &pod))
-		log := must(pods.Logs(ctx, "web", nil))
-		equal(t, len(must(io.ReadAll(log))), 0) // it has no node
+		must(pods.Create(ctx, &pod))(t)
+		log := must(pods.Logs(ctx, "web", nil))(t)
+		equal(t, len(must(io.ReadAll(log))(t)), 0) // it has no node
 		testkit.Check(t, errors.Join(log.Close(), remove(), pods.WaitGone(ctx, "web")))
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"testing"
 	"unicode/utf16"
 )
 
@@ -23,8 +24,8 @@ type yamlWriter struct {
 
 func pick[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choices))] }
 
-func spell(r *rand.Rand, tree mapping) []byte {
-	text := string(must(json.MarshalIndent(tree, "", pick(r, "", "  ", "\t"))))
+func spell(t *testing.T, r *rand.Rand, tree mapping) []byte {
+	text := string(must(json.MarshalIndent(tree, "", pick(r, "", "  ", "\t")))(t))
 	if r.IntN(8) > 0 {
 		w := yamlWriter{r, map[string]string{}}
 		text = pick(r, "", "---", "# note\n", "%YAML 1.1\n--- # note\n") + w.block(tree, "") + pick(r, "", "\n", "\n\n", "\n...\n", "\n---\nkind: Other\n")
@@ -36,7 +37,7 @@ func spell(r *rand.Rand, tree mapping) []byte {
 	case 0:
 		return []byte("\ufeff" + text)
 	case 1:
-		return must(binary.Append(nil, pick[binary.ByteOrder](r, binary.LittleEndian, binary.BigEndian), utf16.Encode([]rune("\ufeff"+text))))
+		return must(binary.Append(nil, pick[binary.ByteOrder](r, binary.LittleEndian, binary.BigEndian), utf16.Encode([]rune("\ufeff"+text))))(t)
 	}
 	return []byte(text)
 }

@@ -18,8 +18,8 @@ import (
 	"github.com/kube/kube/internal/controlplane"
 )
 
-// Patience is how long a test waits for what should happen at once.
-const Patience = 90 * time.Second
+// WaitLimit is how long a test waits for what should happen at once.
+const WaitLimit = 90 * time.Second
 
 var shared struct {
 	once  sync.Once
@@ -138,8 +138,8 @@ func Account(t testing.TB, c *kube.Client, name string) string {
 	return request.GetString("status", "token")
 }
 
-// Grant gives a service account of the client's namespace rights in a namespace,
-// or everywhere if that is empty, and waits until they hold.
+// Grant gives a service account of the client's namespace permissions in a namespace,
+// or everywhere if that is empty, and waits until they take effect.
 func Grant(t testing.TB, c *kube.Client, account, namespace string, rules ...Rule) {
 	t.Helper()
 	roles, bindings, kind := kube.For[kube.Object](c, kube.ClusterRoles), kube.For[kube.Object](c, kube.ClusterRoleBindings), "ClusterRole"
@@ -159,7 +159,7 @@ func Grant(t testing.TB, c *kube.Client, account, namespace string, rules ...Rul
 	if names := rules[0].ResourceNames; names != nil {
 		asked["name"] = names[0]
 	}
-	Eventually(t, "the rights to hold", func() bool {
+	Eventually(t, "the permissions to take effect", func() bool {
 		review, err := kube.For[kube.Object](c, kube.SubjectAccessReviews).Create(t.Context(), kube.Object{"spec": kube.Object{
 			"user": "system:serviceaccount:" + c.Namespace() + ":" + account, "resourceAttributes": asked,
 		}})
@@ -176,17 +176,27 @@ func Check(t testing.TB, err error) {
 	}
 }
 
-// Eventually waits until a condition holds.
-func Eventually(t testing.TB, what string, holds func() bool) {
+// Must returns a function that gives v, or ends its test if there is an error.
+// It takes two steps because Go passes a call's results only on their own: Must(f())(t).
+func Must[T any](v T, err error) func(testing.TB) T {
+	return func(t testing.TB) T {
+		t.Helper()
+		Check(t, err)
+		return v
+	}
+}
+
+// Eventually waits until a condition is true.
+func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
-	if !poll(Patience, holds) {
+	if !poll(WaitLimit, done) {
 		t.Fatalf("gave up waiting for %s", what)
 	}
 }
 
-func poll(patience time.Duration, holds func() bool) bool {
-	ticks, end := time.Tick(10*time.Millisecond), time.Now().Add(patience)
-	for !holds() {
+func poll(limit time.Duration, done func() bool) bool {
+	ticks, end := time.Tick(10*time.Millisecond), time.Now().Add(limit)
+	for !done() {
 		if (<-ticks).After(end) {
 			return false
 		}
@@ -200,7 +210,7 @@ func Receive[T any](t testing.TB, from <-chan T) T {
 	select {
 	case v := <-from:
 		return v
-	case <-time.After(Patience):
+	case <-time.After(WaitLimit):
 		t.Fatal("gave up waiting on a channel")
 		panic("unreachable")
 	}
