@@ -49,15 +49,24 @@ func credentialCause(ctx context.Context) error {
 	return causeOf(ctx)
 }
 
+// A fetchFunc gets a new credential from a plugin or an auth-provider. It is given
+// the credential that the server last rejected, if any.
+type fetchFunc func(ctx context.Context, rejected *credential) (*credential, error)
+
+// An authProvider is the auth-provider of a kubeconfig's user.
+type authProvider interface {
+	name() string
+	// open starts a session for one Client. The Client's Close calls close.
+	open() (fetch fetchFunc, close func())
+}
+
 // An authenticator gives the credential for each request.
 type authenticator struct {
 	token, cert, key *liveFile
 	basic            *credential
 	plainHTTP        bool // there are credentials, but the server is plain HTTP
 
-	// fetch is an exec plugin or an OIDC issuer. It gets the credential that the
-	// server last rejected, if any.
-	fetch func(ctx context.Context, rejected *credential) (*credential, error)
+	fetch fetchFunc // nil unless there is a plugin or an auth-provider
 	close func()
 
 	mu               sync.Mutex
@@ -97,9 +106,8 @@ func newAuthenticator(config Config, server *url.URL) (*authenticator, error) {
 	case config.hasPassword():
 		encoded := base64.StdEncoding.EncodeToString([]byte(config.Username + ":" + config.Password))
 		a.basic = &credential{authorization: "Basic " + encoded, secrets: []string{encoded, config.Password}}
-	case config.oidc != nil:
-		session := newOIDCSession(*config.oidc)
-		a.fetch, a.close = session.fetch, session.wait
+	case config.provider != nil:
+		a.fetch, a.close = config.provider.open()
 	case config.Exec != nil && !config.hasCert():
 		if config.ForbidExec {
 			return nil, fmt.Errorf("it would run the credential plugin %q, and ForbidExec is set", config.Exec.Command)

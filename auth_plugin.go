@@ -154,6 +154,19 @@ func (p *pluginRunner) info(interactive bool) (_ []byte, err error) {
 	return encode(Object{"kind": "ExecCredential", "apiVersion": p.APIVersion, "spec": spec})
 }
 
+// A yamlConverter reads YAML. A pluginRunner is one if the yaml files are in the package.
+type yamlConverter interface {
+	yamlToJSON([]byte) ([]byte, error)
+}
+
+// asJSON lets a plugin answer in YAML, as it may under kubectl.
+func (p *pluginRunner) asJSON(output []byte) ([]byte, error) {
+	if converter, ok := any(p).(yamlConverter); ok {
+		return converter.yamlToJSON(output)
+	}
+	return output, nil
+}
+
 // parse never quotes the output, which holds the secret.
 func (p *pluginRunner) parse(output []byte) (*credential, error) {
 	var answer struct {
@@ -163,8 +176,7 @@ func (p *pluginRunner) parse(output []byte) (*credential, error) {
 			ExpirationTimestamp                         time.Time
 		}
 	}
-	// As for kubectl, YAML will do.
-	if root, err := parseYAML(output); err != nil || convert(root.plainValue(), &answer) != nil {
+	if output, err := p.asJSON(output); err != nil || json.Unmarshal(output, &answer) != nil {
 		return nil, errors.New("its output is not an ExecCredential")
 	}
 	status := answer.Status

@@ -50,7 +50,7 @@ func (l timeout) Error() string {
 }
 
 func (l timeout) Is(target error) bool {
-	return target == ErrTimeout || target == context.DeadlineExceeded
+	return target == ErrTimeout || target == context.DeadlineExceeded || target == errNoResponse
 }
 
 // Timeout and Temporary make it a net.Error.

@@ -19,6 +19,10 @@ import (
 
 var errClosed = errors.New("the client is closed")
 
+// errNoResponse, as the cause of a request's context, tells the transport that the
+// connection may be dead. The next request then uses a new connection.
+var errNoResponse = errors.New("the server did not respond")
+
 // A transport sends requests over its current pool of connections. It starts a
 // new pool when a certificate changes or a connection may be dead, because
 // HTTP/2 would otherwise go on using the old connection for as long as any watch
@@ -115,7 +119,7 @@ func isTruncated(pem string) bool {
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	p := t.acquire()
 	release := sync.OnceFunc(func() {
-		t.release(p, errors.As(context.Cause(req.Context()), new(timeout)))
+		t.release(p, errors.Is(context.Cause(req.Context()), errNoResponse))
 	})
 	resp, err := p.RoundTrip(req)
 	if err != nil {

@@ -57,7 +57,7 @@ type Config struct {
 	Timeouts           Timeouts
 	Logger             *slog.Logger // gets the server's warnings, and requests at debug level; nil is silent
 
-	oidc *oidcUser // from a kubeconfig's auth-provider
+	provider authProvider // from a kubeconfig; nil for none
 }
 
 // Impersonation is the user to act as, in place of the authenticated one.
@@ -90,11 +90,14 @@ func (c Config) hasCA() bool       { return c.CAFile != "" || len(c.CAData) > 0 
 
 func (c Config) credentialKinds() (kinds []string) {
 	for kind, has := range map[string]bool{
-		"token": c.hasToken(), "password": c.hasPassword(), "certificate": c.hasCert(), "exec": c.Exec != nil, "oidc": c.oidc != nil,
+		"token": c.hasToken(), "password": c.hasPassword(), "certificate": c.hasCert(), "exec": c.Exec != nil,
 	} {
 		if has {
 			kinds = append(kinds, kind)
 		}
+	}
+	if c.provider != nil {
+		kinds = append(kinds, c.provider.name())
 	}
 	slices.Sort(kinds)
 	return kinds
@@ -115,7 +118,7 @@ func (c Config) check() error {
 		return errors.New("the client certificate has no key")
 	case c.hasToken() && c.hasPassword():
 		return errors.New("a token and a username or password exclude each other")
-	case c.Exec != nil && c.oidc != nil:
+	case c.Exec != nil && c.provider != nil:
 		return errors.New("exec and auth-provider exclude each other")
 	case as.User == "" && (as.UID != "" || len(as.Groups) > 0 || len(as.Extra) > 0):
 		return errors.New("impersonating a UID, groups or extra fields needs a user as well")

@@ -15,6 +15,10 @@ import (
 	"time"
 )
 
+// ErrLeaseLost is the error of [Client.Lead] when the Lease could not be renewed,
+// or now belongs to another replica.
+var ErrLeaseLost = errors.New("kube: lease lost")
+
 // LeaseOptions names the Lease that replicas contend for.
 type LeaseOptions struct {
 	Namespace string // the client's if empty

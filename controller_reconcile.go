@@ -82,9 +82,9 @@ func (r Resource[T]) Reconcile(ctx context.Context, reconcile func(context.Conte
 		return r.errorf("a Trigger lacks its function, or was not made by Owned or Mapped")
 	}
 	cache := NewCache(r, j.watchOptions(o.Watch))
-	rec := &reconciler{session: j, scope: r.scope, opts: o, entry: cache.entry, keys: map[Key]*keyState{}}
+	rec := &reconciler{session: j, scope: r.scope, opts: o, store: cache.store, keys: map[Key]*keyState{}}
 	rec.call = func(key Key) error {
-		e := cache.entry(key)
+		e := cache.store.entry(key)
 		if e == nil {
 			return reconcile(ctx, key, nil)
 		}
@@ -93,12 +93,12 @@ func (r Resource[T]) Reconcile(ctx context.Context, reconcile func(context.Conte
 		}
 		return nil // it exists but does not decode, which the watch has reported
 	}
-	cache.onChange = func(c change[T]) {
+	cache.store.onChange = func(c change) {
 		if !o.SkipSameGeneration || !c.modifies() || c.was.startsWork(c.now) {
 			rec.wake(c.key)
 		}
 	}
-	rec.run(cancel, cache, cache.snapshot)
+	rec.run(cancel)
 	return context.Cause(ctx)
 }
 
@@ -107,18 +107,12 @@ func (e *entry) startsWork(next *entry) bool {
 	return next.generation == 0 || next.generation != e.generation || next.deleting != e.deleting
 }
 
-// A runner is a Cache of any type.
-type runner interface {
-	Run(context.Context) error
-	WaitSynced(context.Context) error
-}
-
 type reconciler struct {
 	*session
 	scope scope
 	opts  ReconcileOptions
 	call  func(Key) error
-	entry func(Key) *entry
+	store *store
 
 	mu      sync.Mutex
 	started bool
@@ -131,19 +125,19 @@ type keyState struct {
 	later    *time.Timer
 }
 
-func (rec *reconciler) run(cancel context.CancelCauseFunc, own runner, snapshot func() (map[Key]*entry, <-chan struct{})) {
-	caches := []runner{own}
+func (rec *reconciler) run(cancel context.CancelCauseFunc) {
+	caches := []*store{rec.store}
 	for _, trigger := range rec.opts.Triggers {
 		caches = append(caches, trigger.watch(rec))
 	}
 	var running sync.WaitGroup
 	for _, cache := range caches {
-		running.Go(func() { cancel(cache.Run(rec.ctx)) })
+		running.Go(func() { cancel(cache.run(rec.ctx)) })
 	}
-	if !slices.ContainsFunc(caches, func(cache runner) bool { return cache.WaitSynced(rec.ctx) != nil }) {
+	if !slices.ContainsFunc(caches, func(cache *store) bool { return cache.waitSynced(rec.ctx) != nil }) {
 		rec.mu.Lock()
 		rec.started = true
-		entries, _ := snapshot() // it has all the changes that wake has ignored
+		entries, _ := rec.store.snapshot() // it has all the changes that wake has ignored
 		for _, key := range slices.SortedFunc(maps.Keys(entries), compareKeys) {
 			rec.enqueue(key)
 		}

@@ -9,7 +9,7 @@ import (
 // Trigger wakes keys of [Resource.Reconcile] when other objects change. Make one
 // appendCopy [Owned] or [Mapped].
 type Trigger struct {
-	watch func(*reconciler) runner
+	watch func(*reconciler) *store
 }
 
 type ownedObject struct {
@@ -21,7 +21,7 @@ type ownedObject struct {
 // Owned wakes an object when one in r that has an owner reference to it is
 // created, changed or deleted. It fetches only the metadata of r.
 func Owned[U any](r Resource[U]) Trigger {
-	return Trigger{func(rec *reconciler) runner {
+	return Trigger{func(rec *reconciler) *store {
 		owned := As[ownedObject](r)
 		if rec.kind.Name == "" {
 			owned = owned.withErr(errors.New("Owned needs the Name of the owner's kind"))
@@ -31,7 +31,7 @@ func Owned[U any](r Resource[U]) Trigger {
 				group := ref.APIVersion[:max(0, strings.Index(ref.APIVersion, "/"))]
 				owner := rec.inScope(Key{key.Namespace, ref.Name})
 				// An owner that the cache lacks may be one that others reconcile.
-				if ref.Kind == rec.kind.Name && group == rec.kind.Group && rec.entry(owner) != nil {
+				if ref.Kind == rec.kind.Name && group == rec.kind.Group && rec.store.entry(owner) != nil {
 					owners = append(owners, owner)
 				}
 			}
@@ -47,16 +47,16 @@ func Mapped[U any](r Resource[U], keys func(U) []Key) Trigger {
 	if keys == nil {
 		return Trigger{}
 	}
-	return Trigger{func(rec *reconciler) runner {
+	return Trigger{func(rec *reconciler) *store {
 		return triggerCache(rec, r, func(_ Key, obj U) []Key { return keys(obj) })
 	}}
 }
 
-func triggerCache[U any](rec *reconciler, r Resource[U], keys func(Key, U) []Key) runner {
+func triggerCache[U any](rec *reconciler, r Resource[U], keys func(Key, U) []Key) *store {
 	cache := NewCache(r, rec.watchOptions(rec.opts.Watch))
-	cache.opts.ResourceVersion = "" // it is that of another kind
+	cache.store.opts.ResourceVersion = "" // it is that of another kind
 	namespaces := rec.scope.listNamespaces()
-	cache.onChange = func(c change[U]) {
+	cache.store.onChange = func(c change) {
 		woken := map[Key]bool{}
 		for _, e := range []*entry{c.was, c.now} {
 			if obj, ok := cache.decode(c.key, e); ok {
@@ -71,7 +71,7 @@ func triggerCache[U any](rec *reconciler, r Resource[U], keys func(Key, U) []Key
 			}
 		}
 	}
-	return cache
+	return cache.store
 }
 
 // inScope drops the namespace if the reconciled kind has none.

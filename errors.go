@@ -12,20 +12,18 @@ import (
 // Values for [errors.Is]. Those with a status code match a [*StatusError], also
 // when a proxy sent it as text or HTML.
 var (
-	ErrInvalid          = errors.New("kube: invalid request")                 // 400 or 422
-	ErrUnauthorized     = errors.New("kube: unauthorized")                    // 401
-	ErrForbidden        = errors.New("kube: forbidden")                       // 403
-	ErrNotFound         = errors.New("kube: not found")                       // any 404
-	ErrNotServed        = errors.New("kube: not served")                      // a 404 for the kind or path, not for one object
-	ErrAlreadyExists    = errors.New("kube: already exists")                  // 409: the name is taken
-	ErrConflict         = errors.New("kube: conflict")                        // 409: a stale version, another UID, another manager's field
-	ErrExpired          = errors.New("kube: version expired")                 // 410
-	ErrThrottled        = errors.New("kube: too many requests")               // 429, other than ErrDisruptionBudget
-	ErrDisruptionBudget = errors.New("kube: refused by disruption budget")    // 429 from Evict
-	ErrUnavailable      = errors.New("kube: server unavailable")              // 502 or 503
-	ErrTimeout          = errors.New("kube: timeout")                         // 408, 504, or one of Timeouts
-	ErrLossy            = errors.New("kube: undeclared fields would be lost") // see Resource.Update
-	ErrLeaseLost        = errors.New("kube: lease lost")                      // see Client.Lead
+	ErrInvalid          = errors.New("kube: invalid request")              // 400 or 422
+	ErrUnauthorized     = errors.New("kube: unauthorized")                 // 401
+	ErrForbidden        = errors.New("kube: forbidden")                    // 403
+	ErrNotFound         = errors.New("kube: not found")                    // any 404
+	ErrNotServed        = errors.New("kube: not served")                   // a 404 for the kind or path, not for one object
+	ErrAlreadyExists    = errors.New("kube: already exists")               // 409: the name is taken
+	ErrConflict         = errors.New("kube: conflict")                     // 409: a stale version, another UID, another manager's field
+	ErrExpired          = errors.New("kube: version expired")              // 410
+	ErrThrottled        = errors.New("kube: too many requests")            // 429, other than ErrDisruptionBudget
+	ErrDisruptionBudget = errors.New("kube: refused by disruption budget") // 429 from Evict
+	ErrUnavailable      = errors.New("kube: server unavailable")           // 502 or 503
+	ErrTimeout          = errors.New("kube: timeout")                      // 408, 504, or one of Timeouts
 )
 
 // StatusError is a request that the server, or a proxy before it, refused.

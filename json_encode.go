@@ -4,6 +4,10 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
 )
 
 // convert copies one Go value into another by way of JSON.
@@ -36,13 +40,45 @@ func toTree(v any) (any, error) {
 	return parseTree(data)
 }
 
-// toBody is toObject for a value to send. It refuses fields without a json tag,
-// which can be read, but which the server would drop without an error.
-func toBody(sh *shape, v any) (obj Object, err error) {
-	if obj, err = toObject(v); err == nil && sh != nil {
-		_, err = merge(sh, "", nil, nil, map[string]any(obj))
+// toBody is toObject for a value to send, whose type has the shape sh.
+func toBody(sh *shape, v any) (Object, error) {
+	obj, err := toObject(v)
+	if err != nil {
+		return nil, err
 	}
-	return obj, err
+	return obj, checkTags(sh, "", map[string]any(obj))
+}
+
+// checkTags refuses a field that is set and has no json tag. Such a field can be
+// read, but the server would drop it from a write without an error.
+func checkTags(sh *shape, path string, tree any) error {
+	if sh == nil {
+		return nil
+	}
+	elements, _ := tree.([]any)
+	for i, element := range elements {
+		if err := checkTags(sh.elem, path+"/"+strconv.Itoa(i), element); err != nil {
+			return err
+		}
+	}
+	members, _ := tree.(map[string]any)
+	for _, key := range slices.Sorted(maps.Keys(members)) {
+		f, _ := sh.member([]byte(key))
+		if f.untagged && members[key] != nil {
+			if zero, _ := zeroTree(sh.typ).(map[string]any); !reflect.DeepEqual(members[key], zero[key]) {
+				return untaggedError(path + JSONPointer(key))
+			}
+		} else if f.shape != nil {
+			if err := checkTags(f.shape, path+JSONPointer(key), members[key]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func untaggedError(path string) error {
+	return fmt.Errorf("kube: the field %s needs a json tag, since the server ignores a key in another case", path)
 }
 
 // encode is json.Marshal without the escaping of HTML, which makes "<" six bytes
@@ -55,4 +91,9 @@ func encode(v any) ([]byte, error) {
 		return nil, fmt.Errorf("kube: encoding a request: %w", err)
 	}
 	return bytes.TrimSuffix(out.Bytes(), []byte("\n")), nil
+}
+
+func zeroTree(t reflect.Type) any {
+	tree, _ := toTree(reflect.New(t).Interface()) // if the zero value does not encode, nothing counts as zero
+	return tree
 }

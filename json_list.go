@@ -5,11 +5,23 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"io"
 )
 
 type listMeta struct {
 	Continue        string `json:"continue"`
 	ResourceVersion string `json:"resourceVersion"`
+}
+
+// readList reads a whole list from src, and calls visit for each item as it arrives.
+func (p *pruner) readList(src io.Reader, visit func(*item) error) (listMeta, error) {
+	p.scanner = scanner{src: src, buf: p.buf[:0]}
+	meta := p.list(func() {
+		if err := visit(&p.item); err != nil {
+			p.fail(err)
+		}
+	})
+	return meta, p.finish()
 }
 
 // list reads a list object, whose members may come in any order, or a bare array.

@@ -21,6 +21,11 @@ var (
 	errMalformed = errors.New("malformed JSON")
 )
 
+// A readError is a failure of the scanner's source, rather than a fault in the JSON.
+type readError struct{ error }
+
+func (e readError) Unwrap() error { return e.error }
+
 // A scanner walks and validates JSON in one pass, from buf and then from src.
 // After the first error it acts as if the input had ended, so callers check err
 // once, when they are done.
@@ -72,8 +77,8 @@ func (s *scanner) fill() bool {
 		if s.buf = s.buf[:len(s.buf)+n]; err != nil {
 			s.src = nil
 		}
-		if err != io.EOF {
-			s.srcErr = err
+		if err != nil && err != io.EOF {
+			s.srcErr = readError{err}
 		}
 	}
 	return len(s.buf) > size

@@ -225,7 +225,7 @@ func (d *definition) applyUser(c *Config, name string, cluster clusterFields) (e
 		}
 	}
 	if f.AuthProvider != nil {
-		if c.oidc, err = d.authProvider(name); err != nil {
+		if c.provider, err = d.authProvider(name); err != nil {
 			return err
 		}
 	}
@@ -255,13 +255,13 @@ func (d *definition) plugin(cluster clusterFields) (_ *ExecPlugin, err error) {
 	return p, err
 }
 
-func (d *definition) authProvider(user string) (*oidcUser, error) {
+func (d *definition) authProvider(user string) (authProvider, error) {
 	switch provider := d.user.AuthProvider; provider.Name {
 	case "oidc":
 		if provider.Config["idp-issuer-url"] == "" || provider.Config["client-id"] == "" {
 			return nil, errors.New("the oidc auth-provider needs idp-issuer-url and client-id")
 		}
-		return &oidcUser{file: d.file, name: user, settings: provider.Config}, nil
+		return &oidcUser{file: d.file, user: user, settings: provider.Config}, nil
 	case "gcp":
 		return nil, errors.New("the gcp auth-provider was removed from Kubernetes; use the exec plugin gke-gcloud-auth-plugin")
 	case "azure":

@@ -21,7 +21,7 @@ const oidcTimeout = 20 * time.Second
 
 // An oidcUser is a kubeconfig user with the oidc auth-provider.
 type oidcUser struct {
-	file, name string // no file if the kubeconfig was parsed from memory
+	file, user string // no file if the kubeconfig was parsed from memory
 	settings   map[string]string
 }
 
@@ -33,9 +33,12 @@ type oidcSession struct {
 	inFile  string        // the refresh token that we last saw there
 }
 
-func newOIDCSession(user oidcUser) *oidcSession {
-	user.settings = maps.Clone(user.settings)
-	return &oidcSession{oidcUser: user, busy: make(chan struct{}, 1)}
+func (u *oidcUser) name() string { return "oidc" }
+
+func (u *oidcUser) open() (fetchFunc, func()) {
+	s := &oidcSession{oidcUser: *u, busy: make(chan struct{}, 1)}
+	s.settings = maps.Clone(u.settings)
+	return s.fetch, s.wait
 }
 
 // fetch returns when ctx ends, but lets a refresh that has begun run on: the
@@ -58,7 +61,7 @@ func (s *oidcSession) fetch(ctx context.Context, rejected *credential) (*credent
 		result.err = credentialCause(ctx)
 	}
 	if result.err != nil {
-		return nil, fmt.Errorf("oidc user %q: %w", s.name, result.err)
+		return nil, fmt.Errorf("oidc user %q: %w", s.user, result.err)
 	}
 	return result.cred, result.cred.check()
 }
@@ -99,7 +102,7 @@ func (s *oidcSession) current(ctx context.Context, rejected *credential) (*crede
 
 // sync saves our tokens if they are newer than the file's, and else takes the file's.
 func (s *oidcSession) sync() (*tokenEdit, error) {
-	edit, err := openTokenEdit(s.file, s.name)
+	edit, err := openTokenEdit(s.file, s.user)
 	if err != nil {
 		return nil, err
 	}

@@ -67,9 +67,8 @@ func (s scope) eachPage(read func(p *pruner, namespace string, opts PageOptions)
 func (r Resource[T]) collectPage(ctx context.Context, p *pruner, namespace string, opts PageOptions) ([]T, listMeta, error) {
 	for attempt := 1; ; attempt++ {
 		items := []T{}
-		p.srcErr = nil
 		meta, err := r.readPage(ctx, p, namespace, opts, r.collector(func(obj T) { items = append(items, obj) }))
-		broke := p.srcErr != nil && errors.Is(err, p.srcErr) && !errors.Is(err, ErrTimeout)
+		broke := errors.As(err, new(readError)) && !errors.Is(err, ErrTimeout)
 		if !broke || attempt == maxAttempts || sleep(ctx, requestBackoff(attempt, nil)) != nil {
 			return items, meta, err
 		}
@@ -213,14 +212,12 @@ func (s scope) readPage(ctx context.Context, p *pruner, namespace string, opts P
 		return listMeta{}, err
 	}
 	defer func() { _ = body.Close() }()
-	p.scanner = scanner{src: body, buf: p.buf[:0]}
 	var visitErr error
-	meta := p.list(func() {
-		if visitErr = visit(&p.item); visitErr != nil {
-			p.fail(visitErr)
-		}
+	meta, err := p.readList(body, func(it *item) error {
+		visitErr = visit(it)
+		return visitErr
 	})
-	if err := p.finish(); err != nil {
+	if err != nil {
 		return listMeta{}, cmp.Or(visitErr, req.wrap(err))
 	}
 	return meta, nil

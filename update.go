@@ -9,6 +9,10 @@ import (
 	"time"
 )
 
+// ErrLossy is the error of [Resource.Update] for an edit that it cannot make
+// without the risk of losing fields that T does not declare.
+var ErrLossy = errors.New("kube: undeclared fields would be lost")
+
 // Update reads an object, lets change edit it, and writes back what changed, as a
 // patch that is guarded by the resourceVersion. It returns the object as stored.
 // If nothing changed, nothing is written. It needs the rights to get and patch.

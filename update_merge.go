@@ -57,7 +57,7 @@ func mergeMembers(sh *shape, path string, stored, before, after map[string]any) 
 			continue
 		}
 		if _, exists := stored[name]; !exists && f.untagged {
-			return nil, fmt.Errorf("kube: the field %s needs a json tag, since the server ignores a key in another case", path+JSONPointer(name))
+			return nil, untaggedError(path + JSONPointer(name))
 		}
 		result, err := merge(f.shape, path+JSONPointer(name), stored[name], old, value)
 		if err != nil {
@@ -79,11 +79,6 @@ func (f field) hasZero() bool {
 	}
 	kind := f.typ.Kind()
 	return kind == reflect.Struct && f.shape.isStruct() || reflect.Bool <= kind && kind <= reflect.Float64 && !f.quoted && !decodesItself(f.typ)
-}
-
-func zeroTree(t reflect.Type) any {
-	tree, _ := toTree(reflect.New(t).Interface()) // if the zero value does not encode, nothing counts as zero
-	return tree
 }
 
 // spelling returns the key in members that a struct field reads, since

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"iter"
@@ -56,6 +57,28 @@ type WatchOptions struct {
 	OnReport func(WatchReport)
 }
 
+func (o WatchOptions) withDefaults() WatchOptions {
+	o.RetryDelay = orForever(cmp.Or(o.RetryDelay, 500*time.Millisecond))
+	o.IdleTimeout = orForever(cmp.Or(o.IdleTimeout, 5*time.Minute))
+	o.ServerTimeout = orForever(cmp.Or(o.ServerTimeout, 10*time.Minute))
+	o.Relist = orForever(cmp.Or(o.Relist, 10*time.Minute))
+	if o.OnError == nil {
+		o.OnError = func(error) {}
+	}
+	if o.OnReport == nil {
+		o.OnReport = func(WatchReport) {}
+	}
+	return o
+}
+
+// startVersion returns the version of the first list, or "" for the current state.
+func (o WatchOptions) startVersion() string {
+	if o.ResourceVersion == "0" {
+		return ""
+	}
+	return o.ResourceVersion
+}
+
 // WatchReport is a step in the life of a watch.
 type WatchReport struct {
 	Type      ReportType
@@ -89,59 +112,66 @@ const (
 func (r Resource[T]) Watch(ctx context.Context, opts *WatchOptions) iter.Seq2[WatchEvent[T], error] {
 	o := orZero(opts)
 	return func(yield func(WatchEvent[T], error) bool) {
-		send := func(event WatchEvent[T]) error {
-			if ctx.Err() == nil && !yield(event, nil) {
-				return errStopped
-			}
-			return context.Cause(ctx)
-		}
-		err := r.follow(ctx, o, follower[T]{
-			apply: func(changes []change[T], first bool) error {
-				if first && o.ResourceVersion != "" && o.ResourceVersion != "0" {
-					return nil
-				}
-				return r.sendChanges(changes, send)
-			},
-			synced: func() error {
-				if !o.SendSynced {
-					return nil
-				}
-				return send(WatchEvent[T]{Type: Synced})
-			},
-			stale: func(string, *StaleError) {},
-		})
-		if !errors.Is(err, errStopped) {
+		if err := r.source().watch(ctx, o, &eventSender[T]{ctx, r, o, yield}); !errors.Is(err, errStopped) {
 			yield(WatchEvent[T]{}, err)
 		}
 	}
 }
 
-func (r Resource[T]) sendChanges(changes []change[T], send func(WatchEvent[T]) error) error {
-	emit := func(typ EventType, key Key, e *entry, decoded *T) error {
-		if decoded == nil {
-			obj, err := r.decode(key, e.pruned)
-			if err != nil {
-				return err
-			}
-			decoded = &obj
-		}
-		return send(WatchEvent[T]{typ, key, e.uid, *decoded})
+// An eventSender is the consumer that turns changes into the events of Watch.
+type eventSender[T any] struct {
+	ctx      context.Context
+	resource Resource[T]
+	opts     WatchOptions
+	yield    func(WatchEvent[T], error) bool
+}
+
+func (s *eventSender[T]) apply(b batch) error {
+	if b.first && s.opts.startVersion() != "" {
+		return nil
 	}
-	for _, c := range changes {
-		var err error
-		if c.modifies() {
-			err = emit(Modified, c.key, c.now, c.decoded)
-		} else {
-			if c.was.readable() {
-				err = emit(Deleted, c.key, c.was, nil)
-			}
-			if c.now.readable() && err == nil {
-				err = emit(Added, c.key, c.now, c.decoded)
-			}
-		}
-		if err != nil {
+	for _, c := range b.changes {
+		if err := s.sendChange(c); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (s *eventSender[T]) synced() error {
+	if !s.opts.SendSynced {
+		return nil
+	}
+	return s.send(WatchEvent[T]{Type: Synced})
+}
+
+func (s *eventSender[T]) setOutage(string, outage) {}
+
+func (s *eventSender[T]) sendChange(c change) error {
+	if c.modifies() {
+		return s.sendEntry(Modified, c.key, c.now)
+	}
+	if err := s.sendEntry(Deleted, c.key, c.was); err != nil {
+		return err
+	}
+	return s.sendEntry(Added, c.key, c.now)
+}
+
+// sendEntry sends nothing for an object that is absent or does not decode.
+func (s *eventSender[T]) sendEntry(typ EventType, key Key, e *entry) error {
+	if !e.readable() {
+		return nil
+	}
+	obj, err := s.resource.decode(key, e.pruned)
+	if err != nil {
+		return err
+	}
+	return s.send(WatchEvent[T]{typ, key, e.uid, obj})
+}
+
+func (s *eventSender[T]) send(event WatchEvent[T]) error {
+	if s.ctx.Err() == nil && !s.yield(event, nil) {
+		return errStopped
+	}
+	return context.Cause(s.ctx)
 }

@@ -33,47 +33,51 @@ func (e *entry) sameAs(other *entry) bool {
 }
 
 // A change takes a key from one entry to another; nil is absence.
-type change[T any] struct {
+type change struct {
 	key      Key
 	was, now *entry
-	decoded  *T // now, if it is at hand
 }
 
 // modifies reports whether the consumer knows this very object, and it stays.
-func (c change[T]) modifies() bool {
+func (c change) modifies() bool {
 	return c.was.readable() && c.now.readable() && c.was.uid == c.now.uid
 }
 
+func (c change) applyTo(entries map[Key]*entry) {
+	if c.now == nil {
+		delete(entries, c.key)
+	} else {
+		entries[c.key] = c.now
+	}
+}
+
 // difference returns the changes from one state to another, removals first.
-func difference[T any](was, now map[Key]*entry) (changes []change[T]) {
+func difference(was, now map[Key]*entry) (changes []change) {
 	for key, e := range was {
 		if now[key] == nil {
-			changes = append(changes, change[T]{key: key, was: e})
+			changes = append(changes, change{key: key, was: e})
 		}
 	}
 	removals := len(changes)
 	for key, e := range now {
 		if was[key] != e {
-			changes = append(changes, change[T]{key: key, was: was[key], now: e})
+			changes = append(changes, change{key: key, was: was[key], now: e})
 		}
 	}
-	for _, part := range [][]change[T]{changes[:removals], changes[removals:]} {
-		slices.SortFunc(part, func(a, b change[T]) int { return compareKeys(a.key, b.key) })
+	for _, part := range [][]change{changes[:removals], changes[removals:]} {
+		slices.SortFunc(part, func(a, b change) int { return compareKeys(a.key, b.key) })
 	}
 	return changes
 }
 
-// examine returns the change that an object's new state means. If there is none,
+// onUpdate returns the change that an object's new state means. If there is none,
 // now is was.
-func (f *feed[T]) examine(it *item) change[T] {
-	c := change[T]{key: it.key()}
-	c.was, c.now = f.known[c.key], newEntry(it)
-	switch obj, ok, err := f.decodeSelected(it); {
+func (f *feed) onUpdate(it *item) change {
+	c := change{key: it.key()}
+	c.was, c.now = f.known.entries[c.key], newEntry(it)
+	switch ok, err := f.source.selects(it); {
 	case err != nil:
-		f.tell(func() {
-			f.log.WarnContext(f.ctx, "watch skips an object", "error", err)
-			f.opts.OnError(err)
-		})
+		f.out.skipObject(err)
 		if c.now.pruned = nil; c.was != nil && c.was.uid == c.now.uid {
 			c.now = c.was // it still exists, so its last good state stands
 		}
@@ -81,8 +85,6 @@ func (f *feed[T]) examine(it *item) change[T] {
 		c.now = nil
 	case c.was.sameAs(c.now):
 		c.now = c.was
-	default:
-		c.decoded = &obj
 	}
 	return c
 }
@@ -97,34 +99,29 @@ func newEntry(it *item) *entry {
 
 // onEvent takes in the event that the reader has just read. It goes by what is
 // known rather than by the type, so that a replayed event changes nothing.
-func (f *feed[T]) onEvent(typ EventType) {
+func (f *feed) onEvent(typ EventType) {
 	it := &f.reader.item
-	f.version = cmp.Or(it.text(atVersion), f.version)
-	var c change[T]
+	f.known.version = cmp.Or(it.text(atVersion), f.known.version)
+	var c change
 	switch typ {
 	case Added, Modified:
-		c = f.examine(it)
+		c = f.onUpdate(it)
 	case Deleted:
-		c = f.farewell(it)
+		c = f.onDelete(it)
 	}
-	if c.now == c.was {
-		return
+	b := batch{version: f.known.version}
+	if c.now != c.was {
+		c.applyTo(f.known.entries)
+		b.changes = []change{c}
 	}
-	if c.now == nil {
-		delete(f.known, c.key)
-	} else {
-		f.known[c.key] = c.now
-	}
-	f.post(func() error { return f.apply([]change[T]{c}, false) })
+	f.out.send(b)
 }
 
-// farewell returns the change for a deleted object, with its final state if that decodes.
-func (f *feed[T]) farewell(it *item) change[T] {
-	c := change[T]{key: it.key(), was: f.known[it.key()]}
-	if c.was.readable() && c.was.uid == it.text(atUID) {
-		if _, err := f.decode(c.key, it.pruned); err == nil {
-			c.was = newEntry(it)
-		}
+// onDelete returns the change for a deleted object, with its final state if that decodes.
+func (f *feed) onDelete(it *item) change {
+	c := change{key: it.key(), was: f.known.entries[it.key()]}
+	if c.was.readable() && c.was.uid == it.text(atUID) && f.source.decodes(it) {
+		c.was = newEntry(it)
 	}
 	return c
 }

@@ -16,9 +16,9 @@ import (
 // errRoutine is the cause with which we end a stream that has done nothing wrong.
 var errRoutine = errors.New("routine reconnect")
 
-// errSilent ends a stream that may merely be quiet. Being a limit, it makes the
-// transport distrust the connection.
-var errSilent = errors.Join(errRoutine, timeout{})
+// errSilent ends a stream that has sent nothing for a long time. Either nothing
+// changed or the connection is dead, so the next request uses a new connection.
+var errSilent = errors.Join(errRoutine, errNoResponse)
 
 // A stream is one watch request.
 type stream struct {
