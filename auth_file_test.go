@@ -55,6 +55,7 @@ func traffic(t *testing.T, c *kube.Client) (flows func()) {
 }
 
 func TestTokenRotates(t *testing.T) {
+	t.Parallel()
 	config, dir := testkit.Config(t, testkit.Plane(t)), t.TempDir()
 	admin := testkit.Connect(t, config)
 	rotate := func(account string) {
@@ -76,6 +77,7 @@ func TestTokenRotates(t *testing.T) {
 }
 
 func TestCertificatesAndAuthoritiesRotate(t *testing.T) {
+	t.Parallel()
 	p, next, dir := testkit.OwnPlane(t), controlplane.NewAuthority(), t.TempDir()
 	config := testkit.Config(t, p)
 	rotate := func(signer *controlplane.Authority, user string, trusted ...[]byte) {

@@ -70,6 +70,7 @@ func (p plugin) log() string { return string(must(os.ReadFile(filepath.Join(p.di
 func (p plugin) runs() int   { return strings.Count(p.log(), "\n") }
 
 func TestPluginRunsOnceForManyRequests(t *testing.T) {
+	t.Parallel()
 	p := newPlugin(t)
 	p.gives(kube.Object{"token": testkit.Plane(t).AdminToken, "expirationTimestamp": time.Now().Add(time.Hour)})
 	c := testkit.Connect(t, p.config)
@@ -83,6 +84,7 @@ func TestPluginRunsOnceForManyRequests(t *testing.T) {
 }
 
 func TestPluginRunsAgainWhenItsCredentialIsNoUse(t *testing.T) {
+	t.Parallel()
 	p, plane := newPlugin(t), testkit.Plane(t)
 	c := testkit.Connect(t, p.config)
 	p.gives(kube.Object{"token": "rejected"})
@@ -97,6 +99,7 @@ func TestPluginRunsAgainWhenItsCredentialIsNoUse(t *testing.T) {
 }
 
 func TestWhatAPluginIsGiven(t *testing.T) {
+	t.Parallel()
 	p, plane := newPlugin(t), testkit.Plane(t)
 	ca := base64.StdEncoding.EncodeToString(plane.CA.PEM)
 	p.config = must(kube.ParseKubeconfig("", []byte(kubeconfigWith(
@@ -140,6 +143,7 @@ func TestPluginFailures(t *testing.T) {
 }
 
 func TestHungPluginObeysTheContext(t *testing.T) {
+	t.Parallel()
 	p := newPlugin(t)
 	c := testkit.Connect(t, p.config)
 	p.prints("hang")
@@ -154,6 +158,7 @@ func TestHungPluginObeysTheContext(t *testing.T) {
 }
 
 func TestHungPluginObeysTimeoutsAndClose(t *testing.T) {
+	t.Parallel()
 	p := newPlugin(t)
 	p.prints("hang")
 	c, ended := testkit.Connect(t, p.config), make(chan error)

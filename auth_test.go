@@ -14,6 +14,7 @@ import (
 )
 
 func TestUnauthorizedIsRetriedOnce(t *testing.T) {
+	t.Parallel()
 	config, path := testkit.Config(t, testkit.Plane(t)), filepath.Join(t.TempDir(), "token")
 	good, replacement := config.Token, "stale-too"
 	var sent atomic.Int32

@@ -15,6 +15,7 @@ import (
 )
 
 func TestCache(t *testing.T) {
+	t.Parallel()
 	direct, through, relay := relayed(t, testkit.Plane(t), true)
 	maps, ctx, a := configMaps(direct), t.Context(), kube.Key{Namespace: direct.Namespace(), Name: "a"}
 	must(maps.Create(ctx, newMap("a", "k", "v")))(t)
@@ -54,6 +55,7 @@ func TestCache(t *testing.T) {
 }
 
 func TestCacheThatCannotSync(t *testing.T) {
+	t.Parallel()
 	config := testkit.Config(t, testkit.Plane(t))
 	config.Token = testkit.Plane(t).NobodyToken
 	cache := kube.NewCache(configMaps(testkit.Connect(t, config)), nil)
@@ -63,6 +65,7 @@ func TestCacheThatCannotSync(t *testing.T) {
 }
 
 func TestSnapshotMissesNoChange(t *testing.T) {
+	t.Parallel()
 	maps := configMaps(testkit.Client(t))
 	cache := kube.NewCache(maps, nil)
 	testkit.Go(t, cache.Run)

@@ -9,6 +9,7 @@ import (
 )
 
 func TestWarningsAreLogged(t *testing.T) {
+	t.Parallel()
 	config, logs := testkit.Config(t, testkit.Plane(t)), &logbook{}
 	config.Logger = logs.logger()
 	must(kube.For[kube.Object](testkit.Connect(t, config), kube.ConfigMaps).Create(t.Context(), object(t, `{"metadata":{"name":"a"},"bogus":1}`)))(t)

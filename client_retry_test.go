@@ -62,6 +62,7 @@ func TestRetries(t *testing.T) {
 }
 
 func TestRetryResendsTheBody(t *testing.T) {
+	t.Parallel()
 	p := testkit.Plane(t)
 	relay, config := testkit.Relay(t, p, testkit.Config(t, p), true)
 	relay.Intercept(refuse(2, http.StatusTooManyRequests, func(*http.Request) bool { return true }))

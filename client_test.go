@@ -12,6 +12,7 @@ import (
 )
 
 func TestCloseEndsCallsAndConnections(t *testing.T) {
+	t.Parallel()
 	bothProtocols(t, func(t *testing.T, http2 bool) {
 		p := testkit.Plane(t)
 		relay, config := testkit.Relay(t, p, testkit.Config(t, p), http2)
@@ -26,6 +27,7 @@ func TestCloseEndsCallsAndConnections(t *testing.T) {
 }
 
 func TestServerURLWithPrefix(t *testing.T) {
+	t.Parallel()
 	p := testkit.Plane(t)
 	relay, config := testkit.Relay(t, p, testkit.Config(t, p), true)
 	relay.Intercept(func(w http.ResponseWriter, req *http.Request) (answered bool) {
@@ -46,6 +48,7 @@ func TestServerURLWithPrefix(t *testing.T) {
 }
 
 func TestDoVersionAndCan(t *testing.T) {
+	t.Parallel()
 	p, ctx := testkit.Plane(t), t.Context()
 	config := testkit.Config(t, p)
 	c := testkit.Connect(t, config)

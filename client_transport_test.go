@@ -28,6 +28,7 @@ import (
 )
 
 func TestTransportReusesOneConnection(t *testing.T) {
+	t.Parallel()
 	for _, tc := range []struct {
 		proto, alpn string
 		gzip        bool
@@ -63,6 +64,7 @@ func TestTransportReusesOneConnection(t *testing.T) {
 }
 
 func TestTLSSettings(t *testing.T) {
+	t.Parallel()
 	p := testkit.Plane(t)
 	version := func(config kube.Config) error {
 		config.Server, config.Token = p.URL, p.AdminToken
@@ -78,6 +80,7 @@ func TestTLSSettings(t *testing.T) {
 }
 
 func TestKeyFormats(t *testing.T) {
+	t.Parallel()
 	p, rsaKey := testkit.Plane(t), must(rsa.GenerateKey(rand.Reader, 2048))(t)
 	ecKey := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))(t)
 	edKey := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
@@ -106,6 +109,7 @@ func tunnel(t *testing.T, client net.Conn, server string) {
 }
 
 func TestProxies(t *testing.T) {
+	t.Parallel()
 	p := testkit.Plane(t)
 	var targets journal[string]
 	connect := http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
@@ -139,6 +143,7 @@ func TestProxies(t *testing.T) {
 
 // This takes the 45 s of an unanswered ping, which is well before the IdleTimeout.
 func TestPingsFindADeadConnection(t *testing.T) {
+	t.Parallel()
 	direct, through, relay := relayed(t, testkit.Plane(t), true)
 	w := startWatch(t, configMaps(through), kube.WatchOptions{})
 	w.connected(1)

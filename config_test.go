@@ -11,6 +11,7 @@ import (
 )
 
 func TestImpersonation(t *testing.T) {
+	t.Parallel()
 	config := testkit.Config(t, testkit.Plane(t))
 	config.Impersonate = kube.Impersonation{User: "other", UID: "7", Groups: []string{"g"}, Extra: map[string][]string{"a.io/b c": {"d"}}}
 	equal(t, field(t, whoAmI(t, testkit.Connect(t, config))), `{"extra":{"a.io/b c":["d"]},"groups":["g","system:authenticated"],"uid":"7","username":"other"}`)

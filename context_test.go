@@ -11,6 +11,7 @@ import (
 )
 
 func TestCancelCauseIsNotTheServersAnswer(t *testing.T) {
+	t.Parallel()
 	c := testkit.Client(t)
 	maps := configMaps(c)
 	ctx, cancel := context.WithCancelCause(t.Context())
@@ -25,6 +26,7 @@ func TestCancelCauseIsNotTheServersAnswer(t *testing.T) {
 }
 
 func TestPanicInAFilterReachesTheCaller(t *testing.T) {
+	t.Parallel()
 	maps := configMaps(testkit.Client(t))
 	must(maps.Create(t.Context(), newMap("a")))(t)
 	maps = maps.Where(func(configMap) bool { panic("oops") })

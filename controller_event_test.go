@@ -9,6 +9,7 @@ import (
 )
 
 func TestOwnerReferencesAndEvents(t *testing.T) {
+	t.Parallel()
 	c, ctx := testkit.Client(t), t.Context()
 	owner := must(configMaps(c).Create(ctx, newMap("owner")))(t).Metadata
 	ref := must(kube.NewOwnerReference(kube.ConfigMaps, owner))(t)

@@ -39,6 +39,7 @@ func TestQueueKeys(t *testing.T) {
 }
 
 func TestHandle(t *testing.T) {
+	t.Parallel()
 	config, logs, ctx := testkit.Config(t, testkit.Plane(t)), &logbook{}, t.Context()
 	config.Logger = logs.logger()
 	c, queue := testkit.Connect(t, config), kube.NewQueue(&kube.QueueOptions{Name: "shared"})

@@ -32,6 +32,7 @@ func contend(t *testing.T, c *kube.Client, opts kube.LeaseOptions) (leading <-ch
 }
 
 func TestReplicasTakeTurns(t *testing.T) {
+	t.Parallel()
 	config := testkit.Config(t, testkit.Plane(t))
 	admin := testkit.Connect(t, config)
 	config.Token = testkit.Account(t, admin, "replica")
@@ -57,6 +58,7 @@ func TestReplicasTakeTurns(t *testing.T) {
 }
 
 func TestCutOffLeaderStopsBeforeTheNextStarts(t *testing.T) {
+	t.Parallel()
 	direct, through, relay := relayed(t, testkit.Plane(t), true)
 	leading, stop := contend(t, through, testLease)
 	first := testkit.Receive(t, leading)
@@ -68,6 +70,7 @@ func TestCutOffLeaderStopsBeforeTheNextStarts(t *testing.T) {
 }
 
 func TestLeaderRenewsUntilItsCallbackReturns(t *testing.T) {
+	t.Parallel()
 	c := testkit.Client(t)
 	ctx, shutDown := context.WithCancel(t.Context())
 	defer shutDown()
@@ -90,6 +93,7 @@ func TestLeaderRenewsUntilItsCallbackReturns(t *testing.T) {
 }
 
 func TestLeaseIgnoresOtherClocks(t *testing.T) {
+	t.Parallel()
 	for _, year := range []string{"1999", "2999"} {
 		c := testkit.Client(t)
 		leases := kube.For[kube.Object](c, kube.Leases).WithName("lock")
@@ -103,6 +107,7 @@ func TestLeaseIgnoresOtherClocks(t *testing.T) {
 }
 
 func TestLeaseIsLost(t *testing.T) {
+	t.Parallel()
 	for want, take := range map[string]func(kube.Resource[kube.Object]) error{
 		"it was deleted": func(r kube.Resource[kube.Object]) error { return r.Delete(t.Context(), "lock") },
 		`now "thief"`: func(r kube.Resource[kube.Object]) error {
@@ -119,6 +124,7 @@ func TestLeaseIsLost(t *testing.T) {
 }
 
 func TestReleaseLeavesAnotherHolderAlone(t *testing.T) {
+	t.Parallel()
 	config, read := testkit.Config(t, testkit.Plane(t)), make(chan struct{})
 	admin := testkit.Connect(t, config)
 	var stolen atomic.Bool
@@ -145,6 +151,7 @@ func TestReleaseLeavesAnotherHolderAlone(t *testing.T) {
 }
 
 func TestLeadNamesAMissingRight(t *testing.T) {
+	t.Parallel()
 	config := testkit.Config(t, testkit.Plane(t))
 	admin := testkit.Connect(t, config)
 	config.Token = testkit.Account(t, admin, "replica")
@@ -155,6 +162,7 @@ func TestLeadNamesAMissingRight(t *testing.T) {
 }
 
 func TestLeadFailsEarly(t *testing.T) {
+	t.Parallel()
 	config := testkit.Config(t, testkit.Plane(t))
 	never := func(context.Context) error { return io.EOF }
 	fails(t, testkit.Connect(t, config).Lead(t.Context(), kube.LeaseOptions{Name: "a", Namespace: "missing"}, never), kube.ErrNotFound)

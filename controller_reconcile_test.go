@@ -111,6 +111,7 @@ func TestReconcileEndsWithTheLatestState(t *testing.T) {
 }
 
 func TestReconcileNeedsAllItsWatches(t *testing.T) {
+	t.Parallel()
 	maps := configMaps(testkit.Client(t))
 	must(maps.Create(t.Context(), newMap("a")))(t)
 	never := func(context.Context, kube.Key, *configMap) error {

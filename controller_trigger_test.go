@@ -10,6 +10,7 @@ import (
 )
 
 func TestReconcileTriggers(t *testing.T) {
+	t.Parallel()
 	type thing struct {
 		Metadata kube.ObjectMeta `json:"metadata"`
 		Spec     struct{ Size int }

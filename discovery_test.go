@@ -11,6 +11,7 @@ import (
 )
 
 func TestResolve(t *testing.T) {
+	t.Parallel()
 	p, ctx := testkit.Plane(t), t.Context()
 	relay, config := testkit.Relay(t, p, testkit.Config(t, p), true)
 	c := testkit.Connect(t, config)

@@ -3,7 +3,6 @@ package kube_test
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -58,9 +57,7 @@ func TestSnippetsCompile(t *testing.T) {
 			writeFile(t, filepath.Join(dir, fmt.Sprint(filepath.Base(page), i), "snippet.go"), code)
 		}
 	}
-	vet := exec.Command("go", "vet", "./...")
-	vet.Dir, vet.Env = dir, append(os.Environ(), "GOPROXY=off", "GOWORK=off", "GOFLAGS=")
-	if out, err := vet.CombinedOutput(); err != nil || snippets == 0 {
+	if out, err := goTool(dir, "vet", "./...").CombinedOutput(); err != nil || snippets == 0 {
 		t.Errorf("%d snippets: %v\n%s", snippets, err, out)
 	}
 }

@@ -12,6 +12,7 @@ import (
 )
 
 func TestSecretsStayOutOfErrors(t *testing.T) {
+	t.Parallel()
 	config, logs, ctx := testkit.Config(t, testkit.Plane(t)), &logbook{}, t.Context()
 	config.Logger = logs.logger()
 	c := testkit.Connect(t, config)

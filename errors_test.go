@@ -11,6 +11,7 @@ import (
 )
 
 func TestErrorsFromTheServer(t *testing.T) {
+	t.Parallel()
 	p, ctx := testkit.Plane(t), t.Context()
 	config := testkit.Config(t, p)
 	c := testkit.Connect(t, config)

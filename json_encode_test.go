@@ -8,6 +8,7 @@ import (
 )
 
 func TestUntaggedFieldsAreNotDroppedSilently(t *testing.T) {
+	t.Parallel()
 	type untagged struct{ Data map[string]string }
 	c, ctx, value := testkit.Client(t), t.Context(), untagged{map[string]string{"k": "v"}}
 	r := kube.For[untagged](c, kube.ConfigMaps).WithName("a")

@@ -84,6 +84,7 @@ func withTokens(text, id, refresh string) string {
 }
 
 func TestOIDCOnARealServer(t *testing.T) {
+	t.Parallel()
 	is := newIssuer(t)
 	p := testkit.OwnPlane(t, "--oidc-issuer-url="+is.url, "--oidc-client-id=kube", "--oidc-ca-file="+is.caFile, "--oidc-username-prefix=oidc:")
 	text := is.kubeconfig("server: '" + p.URL + "', certificate-authority: " + strconv.Quote(p.Path("ca.crt")))

@@ -12,6 +12,7 @@ import (
 )
 
 func TestApply(t *testing.T) {
+	t.Parallel()
 	maps, ctx := configMaps(testkit.Client(t)), t.Context()
 	must(maps.Apply(ctx, "first", newMap("a", "one", "1", "two", "2")))(t)
 	equal(t, must(maps.Apply(ctx, "second & co", newMap("a", "three", "3")))(t).Data, map[string]string{"one": "1", "two": "2", "three": "3"})
@@ -32,6 +33,7 @@ func TestApply(t *testing.T) {
 }
 
 func TestPatchFormats(t *testing.T) {
+	t.Parallel()
 	c, ctx := testkit.Client(t), t.Context()
 	deployments, custom := kube.For[kube.Object](c, kube.Deployments), kube.For[kube.Object](c, widgets(t, c))
 	must(deployments.Create(ctx, object(t, deploymentJSON)))(t)

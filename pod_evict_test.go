@@ -9,6 +9,7 @@ import (
 )
 
 func TestEvict(t *testing.T) {
+	t.Parallel()
 	config, ctx := testkit.Config(t, testkit.Plane(t)), t.Context()
 	sent := spy(config)
 	c := testkit.Connect(t, config)

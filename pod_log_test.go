@@ -14,6 +14,7 @@ import (
 )
 
 func TestLogs(t *testing.T) {
+	t.Parallel()
 	c, ctx := testkit.Client(t), t.Context()
 	kubelet := serveTLS(t, testkit.Plane(t).CA, func(w http.ResponseWriter, req *http.Request) {
 		_, _ = fmt.Fprintln(w, req.URL.Path[strings.LastIndex(req.URL.Path, "/"):], req.URL.RawQuery)

@@ -10,6 +10,7 @@ import (
 )
 
 func TestDelete(t *testing.T) {
+	t.Parallel()
 	c, ctx := testkit.Client(t), t.Context()
 	for policy, finalizer := range map[kube.PropagationPolicy]string{kube.Foreground: "foregroundDeletion", kube.Orphan: "orphan"} {
 		must(configMaps(c).Create(ctx, newMap(strings.ToLower(finalizer))))(t)

@@ -11,6 +11,7 @@ import (
 
 // Events are the kind whose pages come from etcd, and so expire with a compaction.
 func TestPages(t *testing.T) {
+	t.Parallel()
 	p, ctx := testkit.OwnPlane(t), t.Context()
 	c := testkit.Connect(t, testkit.Config(t, p))
 	events := kube.For[configMap](c, kube.CoreEvents)
@@ -45,6 +46,7 @@ func TestPages(t *testing.T) {
 }
 
 func TestMetadataOnlyIsChosen(t *testing.T) {
+	t.Parallel()
 	config, ctx := testkit.Config(t, testkit.Plane(t)), t.Context()
 	sent := spy(config)
 	c := testkit.Connect(t, config)
@@ -68,6 +70,7 @@ func TestMetadataOnlyIsChosen(t *testing.T) {
 }
 
 func TestListRetriesAPageThatBreaksOff(t *testing.T) {
+	t.Parallel()
 	bothProtocols(t, func(t *testing.T, http2 bool) {
 		direct, through, relay := relayed(t, testkit.Plane(t), http2)
 		fill(t, kube.For[kube.Object](direct, kube.ConfigMaps), 3, kube.Object{})

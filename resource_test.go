@@ -11,6 +11,7 @@ import (
 )
 
 func TestEveryVerb(t *testing.T) {
+	t.Parallel()
 	c, ctx := testkit.Client(t), t.Context()
 	for _, kind := range []kube.Kind{kube.Deployments, widgets(t, c)} {
 		t.Run(kind.Name, func(t *testing.T) {
@@ -60,6 +61,7 @@ func TestEveryVerb(t *testing.T) {
 }
 
 func TestNamesStayText(t *testing.T) {
+	t.Parallel()
 	c, ctx := testkit.Client(t), t.Context()
 	roles := kube.For[configMap](c, kube.Roles)
 	all := []string{"a", "a?watch=1", "a#b", "a b+c", "a,metadata.name=b", `a\`, "a!", "system:größe;", "..."}

@@ -8,6 +8,7 @@ import (
 )
 
 func TestCreate(t *testing.T) {
+	t.Parallel()
 	c, other, ctx := testkit.Client(t), testkit.Client(t), t.Context()
 	generated := must(configMaps(c).Create(ctx, configMap{Metadata: kube.ObjectMeta{GenerateName: "job-"}}))(t)
 	equal(t, len(generated.Metadata.Name), len("job-xxxxx"))

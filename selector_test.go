@@ -9,6 +9,7 @@ import (
 )
 
 func TestSelectorsAndFilters(t *testing.T) {
+	t.Parallel()
 	c, other, ctx := testkit.Client(t), testkit.Client(t), t.Context()
 	maps := configMaps(c)
 	for _, meta := range []kube.ObjectMeta{

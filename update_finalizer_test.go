@@ -8,6 +8,7 @@ import (
 )
 
 func TestFinalizers(t *testing.T) {
+	t.Parallel()
 	maps, ctx := configMaps(testkit.Client(t)), t.Context()
 	must(maps.Create(ctx, newMap("a", "k", "v")))(t)
 	for _, finalizer := range []string{"a.io/one", "a.io/two", "a.io/one"} {

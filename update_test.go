@@ -20,6 +20,7 @@ import (
 )
 
 func TestUpdateKeepsWhatTheTypeLacks(t *testing.T) {
+	t.Parallel()
 	type container struct {
 		Name  string `json:"name"`
 		Image string `json:"image"`
@@ -94,6 +95,7 @@ type (
 )
 
 func TestUpdateEdits(t *testing.T) {
+	t.Parallel()
 	const (
 		named   = `"parts":[{"name":"a","value":1,"x":1},{"name":"b","value":2,"x":2},{"name":"c","value":3,"x":3}]`
 		unnamed = `"parts":[{"value":1,"x":1},{"value":2,"x":2},{"value":3,"x":3}]`
@@ -220,6 +222,7 @@ func editsAgree[E any](t *testing.T, r kube.Resource[specOf[truth]], cases int, 
 }
 
 func TestUpdateProperty(t *testing.T) {
+	t.Parallel()
 	const cases = 200
 	c := testkit.Client(t)
 	r := kube.For[specOf[truth]](c, widgets(t, c))
@@ -232,6 +235,7 @@ func TestUpdateProperty(t *testing.T) {
 }
 
 func TestSixteenWritersLoseNothing(t *testing.T) {
+	t.Parallel()
 	maps, want := configMaps(testkit.Client(t)), map[string]string{}
 	must(maps.Create(t.Context(), newMap("a")))(t)
 	var writers sync.WaitGroup
@@ -257,6 +261,7 @@ func TestSixteenWritersLoseNothing(t *testing.T) {
 }
 
 func TestUpdateRaces(t *testing.T) {
+	t.Parallel()
 	config, ctx := testkit.Config(t, testkit.Plane(t)), t.Context()
 	rival := configMaps(testkit.Connect(t, config))
 	must(rival.Create(ctx, newMap("a", "k", "v")))(t)

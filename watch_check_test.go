@@ -13,6 +13,7 @@ import (
 )
 
 func TestRelistRepairsAMuteStream(t *testing.T) {
+	t.Parallel()
 	direct, through, relay := relayed(t, testkit.Plane(t), true)
 	relay.Intercept(func(w http.ResponseWriter, req *http.Request) bool {
 		if isWatch(req) {
@@ -29,6 +30,7 @@ func TestRelistRepairsAMuteStream(t *testing.T) {
 }
 
 func TestRelistSkipsNoEventAroundAnOutage(t *testing.T) {
+	t.Parallel()
 	direct, through, relay := relayed(t, testkit.Plane(t), true)
 	maps, ctx := configMaps(direct), t.Context()
 	w := startWatch(t, configMaps(through), kube.WatchOptions{Relist: 200 * time.Millisecond})
@@ -54,6 +56,7 @@ func TestRelistSkipsNoEventAroundAnOutage(t *testing.T) {
 }
 
 func TestRelistSkipsNoEventForASlowConsumer(t *testing.T) {
+	t.Parallel()
 	maps, ctx := configMaps(testkit.Client(t)), t.Context()
 	must(maps.Create(ctx, newMap("a", "n", "0")))(t)
 	next, relists := 0, 0

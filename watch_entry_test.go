@@ -9,6 +9,7 @@ import (
 )
 
 func TestLeavingAFilterIsDeleted(t *testing.T) {
+	t.Parallel()
 	maps, ctx := configMaps(testkit.Client(t)), t.Context()
 	type dataOnly struct{ Data map[string]string }
 	var watches []*watching[dataOnly]
@@ -34,6 +35,7 @@ func TestLeavingAFilterIsDeleted(t *testing.T) {
 }
 
 func TestUndecodableObjectsAreNotDeleted(t *testing.T) {
+	t.Parallel()
 	c := testkit.Client(t)
 	r := kube.For[sized](c, widgets(t, c))
 	setSize(t, r, "bad", `"big"`)

@@ -14,6 +14,7 @@ import (
 )
 
 func TestWatchLeavesADeadConnection(t *testing.T) {
+	t.Parallel()
 	bothProtocols(t, func(t *testing.T, http2 bool) {
 		direct, through, relay := relayed(t, testkit.Plane(t), http2)
 		busy := startWatch(t, kube.For[configMap](through, kube.Secrets), kube.WatchOptions{}) // keeps the connection in use

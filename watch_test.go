@@ -16,6 +16,7 @@ import (
 )
 
 func TestWatch(t *testing.T) {
+	t.Parallel()
 	config, logs, ctx := testkit.Config(t, testkit.Plane(t)), &logbook{}, t.Context()
 	config.Logger = logs.logger()
 	sent := spy(config)
@@ -40,6 +41,7 @@ func TestWatch(t *testing.T) {
 }
 
 func TestWatchEnds(t *testing.T) {
+	t.Parallel()
 	direct, through, relay := relayed(t, testkit.Plane(t), false)
 	fill(t, kube.For[kube.Object](direct, kube.ConfigMaps), 3, kube.Object{})
 	for _, leave := range []string{"break", "cancel"} {
@@ -63,6 +65,7 @@ func TestWatchEnds(t *testing.T) {
 }
 
 func TestWatchFailsEarly(t *testing.T) {
+	t.Parallel()
 	config := testkit.Config(t, testkit.Plane(t))
 	c := testkit.Connect(t, config)
 	config.Token = testkit.Account(t, c, "lister")
@@ -85,6 +88,7 @@ func TestWatchFailsEarly(t *testing.T) {
 }
 
 func TestWatchResumes(t *testing.T) {
+	t.Parallel()
 	bothProtocols(t, func(t *testing.T, http2 bool) {
 		direct, through, relay := relayed(t, testkit.Plane(t), http2)
 		maps, ctx := configMaps(direct), t.Context()
@@ -108,6 +112,7 @@ func TestWatchResumes(t *testing.T) {
 }
 
 func TestWatchRelistsAfterCompaction(t *testing.T) {
+	t.Parallel()
 	p, ctx := testkit.OwnPlane(t), t.Context()
 	direct, through, relay := relayed(t, p, true)
 	events, template := kube.For[kube.Object](direct, kube.CoreEvents), eventIn(direct.Namespace())
@@ -140,6 +145,7 @@ func TestWatchRelistsAfterCompaction(t *testing.T) {
 }
 
 func TestWatchNoticesWipedStorage(t *testing.T) {
+	t.Parallel()
 	p, ctx := testkit.OwnPlane(t), t.Context()
 	direct, through, relay := relayed(t, p, true)
 	maps := configMaps(direct).InNamespace("default")
@@ -167,6 +173,7 @@ func TestWatchNoticesWipedStorage(t *testing.T) {
 }
 
 func TestWatchFromAVersion(t *testing.T) {
+	t.Parallel()
 	maps, ctx := configMaps(testkit.Client(t)), t.Context()
 	must(maps.Create(ctx, newMap("a")))(t)
 	version := must(maps.Create(ctx, newMap("b")))(t).Metadata.ResourceVersion
@@ -179,6 +186,7 @@ func TestWatchFromAVersion(t *testing.T) {
 }
 
 func TestWatchSeveralNamespaces(t *testing.T) {
+	t.Parallel()
 	config, other, ctx := testkit.Config(t, testkit.Plane(t)), testkit.Client(t), t.Context()
 	c := testkit.Connect(t, config)
 	config.Token = testkit.Account(t, c, "reader")
@@ -195,6 +203,7 @@ func TestWatchSeveralNamespaces(t *testing.T) {
 }
 
 func TestWatchOutlivesItsKind(t *testing.T) {
+	t.Parallel()
 	c := testkit.Connect(t, testkit.Config(t, testkit.OwnPlane(t)))
 	r := kube.For[sized](c, widgets(t, c))
 	setSize(t, r, "a", "1")

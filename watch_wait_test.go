@@ -12,6 +12,7 @@ import (
 )
 
 func TestWait(t *testing.T) {
+	t.Parallel()
 	c, ctx := testkit.Client(t), t.Context()
 	r := kube.For[sized](c, widgets(t, c))
 	check(t, r.WaitGone(ctx, "a"))
