@@ -2,6 +2,7 @@ package kube
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -86,8 +87,7 @@ func (c *Client) Do(req *http.Request) (*http.Response, error) {
 	if req == nil || req.URL == nil {
 		return nil, errors.New("kube: Do needs a request with a URL")
 	}
-	r := &request{method: cmp.Or(req.Method, http.MethodGet), path: req.URL.EscapedPath(), stream: true}
-	r.secret = strings.Contains(r.path, "/secrets") || strings.Contains(r.path, "/tokenreviews")
+	r := rawRequest(req)
 	target, err := c.target(req.URL)
 	if err != nil {
 		if req.Body != nil {
@@ -96,18 +96,31 @@ func (c *Client) Do(req *http.Request) (*http.Response, error) {
 		return nil, r.wrap(err)
 	}
 	ctx, clock := c.timeoutFor(r.method).start(req.Context())
-	req = req.Clone(ctx)
+	req = req.Clone(context.WithValue(ctx, requestKey{}, r))
 	req.URL, req.Host = target, ""
 	if req.Header == nil {
 		req.Header = http.Header{}
 	}
 	resp, err := c.send(r, req)
+	if err == nil {
+		resp.Request = cmp.Or(resp.Request, req) // a WrapTransport may have left it out
+	}
 	if err != nil || resp.StatusCode == http.StatusSwitchingProtocols {
 		clock.stop() // an upgraded connection belongs to the caller
 		return resp, err
 	}
 	resp.Body = r.timed(ctx, clock, resp.Body)
 	return resp, nil
+}
+
+// rawRequest describes a request that the caller built.
+func rawRequest(req *http.Request) *request {
+	r := &request{method: cmp.Or(req.Method, http.MethodGet), path: req.URL.EscapedPath(), stream: true}
+	r.secret = strings.Contains(req.URL.Path, "/secrets") || strings.Contains(req.URL.Path, "/tokenreviews")
+	if _, token, ok := strings.Cut(req.Header.Get("Authorization"), " "); ok {
+		r.credentials = []string{token}
+	}
+	return r
 }
 
 func (c *Client) target(u *url.URL) (*url.URL, error) {

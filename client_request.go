@@ -144,7 +144,7 @@ func (c *Client) send(r *request, req *http.Request) (*http.Response, error) {
 			req.Header.Set("Authorization", cred.authorization)
 		}
 		r.credentials = append(r.credentials, cred.secrets...)
-		resp, err := c.roundTrip(r, req)
+		resp, err := c.sendHooked(r, req)
 		if err != nil || resp.StatusCode != http.StatusUnauthorized || retried || callersOwn || !c.auth.reject(cred) {
 			return resp, err
 		}

@@ -53,7 +53,8 @@ func requestBackoff(failures int, err error) time.Duration {
 // backoff returns the pause after that many failures in a row: from first it
 // doubles up to most, with jitter, and is never less than err's Retry-After.
 func backoff(first, most time.Duration, failures int, err error) time.Duration {
-	pause := first
+	most = max(most, orForever(first)/2*3) // a long first pause is never cut
+	pause := orForever(first)
 	for ; failures > 1 && pause < most; failures-- {
 		pause *= 2
 	}
@@ -80,10 +81,16 @@ func (c *Client) retry(ctx context.Context, clock *stopwatch, r *request, use fu
 			return err
 		}
 		c.log.DebugContext(ctx, "retrying a request", "error", err, "delay", pause)
-		waiting, stop := mergeCancel(ctx, c.transport.ctx)
-		cause := sleep(waiting, pause)
-		if stop(); cause != nil {
+		if cause := c.sleep(ctx, pause); cause != nil {
 			return fmt.Errorf("%w while waiting to retry: %w", cause, err)
 		}
 	}
+}
+
+// sleep is the one way to wait between requests. It returns an error if ctx ends
+// or the client is closed first.
+func (c *Client) sleep(ctx context.Context, d time.Duration) error {
+	ctx, stop := mergeCancel(ctx, c.transport.ctx)
+	defer stop()
+	return sleep(ctx, d)
 }

@@ -3,6 +3,7 @@ package kube
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"strconv"
@@ -12,6 +13,7 @@ import (
 
 // responseError turns a response that is no success into an error, and closes it.
 func (r *request) responseError(resp *http.Response) *StatusError {
+	resp.Body = cmp.Or[io.ReadCloser](resp.Body, http.NoBody)
 	defer drain(resp.Body)
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, 8<<20)) // the status code stands even if the body breaks off
 	e := r.parseStatus(resp.StatusCode, body)
@@ -71,4 +73,31 @@ func summarize(page string) string {
 		page = page[:300] + "..."
 	}
 	return printable(page)
+}
+
+// CheckResponse returns nil for a response of [Client.Do] with a 2xx status, and
+// leaves its body alone. For any other status it reads and closes the body, and
+// returns the [*StatusError] that the verbs would return.
+func CheckResponse(resp *http.Response) error {
+	switch {
+	case resp == nil:
+		return errors.New("kube: CheckResponse needs a response")
+	case resp.StatusCode/100 == 2:
+		return nil
+	}
+	return requestOf(resp).responseError(resp)
+}
+
+type requestKey struct{}
+
+// requestOf returns what Do knew of the request, such as the credentials to keep out
+// of an error. For a response from elsewhere it assumes the worst.
+func requestOf(resp *http.Response) *request {
+	if resp.Request == nil || resp.Request.URL == nil {
+		return &request{secret: true}
+	}
+	if r, ok := resp.Request.Context().Value(requestKey{}).(*request); ok {
+		return r
+	}
+	return rawRequest(resp.Request)
 }

@@ -3,6 +3,7 @@ package kube
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"time"
 )
 
@@ -118,6 +119,47 @@ func (o Object) GetInt(path ...string) (int64, bool) {
 		return 0, false
 	}
 	return n, true
+}
+
+// Set stores value under a path of keys, and creates the objects on the way that
+// are missing or null. It stores a copy, in the form that decoding would give. It
+// changes nothing if value does not encode, or if the path leads through a value
+// that is no JSON object.
+func (o Object) Set(value any, path ...string) error {
+	if o == nil || len(path) == 0 {
+		return errors.New("kube: Set needs an Object that is not nil, and a path")
+	}
+	tree, err := toTree(value)
+	if err != nil {
+		return fmt.Errorf("kube: setting %s: %w", JSONPointer(path...), err)
+	}
+	return setMember(o, path, 0, tree)
+}
+
+// setMember sets path[depth:] in members.
+func setMember(members map[string]any, path []string, depth int, tree any) error {
+	key := path[depth]
+	if depth == len(path)-1 {
+		members[key] = tree
+		return nil
+	}
+	child, ok := members[key].(map[string]any)
+	if nested, isObject := members[key].(Object); isObject {
+		child = nested
+	} else if !ok { // absent, or a Go value such as an ObjectMeta
+		decoded, err := toTree(members[key])
+		if child, ok = decoded.(map[string]any); err != nil || !ok && decoded != nil {
+			return fmt.Errorf("kube: cannot set %s: %s is not an object", JSONPointer(path...), JSONPointer(path[:depth+1]...))
+		}
+	}
+	if child == nil {
+		child = map[string]any{}
+	}
+	if err := setMember(child, path, depth+1, tree); err != nil {
+		return err
+	}
+	members[key] = child
+	return nil
 }
 
 // Meta returns a copy of the object's metadata. Fields of the wrong type, which

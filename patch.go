@@ -81,7 +81,7 @@ func objectPatch(contentType string, v any) Patch {
 
 // Patch changes an object and returns it.
 func (r Resource[T]) Patch(ctx context.Context, name string, patch Patch, opts ...Option) (patched T, err error) {
-	o, err := r.options("Patch", opts)
+	o, err := r.options("Patch", opts, "Strict")
 	if err != nil {
 		return patched, err
 	}
@@ -108,7 +108,7 @@ func (r Resource[T]) patch(ctx context.Context, name string, patch Patch, o opti
 // fields of a struct omitzero. A claim on a field that another manager owns is
 // [ErrConflict], unless with [Force]; the error's Causes name each field and manager.
 func (r Resource[T]) Apply(ctx context.Context, manager string, obj any, opts ...Option) (applied T, err error) {
-	o, err := r.options("Apply", opts, "Force")
+	o, err := r.options("Apply", opts, "Force", "Strict")
 	if err != nil {
 		return applied, err
 	}

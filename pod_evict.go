@@ -13,12 +13,12 @@ func (r Resource[T]) Evict(ctx context.Context, name string, opts ...Option) err
 	if !r.kind.is(Pods) {
 		return r.Delete(ctx, name, opts...)
 	}
-	o, optionsErr := r.options("Evict", opts, "IfUID", "Propagation", "GracePeriod")
+	o, optionsErr := r.options("Evict", opts, "IfUID", "MustExist", "Propagation", "GracePeriod")
 	req, err := r.Subresource("eviction").requestFor(http.MethodPost, name)
 	if err := cmp.Or(err, optionsErr, r.checkNoSubresource("Evict")); err != nil {
 		return err
 	}
-	return ignoreMissing(r.sendDelete(ctx, req, Object{
+	return o.deleted(r.sendDelete(ctx, req, Object{
 		"apiVersion": "policy/v1", "kind": "Eviction", "metadata": Object{"name": name}, "deleteOptions": o.deletion(),
 	}))
 }

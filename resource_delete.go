@@ -10,7 +10,7 @@ import (
 // it for a while, for which there is [Resource.WaitGone]. A missing object is
 // success, but a kind that is not served is [ErrNotServed].
 func (r Resource[T]) Delete(ctx context.Context, name string, opts ...Option) error {
-	o, err := r.options("Delete", opts, "IfUID", "Propagation", "GracePeriod")
+	o, err := r.options("Delete", opts, "IfUID", "MustExist", "Propagation", "GracePeriod")
 	if err := cmp.Or(err, r.checkNoSubresource("Delete")); err != nil {
 		return err
 	}
@@ -18,7 +18,7 @@ func (r Resource[T]) Delete(ctx context.Context, name string, opts ...Option) er
 	if err != nil {
 		return err
 	}
-	return ignoreMissing(r.sendDelete(ctx, req, o.deletion()))
+	return o.deleted(r.sendDelete(ctx, req, o.deletion()))
 }
 
 // DeleteAll deletes the objects in one namespace that the selectors or the name
@@ -55,6 +55,14 @@ func (s scope) sendDelete(ctx context.Context, req *request, body Object) (err e
 		return err
 	}
 	return s.client.discard(ctx, req)
+}
+
+// deleted returns the result of a deletion, given the server's.
+func (o options) deleted(err error) error {
+	if o.mustExist {
+		return err
+	}
+	return ignoreMissing(err)
 }
 
 func ignoreMissing(err error) error {

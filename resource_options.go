@@ -14,10 +14,12 @@ type Option struct {
 }
 
 type options struct {
-	force, dryRun bool
-	uid           *string
-	policy        PropagationPolicy
-	grace         *time.Duration
+	force, dryRun              bool
+	strict, mustExist          bool
+	keepZeros, orCreate, byPut bool // of Update
+	uid                        *string
+	policy                     PropagationPolicy
+	grace                      *time.Duration
 }
 
 // DryRun has the server check and answer a write without storing it. Every write
@@ -26,6 +28,15 @@ func DryRun() Option { return Option{"DryRun", func(o *options) { o.dryRun = tru
 
 // Force has Apply take over fields that other managers own.
 func Force() Option { return Option{"Force", func(o *options) { o.force = true }} }
+
+// Strict makes a misspelt, unknown or repeated field an error that is [ErrInvalid].
+// Without it the server drops the field, and only sends a warning. Every write that
+// sends an object or a patch takes it.
+func Strict() Option { return Option{"Strict", func(o *options) { o.strict = true }} }
+
+// MustExist makes Delete or Evict of a missing object fail with [ErrNotFound]. Of
+// several callers that delete an object without finalizers at once, exactly one succeeds.
+func MustExist() Option { return Option{"MustExist", func(o *options) { o.mustExist = true }} }
 
 // IfUID makes Delete, Evict or Update fail with [ErrConflict] if the name now
 // belongs to an object with another UID.
@@ -79,6 +90,9 @@ func (o options) query() url.Values {
 	query := url.Values{}
 	if o.dryRun {
 		query.Set("dryRun", "All")
+	}
+	if o.strict {
+		query.Set("fieldValidation", "Strict")
 	}
 	if o.force {
 		query.Set("force", "true")

@@ -14,7 +14,7 @@ import (
 // is the name from WithName; obj itself is never changed. Create leaves out any
 // resourceVersion.
 func (r Resource[T]) Create(ctx context.Context, obj T, opts ...Option) (created T, err error) {
-	o, err := r.options("Create", opts)
+	o, err := r.options("Create", opts, "Strict")
 	if err != nil {
 		return created, err
 	}
@@ -31,7 +31,7 @@ func (r Resource[T]) Create(ctx context.Context, obj T, opts ...Option) (created
 // error is [ErrConflict]; without one, most built-in kinds are overwritten blindly.
 // To change some fields, use [Resource.Update].
 func (r Resource[T]) Replace(ctx context.Context, obj Object, opts ...Option) (replaced T, err error) {
-	o, err := r.options("Replace", opts)
+	o, err := r.options("Replace", opts, "Strict")
 	if err != nil {
 		return replaced, err
 	}

@@ -78,11 +78,10 @@ func (f *feed) retry(err error) error {
 	case f.opts.MaxRetries > 0 && f.health.failures > f.opts.MaxRetries:
 		return fmt.Errorf("kube: watch of %s: giving up after %d retries: %w", f.source.kind, f.opts.MaxRetries, err)
 	}
-	delay := backoff(f.opts.RetryDelay, max(maxRetryDelay, f.opts.RetryDelay*3/2), f.health.failures, err)
+	delay := backoff(f.opts.RetryDelay, maxRetryDelay, f.health.failures, err)
 	f.reconnecting(err, delay)
 	f.out.onError(err)
-	_ = sleep(f.ctx, delay) // run sees the end of the context
-	return nil
+	return f.source.client.sleep(f.ctx, delay)
 }
 
 func isVersionUnavailable(err error) bool {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -104,6 +105,15 @@ func Connect(t testing.TB, config *kube.Config) *kube.Client {
 func Client(t testing.TB) *kube.Client {
 	t.Helper()
 	return Connect(t, Config(t, Plane(t)))
+}
+
+// NeedKubernetes skips the test, and says why, if the server is older than 1.minor.
+func NeedKubernetes(t testing.TB, c *kube.Client, minor int, why string) {
+	t.Helper()
+	version := Must(c.ServerVersion(t.Context()))(t)
+	if Must(strconv.Atoi(strings.TrimSuffix(version.Minor, "+")))(t) < minor {
+		t.Skipf("needs Kubernetes 1.%d for %s, and the server is %s", minor, why, version.GitVersion)
+	}
 }
 
 // Relay returns a relay to the plane, and a copy of config that goes through it.
