@@ -130,7 +130,7 @@ func (p *Plane) Wipe() error {
 // the server is ready.
 func (p *Plane) Restart(ctx context.Context) (err error) {
 	if p.etcd == nil {
-		p.etcd, err = startProcess(p.dir, "etcd.log", p.programs.etcd,
+		p.etcd, err = startProcess(p.dir, "etcd.log", p.programs["etcd"],
 			"--data-dir=etcd", "--unsafe-no-fsync",
 			"--listen-client-urls="+p.etcdURL, "--advertise-client-urls="+p.etcdURL,
 			"--listen-peer-urls="+p.peerURL, "--initial-advertise-peer-urls="+p.peerURL,
@@ -140,7 +140,7 @@ func (p *Plane) Restart(ctx context.Context) (err error) {
 		}
 	}
 	if p.apiserver == nil {
-		p.apiserver, err = startProcess(p.dir, "apiserver.log", p.programs.apiserver, append([]string{
+		p.apiserver, err = startProcess(p.dir, "apiserver.log", p.programs["kube-apiserver"], append([]string{
 			"--etcd-servers=" + p.etcdURL, "--secure-port=" + p.port,
 			"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1",
 			"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.0.0.0/16",

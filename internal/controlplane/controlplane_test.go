@@ -60,6 +60,24 @@ func TestRoutesInOrder(t *testing.T) {
 	expect("$KUBEBUILDER_ASSETS: ")
 }
 
+func TestKubectlRoutesInOrder(t *testing.T) {
+	bin, assets := bareMachine(t), t.TempDir()
+	t.Setenv("KUBEBUILDER_ASSETS", assets)
+	expect := func(part string) {
+		t.Helper()
+		if got := fmt.Sprint(Kubectl(t.Context(), io.Discard)); !strings.Contains(got, part) {
+			t.Errorf("%q is missing from: %s", part, got)
+		}
+	}
+	expect("could not find kubectl")
+	script(t, bin, "conda", `[ "$9" = kubernetes-client=`+kubernetesVersion+` ] && mkdir -p "$5/bin" && cp "$0" "$5/bin/kubectl"`)
+	expect("kubectl-" + kubernetesVersion + "/bin/kubectl")
+	script(t, bin, "kubectl", "")
+	expect(bin + "/kubectl")
+	script(t, assets, "kubectl", "")
+	expect(assets + "/kubectl")
+}
+
 func TestStartShowsWhyAProgramFailed(t *testing.T) {
 	bin := bareMachine(t)
 	script(t, bin, "etcd", "exec sleep 600")

@@ -17,97 +17,119 @@ const (
 	setupEnvtest      = "sigs.k8s.io/controller-runtime/tools/setup-envtest@v0.25.3"
 )
 
-// programs holds absolute paths.
-type programs struct{ etcd, apiserver string }
+// A bundle is a set of programs that are installed together, in one folder.
+type bundle struct {
+	programs []string
+	prefix   string   // the name of its conda environment in the cache
+	packages []string // of conda-forge
+}
+
+var (
+	serverBundle  = bundle{[]string{"etcd", "kube-apiserver"}, "conda", []string{"kubernetes-server=" + kubernetesVersion, "etcd"}}
+	kubectlBundle = bundle{[]string{"kubectl"}, "kubectl", []string{"kubernetes-client=" + kubernetesVersion}}
+)
+
+// programs maps the name of a program to its absolute path.
+type programs map[string]string
 
 // findPrograms tries $KUBEBUILDER_ASSETS, PATH, conda-forge and setup-envtest.
 // $CONTROLPLANE_ETCD overrides the etcd that they give.
-func findPrograms(ctx context.Context, progress io.Writer) (programs, error) {
-	found, err := locate(ctx, progress)
+func findPrograms(ctx context.Context, progress io.Writer) (found programs, err error) {
+	if dir := os.Getenv("KUBEBUILDER_ASSETS"); dir == "" {
+		found, err = serverBundle.findOrFetch(ctx, progress)
+	} else if found, err = serverBundle.in(dir); err != nil {
+		err = fmt.Errorf("$KUBEBUILDER_ASSETS: %w", err)
+	}
 	if name := os.Getenv("CONTROLPLANE_ETCD"); name != "" && err == nil {
-		found.etcd, err = lookPath(name)
+		found["etcd"], err = lookPath(name)
 	}
 	if err != nil {
-		return programs{}, fmt.Errorf("controlplane: %w", err)
+		return nil, fmt.Errorf("controlplane: %w", err)
 	}
 	return found, nil
 }
 
-func locate(ctx context.Context, progress io.Writer) (programs, error) {
-	if dir := os.Getenv("KUBEBUILDER_ASSETS"); dir != "" {
-		found, err := programsIn(dir)
-		if err != nil {
-			err = fmt.Errorf("$KUBEBUILDER_ASSETS: %w", err)
-		}
-		return found, err
+// Kubectl returns the path of kubectl in $KUBEBUILDER_ASSETS or on PATH. If it
+// is in neither, Kubectl fetches it, and writes a line about that to progress.
+func Kubectl(ctx context.Context, progress io.Writer) (string, error) {
+	found, err := kubectlBundle.in(os.Getenv("KUBEBUILDER_ASSETS"))
+	if err != nil {
+		found, err = kubectlBundle.findOrFetch(ctx, progress)
 	}
-	if found, err := programsIn(""); err == nil {
+	if err != nil {
+		return "", fmt.Errorf("controlplane: %w", err)
+	}
+	return found["kubectl"], nil
+}
+
+func (b bundle) findOrFetch(ctx context.Context, progress io.Writer) (programs, error) {
+	if found, err := b.in(""); err == nil {
 		return found, nil
 	}
 	cache, err := os.UserCacheDir()
 	if err != nil {
-		return programs{}, err
+		return nil, err
 	}
-	return fetch(ctx, progress, filepath.Join(cache, "kube-controlplane"))
+	return b.fetch(ctx, progress, filepath.Join(cache, "kube-controlplane"))
 }
 
-func fetch(ctx context.Context, progress io.Writer, cache string) (programs, error) {
+func (b bundle) fetch(ctx context.Context, progress io.Writer, cache string) (programs, error) {
 	if err := os.MkdirAll(cache, 0o755); err != nil {
-		return programs{}, err
+		return nil, err
 	}
-	// go test starts several packages at once; one of them fetches.
+	// go test starts several packages at once, and only one of them may fetch.
 	unlock, err := lock(filepath.Join(cache, "lock"))
 	if err != nil {
-		return programs{}, err
+		return nil, err
 	}
 	defer unlock()
-	found, condaErr := fromConda(ctx, progress, filepath.Join(cache, "conda-"+kubernetesVersion))
+	found, condaErr := b.fromConda(ctx, progress, filepath.Join(cache, b.prefix+"-"+kubernetesVersion))
 	if condaErr == nil {
 		return found, nil
 	}
-	found, envtestErr := fromEnvtest(ctx, progress, filepath.Join(cache, "envtest"))
+	found, envtestErr := b.fromEnvtest(ctx, progress, filepath.Join(cache, "envtest"))
 	if envtestErr == nil {
 		return found, nil
 	}
-	return programs{}, fmt.Errorf("etcd and kube-apiserver are not on PATH and could not be fetched; "+
-		"set KUBEBUILDER_ASSETS to a folder that holds both, or install micromamba\nconda-forge: %w\nsetup-envtest: %w",
-		condaErr, envtestErr)
+	return nil, fmt.Errorf("could not find %s on PATH, and fetching failed; "+
+		"set KUBEBUILDER_ASSETS to a folder with these programs, or install micromamba\nconda-forge: %w\nsetup-envtest: %w",
+		strings.Join(b.programs, " and "), condaErr, envtestErr)
 }
 
-func fromConda(ctx context.Context, progress io.Writer, prefix string) (programs, error) {
+func (b bundle) fromConda(ctx context.Context, progress io.Writer, prefix string) (programs, error) {
 	bin, complete := filepath.Join(prefix, "bin"), filepath.Join(prefix, "complete")
 	if _, err := os.Stat(complete); err == nil {
-		return programsIn(bin)
+		return b.in(bin)
 	}
 	for _, tool := range []string{"micromamba", "mamba", "conda"} {
 		if _, err := exec.LookPath(tool); err != nil {
 			continue
 		}
-		_, _ = fmt.Fprintf(progress, "fetching kubernetes-server %s and etcd from conda-forge with %s into %s (once)\n",
-			kubernetesVersion, tool, prefix)
+		_, _ = fmt.Fprintf(progress, "fetching %s from conda-forge with %s into %s (once)\n",
+			strings.Join(b.packages, " and "), tool, prefix)
 		if err := os.RemoveAll(prefix); err != nil { // what an interrupted install left
-			return programs{}, err
+			return nil, err
 		}
-		if _, err := output(ctx, tool, "create", "--quiet", "--yes", "--prefix", prefix,
-			"--override-channels", "--channel", "conda-forge", "kubernetes-server="+kubernetesVersion, "etcd"); err != nil {
-			return programs{}, err
+		create := []string{"create", "--quiet", "--yes", "--prefix", prefix, "--override-channels", "--channel", "conda-forge"}
+		if _, err := output(ctx, tool, append(create, b.packages...)...); err != nil {
+			return nil, err
 		}
 		if err := os.WriteFile(complete, nil, 0o644); err != nil {
-			return programs{}, err
+			return nil, err
 		}
-		return programsIn(bin)
+		return b.in(bin)
 	}
-	return programs{}, errors.New("none of micromamba, mamba and conda is on PATH")
+	return nil, errors.New("none of micromamba, mamba and conda is on PATH")
 }
 
-func fromEnvtest(ctx context.Context, progress io.Writer, dir string) (programs, error) {
+func (b bundle) fromEnvtest(ctx context.Context, progress io.Writer, dir string) (programs, error) {
 	minor := kubernetesVersion[:strings.LastIndex(kubernetesVersion, ".")] + ".x"
 	_, _ = fmt.Fprintf(progress, "fetching Kubernetes %s with %s into %s (once)\n", minor, setupEnvtest, dir)
 	bin, err := output(ctx, "go", "run", setupEnvtest, "use", minor, "--bin-dir", dir, "--print", "path")
 	if err != nil {
-		return programs{}, err
+		return nil, err
 	}
-	return programsIn(bin)
+	return b.in(bin)
 }
 
 func output(ctx context.Context, program string, args ...string) (string, error) {
@@ -121,15 +143,18 @@ func output(ctx context.Context, program string, args ...string) (string, error)
 	return strings.TrimSpace(string(out)), nil
 }
 
-// programsIn looks in dir, or on PATH if dir is empty.
-func programsIn(dir string) (found programs, err error) {
+// in looks for the bundle's programs in dir, or on PATH if dir is empty.
+func (b bundle) in(dir string) (found programs, err error) {
 	if dir != "" {
 		dir += string(filepath.Separator)
 	}
-	if found.etcd, err = lookPath(dir + "etcd"); err == nil {
-		found.apiserver, err = lookPath(dir + "kube-apiserver")
+	found = programs{}
+	for _, name := range b.programs {
+		if found[name], err = lookPath(dir + name); err != nil {
+			return nil, err
+		}
 	}
-	return found, err
+	return found, nil
 }
 
 func lookPath(name string) (string, error) {

@@ -116,6 +116,16 @@ func NeedKubernetes(t testing.TB, c *kube.Client, minor int, why string) {
 	}
 }
 
+// Kubectl returns the path of kubectl, which it fetches if the machine has none.
+// Like a test that needs a server, the caller is skipped under -short.
+func Kubectl(t testing.TB) string {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("needs kubectl, which -short leaves out")
+	}
+	return Must(controlplane.Kubectl(t.Context(), os.Stderr))(t)
+}
+
 // Relay returns a relay to the plane, and a copy of config that goes through it.
 func Relay(t testing.TB, p *controlplane.Plane, config *kube.Config, http2 bool) (*controlplane.Relay, *kube.Config) {
 	relay, relayed := p.NewRelay(http2), *config
