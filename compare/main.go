@@ -22,7 +22,7 @@ func main() {
 	if runtime.GOOS != "linux" || *pods < 100 || *runs < 1 {
 		log.Fatal("the benchmark needs Linux, at least 100 pods and at least one run")
 	}
-	plane := work.Must(controlplane.Start(context.Background(), os.Stderr))
+	plane := work.Must(controlplane.Start(context.Background(), os.Stderr, controlplane.Options{}))
 	defer plane.Stop()
 	b := &bench{plane: plane, runs: *runs, client: work.Must(kube.NewClient(work.Must(kube.LoadKubeconfig("", plane.Kubeconfig))))}
 	builds := map[string]footprint{}

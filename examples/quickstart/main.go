@@ -37,7 +37,7 @@ func main() {
 func run(ctx context.Context, own bool, out io.Writer) error {
 	var kubeconfigs []string // none means the user's
 	if !own {
-		plane, err := controlplane.Start(ctx, os.Stderr)
+		plane, err := controlplane.Start(ctx, os.Stderr, controlplane.Options{})
 		if err != nil {
 			return err
 		}

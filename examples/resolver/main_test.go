@@ -12,7 +12,7 @@ import (
 func TestMain(m *testing.M) { testkit.Main(m) }
 
 func TestResolver(t *testing.T) {
-	plane, ctx := testkit.Plane(t), t.Context()
+	plane, ctx := testkit.OwnPlane(t), t.Context()
 	config := testkit.Config(t, plane)
 	slices := kube.For[kube.Object](testkit.Connect(t, config), kube.EndpointSlices)
 	set := func(name, service, address string, ready bool) {

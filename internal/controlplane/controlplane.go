@@ -1,7 +1,6 @@
-// Package controlplane runs a throwaway etcd and kube-apiserver on loopback,
-// for tests and examples. There are no nodes and no controllers: objects are
-// stored, validated and watched, but pods never start and nothing is garbage
-// collected.
+// Package controlplane runs a throwaway etcd and kube-apiserver on loopback, for
+// kubetest, the examples and the benchmark. There are no nodes, so pods never
+// start. Without [Options.Controllers], nothing is garbage collected either.
 package controlplane
 
 import (
@@ -16,34 +15,44 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 )
 
-// Plane is a running control plane. Its methods are not safe for concurrent use.
+// Options configures a control plane.
+type Options struct {
+	Controllers bool     // also run kube-controller-manager
+	Flags       []string // for kube-apiserver
+}
+
+// Plane is a running control plane. The methods that start or end its programs
+// are not safe for concurrent use.
 type Plane struct {
 	URL         string     // of the API server
 	Kubeconfig  string     // the path of a kubeconfig for the administrator
 	CA          *Authority // signs the server's certificate and those of clients
-	AdminToken  string     // has every right
-	NobodyToken string     // has none
+	AdminToken  string     // has every permission
+	NobodyToken string     // has no permissions
 
-	programs               programs
-	dir                    string
-	flags                  []string
-	port, etcdURL, peerURL string
-	etcd, apiserver        *process
-	sweeper                *guard
+	programs                     programs
+	workspace                    *workspace
+	opts                         Options
+	port, etcdURL, peerURL       string
+	etcd, apiserver, controllers *process // nil unless running
 }
 
 // Start finds or fetches the programs, starts them, and waits until the server
-// is ready. It tells progress what it fetches. The flags go to kube-apiserver.
-func Start(ctx context.Context, progress io.Writer, flags ...string) (*Plane, error) {
-	found, err := findPrograms(ctx, progress)
+// is ready. It writes a line to progress about anything that it fetches.
+func Start(ctx context.Context, progress io.Writer, opts Options) (*Plane, error) {
+	found, err := findPrograms(ctx, progress, opts.Controllers)
 	if err != nil {
 		return nil, err
 	}
 	for attempt := 1; ; attempt++ {
-		p := &Plane{programs: found, flags: flags, AdminToken: rand.Text(), NobodyToken: rand.Text()}
+		p := &Plane{programs: found, opts: opts, AdminToken: rand.Text(), NobodyToken: rand.Text()}
+		if p.workspace, err = newWorkspace(); err != nil {
+			return nil, fmt.Errorf("controlplane: %w", err)
+		}
 		if err = p.start(ctx); err == nil {
 			return p, nil
 		}
@@ -55,11 +64,7 @@ func Start(ctx context.Context, progress io.Writer, flags ...string) (*Plane, er
 	}
 }
 
-func (p *Plane) start(ctx context.Context) (err error) {
-	if p.dir, err = os.MkdirTemp("", "kube-controlplane-"); err != nil {
-		return err
-	}
-	p.sweeper = startGuard(`sleep 1; rm -rf -- "$1"`, p.dir)
+func (p *Plane) start(ctx context.Context) error {
 	ports, err := freePorts(3)
 	if err != nil {
 		return err
@@ -70,12 +75,18 @@ func (p *Plane) start(ctx context.Context) (err error) {
 	if err := p.writeFiles(); err != nil {
 		return err
 	}
-	return p.Restart(ctx)
+	if err := p.Restart(ctx); err != nil || !p.opts.Controllers {
+		return err
+	}
+	return p.startControllers(ctx)
 }
+
+// PID returns the process id of the API server, which must be running.
+func (p *Plane) PID() int { return p.apiserver.cmd.Process.Pid }
 
 // Path returns the path of one of the server's files. The server reloads
 // server.crt, server.key and ca.crt when they change.
-func (p *Plane) Path(name string) string { return filepath.Join(p.dir, name) }
+func (p *Plane) Path(name string) string { return filepath.Join(p.workspace.dir, name) }
 
 func (p *Plane) writeFiles() error {
 	p.CA = NewAuthority()
@@ -95,13 +106,18 @@ func (p *Plane) writeFiles() error {
 
 // KubeconfigFor returns a kubeconfig that trusts the plane's authority.
 func (p *Plane) KubeconfigFor(server, token, namespace string) []byte {
+	return Kubeconfig(server, p.CA.PEM, token, namespace)
+}
+
+// Kubeconfig returns the text of a kubeconfig with one context.
+func Kubeconfig(server string, ca []byte, token, namespace string) []byte {
 	return fmt.Appendf(nil, `apiVersion: v1
 kind: Config
 current-context: local
 clusters:
 - name: local
   cluster:
-    server: %s
+    server: %q
     certificate-authority-data: %s
 contexts:
 - name: local
@@ -109,7 +125,7 @@ contexts:
 users:
 - name: local
   user: {token: %q}
-`, server, base64.StdEncoding.EncodeToString(p.CA.PEM), namespace, token)
+`, server, base64.StdEncoding.EncodeToString(ca), namespace, token)
 }
 
 // Kill ends the API server with SIGKILL and keeps its data.
@@ -118,7 +134,7 @@ func (p *Plane) Kill() {
 	p.apiserver = nil
 }
 
-// Wipe kills both programs and deletes all that etcd stored.
+// Wipe kills the API server and etcd, and deletes all that etcd stored.
 func (p *Plane) Wipe() error {
 	p.Kill()
 	p.etcd.kill()
@@ -130,7 +146,7 @@ func (p *Plane) Wipe() error {
 // the server is ready.
 func (p *Plane) Restart(ctx context.Context) (err error) {
 	if p.etcd == nil {
-		p.etcd, err = startProcess(p.dir, "etcd.log", p.programs["etcd"],
+		p.etcd, err = p.workspace.start(p.programs["etcd"],
 			"--data-dir=etcd", "--unsafe-no-fsync",
 			"--listen-client-urls="+p.etcdURL, "--advertise-client-urls="+p.etcdURL,
 			"--listen-peer-urls="+p.peerURL, "--initial-advertise-peer-urls="+p.peerURL,
@@ -140,7 +156,7 @@ func (p *Plane) Restart(ctx context.Context) (err error) {
 		}
 	}
 	if p.apiserver == nil {
-		p.apiserver, err = startProcess(p.dir, "apiserver.log", p.programs["kube-apiserver"], append([]string{
+		p.apiserver, err = p.workspace.start(p.programs["kube-apiserver"], append([]string{
 			"--etcd-servers=" + p.etcdURL, "--secure-port=" + p.port,
 			"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1",
 			"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.0.0.0/16",
@@ -148,59 +164,80 @@ func (p *Plane) Restart(ctx context.Context) (err error) {
 			"--token-auth-file=tokens.csv", "--authorization-mode=RBAC",
 			"--service-account-issuer=https://localhost", "--service-account-key-file=sa.key",
 			"--service-account-signing-key-file=sa.key", "--disable-admission-plugins=ServiceAccount",
-		}, p.flags...)...)
+		}, p.opts.Flags...)...)
 		if err != nil {
 			return err
 		}
 	}
-	return p.waitReady(ctx)
+	// Ready means that the system's roles and the default namespace exist too.
+	return p.waitFor(ctx, p.apiserver, "/readyz", "/api/v1/namespaces/default")
 }
 
-func (p *Plane) waitReady(ctx context.Context) error {
+// waitFor waits until a GET of each path succeeds, for which program must be running.
+func (p *Plane) waitFor(ctx context.Context, program *process, paths ...string) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
-	// Ready means the system's roles and the default namespace too.
-	for !p.answers(ctx, "/readyz") || !p.answers(ctx, "/api/v1/namespaces/default") {
-		select {
-		case <-p.etcd.exited:
-			return p.etcd.failure("exited")
-		case <-p.apiserver.exited:
-			return p.apiserver.failure("exited")
-		case <-ctx.Done():
-			return p.apiserver.failure("did not get ready: " + ctx.Err().Error())
-		case <-time.After(100 * time.Millisecond):
+	for _, path := range paths {
+		for !p.answers(ctx, path) {
+			select {
+			case <-p.etcd.exited:
+				return p.etcd.failure("exited")
+			case <-program.exited:
+				return program.failure("exited")
+			case <-ctx.Done():
+				return program.failure("did not get ready: " + ctx.Err().Error())
+			case <-time.After(100 * time.Millisecond):
+			}
 		}
 	}
 	return nil
+}
+
+// answers has a short timeout, because another process may have taken the port
+// and never answer.
+func (p *Plane) answers(ctx context.Context, path string) bool {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	return p.request(ctx, http.MethodGet, path, "") == nil
+}
+
+// NewNamespace creates a namespace with a random name, and returns the name.
+func (p *Plane) NewNamespace(ctx context.Context) (string, error) {
+	name := "t-" + strings.ToLower(rand.Text()[:10])
+	return name, p.request(ctx, http.MethodPost, "/api/v1/namespaces", fmt.Sprintf(`{"metadata":{"name":%q}}`, name))
 }
 
 func (p *Plane) transport() *http.Transport {
 	return &http.Transport{TLSClientConfig: &tls.Config{RootCAs: p.CA.Pool()}}
 }
 
-func (p *Plane) answers(ctx context.Context, path string) bool {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, p.URL+path, nil)
+// request calls the API server as the administrator, and returns nil for a 2xx status.
+func (p *Plane) request(ctx context.Context, method, path, body string) error {
+	req, err := http.NewRequestWithContext(ctx, method, p.URL+path, strings.NewReader(body))
 	if err != nil {
-		return false
+		return err
 	}
 	req.Header.Set("Authorization", "Bearer "+p.AdminToken)
 	req.Close = true
-	resp, err := (&http.Client{Transport: p.transport(), Timeout: 5 * time.Second}).Do(req)
+	resp, err := (&http.Client{Transport: p.transport(), Timeout: time.Minute}).Do(req)
 	if err != nil {
-		return false
+		return err
 	}
-	_ = resp.Body.Close()
-	return resp.StatusCode == http.StatusOK
+	defer func() { _ = resp.Body.Close() }()
+	if resp.StatusCode/100 != 2 {
+		answer, _ := io.ReadAll(resp.Body) // only for the message
+		return fmt.Errorf("%s %s: %s: %s", method, path, resp.Status, answer)
+	}
+	return nil
 }
 
-// Stop ends both programs and deletes their files.
+// Stop ends the programs and deletes their files.
 func (p *Plane) Stop() {
+	p.controllers.kill()
 	p.Kill()
 	p.etcd.kill()
-	p.etcd = nil
-	p.sweeper.dismiss()
-	p.sweeper = nil
-	_ = os.RemoveAll(p.dir)
+	p.controllers, p.etcd = nil, nil
+	p.workspace.remove()
 }
 
 func freePorts(n int) ([]string, error) {

@@ -3,16 +3,12 @@
 package controlplane
 
 import (
-	"bufio"
 	"fmt"
 	"io"
-	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 )
 
 func script(t *testing.T, dir, name, body string) {
@@ -35,7 +31,7 @@ func TestRoutesInOrder(t *testing.T) {
 	expect := func(parts ...string) {
 		t.Helper()
 		var said strings.Builder
-		found, err := findPrograms(t.Context(), &said)
+		found, err := findPrograms(t.Context(), &said, false)
 		for _, part := range parts {
 			if got := fmt.Sprint(said.String(), found, err); !strings.Contains(got, part) {
 				t.Errorf("%q is missing from: %s", part, got)
@@ -82,42 +78,19 @@ func TestStartShowsWhyAProgramFailed(t *testing.T) {
 	bin := bareMachine(t)
 	script(t, bin, "etcd", "exec sleep 600")
 	script(t, bin, "kube-apiserver", "echo unknown flag >&2")
-	if _, err := Start(t.Context(), io.Discard); err == nil || !strings.Contains(err.Error(), "unknown flag") {
-		t.Errorf("got %v", err)
+	if _, err := Start(t.Context(), io.Discard, Options{}); err == nil || !strings.Contains(err.Error(), "unknown flag") {
+		t.Errorf("got error %v, want one that quotes the log", err)
 	}
 }
 
-func TestKilledParentLeavesNothing(t *testing.T) {
-	if testing.Short() {
-		t.Skip("needs a real server, which -short leaves out")
-	}
-	if os.Getenv("BE_THE_PARENT") != "" {
-		p := must(Start(t.Context(), os.Stderr))
-		defer p.Stop()
-		fmt.Println(p.dir, "127.0.0.1:"+p.port, strings.TrimPrefix(p.etcdURL, "http://"), "")
-		_, _ = io.Copy(io.Discard, os.Stdin)
-		return
-	}
-	parent := exec.Command(os.Args[0], "-test.run="+t.Name())
-	parent.Env, parent.Stderr = append(os.Environ(), "BE_THE_PARENT=1"), os.Stderr
-	must(parent.StdinPipe())
-	out := bufio.NewReader(must(parent.StdoutPipe()))
-	var dir, server, etcd string
-	if err := parent.Start(); err != nil {
-		t.Fatal(err)
-	}
-	must(fmt.Fscan(out, &dir, &server, &etcd))
-	_, _ = parent.Process.Kill(), parent.Wait()
-	listens := func(address string) bool {
-		conn, err := net.Dial("tcp", address)
-		return err == nil && conn.Close() == nil
-	}
-	for ticks, end := time.Tick(20*time.Millisecond), time.Now().Add(time.Minute); ; {
-		if _, err := os.Stat(dir); err != nil && !listens(server) && !listens(etcd) {
-			return
-		}
-		if (<-ticks).After(end) {
-			t.Fatal("a process or the folder is left")
+func TestControllersNeedTheirProgram(t *testing.T) {
+	bin := bareMachine(t)
+	script(t, bin, "etcd", "")
+	script(t, bin, "kube-apiserver", "")
+	for _, assets := range []string{"", bin} {
+		t.Setenv("KUBEBUILDER_ASSETS", assets)
+		if _, err := Start(t.Context(), io.Discard, Options{Controllers: true}); err == nil || !strings.Contains(err.Error(), controllerManager) {
+			t.Errorf("with assets %q: got error %v, want one that names %s", assets, err, controllerManager)
 		}
 	}
 }

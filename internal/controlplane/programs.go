@@ -9,12 +9,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
 const (
 	kubernetesVersion = "1.34.3"
 	setupEnvtest      = "sigs.k8s.io/controller-runtime/tools/setup-envtest@v0.25.3"
+	controllerManager = "kube-controller-manager" // which setup-envtest does not have
 )
 
 // A bundle is a set of programs that are installed together, in one folder.
@@ -34,11 +36,15 @@ type programs map[string]string
 
 // findPrograms tries $KUBEBUILDER_ASSETS, PATH, conda-forge and setup-envtest.
 // $CONTROLPLANE_ETCD overrides the etcd that they give.
-func findPrograms(ctx context.Context, progress io.Writer) (found programs, err error) {
+func findPrograms(ctx context.Context, progress io.Writer, controllers bool) (found programs, err error) {
+	needed := serverBundle
+	if controllers {
+		needed.programs = slices.Concat(needed.programs, []string{controllerManager})
+	}
 	if dir := os.Getenv("KUBEBUILDER_ASSETS"); dir == "" {
-		found, err = serverBundle.findOrFetch(ctx, progress)
-	} else if found, err = serverBundle.in(dir); err != nil {
-		err = fmt.Errorf("$KUBEBUILDER_ASSETS: %w", err)
+		found, err = needed.findOrFetch(ctx, progress)
+	} else if found, err = needed.in(dir); err != nil {
+		err = fmt.Errorf("$KUBEBUILDER_ASSETS: %w; add the program there, or unset the variable to have it fetched", err)
 	}
 	if name := os.Getenv("CONTROLPLANE_ETCD"); name != "" && err == nil {
 		found["etcd"], err = lookPath(name)
@@ -123,6 +129,9 @@ func (b bundle) fromConda(ctx context.Context, progress io.Writer, prefix string
 }
 
 func (b bundle) fromEnvtest(ctx context.Context, progress io.Writer, dir string) (programs, error) {
+	if slices.Contains(b.programs, controllerManager) {
+		return nil, errors.New("it has no " + controllerManager)
+	}
 	minor := kubernetesVersion[:strings.LastIndex(kubernetesVersion, ".")] + ".x"
 	_, _ = fmt.Fprintf(progress, "fetching Kubernetes %s with %s into %s (once)\n", minor, setupEnvtest, dir)
 	bin, err := output(ctx, "go", "run", setupEnvtest, "use", minor, "--bin-dir", dir, "--print", "path")

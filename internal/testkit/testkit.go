@@ -1,4 +1,6 @@
-// Package testkit gives this repository's tests a real control plane.
+// Package testkit adds to kubetest what only this repository's tests need: the
+// control plane behind a server, relays that inject faults, a check for leaked
+// goroutines, and helpers that wait.
 package testkit
 
 import (
@@ -17,16 +19,11 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/controlplane"
+	"github.com/kube/kube/kubetest"
 )
 
 // WaitLimit is how long a test waits for what should happen at once.
 const WaitLimit = 90 * time.Second
-
-var shared struct {
-	once  sync.Once
-	plane *controlplane.Plane
-	err   error
-}
 
 // Main runs the tests away from the user's kubeconfig, stops the
 // shared control plane, and fails if a goroutine is left.
@@ -34,9 +31,7 @@ func Main(m *testing.M) {
 	_ = os.Setenv("KUBECONFIG", filepath.Join(os.TempDir(), "no-kubeconfig-"+rand.Text()))
 	_ = os.Unsetenv("KUBERNETES_SERVICE_HOST")
 	code := m.Run()
-	if shared.plane != nil {
-		shared.plane.Stop()
-	}
+	controlplane.StopShared()
 	if code == 0 && flag.Lookup("test.fuzz").Value.String() == "" && !poll(10*time.Second, func() bool { return leaked() == "" }) {
 		fmt.Printf("FAIL: goroutines are left:\n%s\n", leaked())
 		code = 1
@@ -55,57 +50,35 @@ func leaked() string {
 	return strings.Join(left, "\n\n")
 }
 
-func needServer(t testing.TB) {
-	t.Helper()
-	if testing.Short() {
-		t.Skip("needs a real server, which -short leaves out")
-	}
-}
-
-// Plane returns the control plane that the tests of a package share.
+// Plane returns the control plane behind [kubetest.Config] and [kubetest.Client].
 func Plane(t testing.TB) *controlplane.Plane {
 	t.Helper()
-	needServer(t)
-	shared.once.Do(func() { shared.plane, shared.err = controlplane.Start(context.Background(), os.Stderr) })
-	Check(t, shared.err)
-	return shared.plane
+	return controlplane.Shared(t)
 }
 
-// OwnPlane returns a control plane that the test may kill, started with flags.
+// OwnPlane is [kubetest.Start] for a test that needs the control plane itself, to
+// wipe or compact it or to put a relay before it.
 func OwnPlane(t testing.TB, flags ...string) *controlplane.Plane {
 	t.Helper()
-	needServer(t)
-	p, err := controlplane.Start(t.Context(), os.Stderr, flags...)
-	Check(t, err)
-	t.Cleanup(p.Stop)
-	return p
+	return controlplane.ForTest(t, controlplane.Options{Flags: flags})
 }
 
-// Config returns the administrator's settings, with a new namespace.
+// Config is [kubetest.Config] for any control plane.
 func Config(t testing.TB, p *controlplane.Plane) *kube.Config {
 	t.Helper()
-	config := &kube.Config{Server: p.URL, CAData: p.CA.PEM, Token: p.AdminToken, Namespace: "t-" + strings.ToLower(rand.Text()[:10])}
-	c := Connect(t, config)
-	defer c.Close()
-	_, err := kube.For[kube.Object](c, kube.Namespaces).WithName(config.Namespace).Create(t.Context(), kube.Object{})
-	Check(t, err)
-	return config
+	return &kube.Config{Server: p.URL, CAData: p.CA.PEM, Token: p.AdminToken, Namespace: Must(p.NewNamespace(t.Context()))(t)}
 }
 
-// Connect returns a client that is closed with the test.
-func Connect(t testing.TB, config *kube.Config) *kube.Client {
-	t.Helper()
-	c, err := kube.NewClient(config)
-	Check(t, err)
-	t.Cleanup(c.Close)
-	return c
-}
+// These are kubetest's, under the names that older tests use.
+var (
+	Client  = kubetest.Client
+	Connect = kubetest.Connect
+	Allow   = kubetest.Allow
+	Grant   = kubetest.Grant
+)
 
-// Client returns the shared plane's administrator, in a new namespace.
-func Client(t testing.TB) *kube.Client {
-	t.Helper()
-	return Connect(t, Config(t, Plane(t)))
-}
+// Rule is kubetest's, under the name that older tests use.
+type Rule = kubetest.Rule
 
 // NeedKubernetes skips the test, and says why, if the server is older than 1.minor.
 func NeedKubernetes(t testing.TB, c *kube.Client, minor int, why string) {
@@ -134,19 +107,6 @@ func Relay(t testing.TB, p *controlplane.Plane, config *kube.Config, http2 bool)
 	return relay, &relayed
 }
 
-// Rule is a rule of a Role.
-type Rule struct {
-	APIGroups     []string `json:"apiGroups"`
-	Resources     []string `json:"resources"`
-	ResourceNames []string `json:"resourceNames,omitempty"`
-	Verbs         []string `json:"verbs"`
-}
-
-// Allow returns the rule that allows verbs on a kind.
-func Allow(kind kube.Kind, verbs ...string) Rule {
-	return Rule{APIGroups: []string{kind.Group}, Resources: []string{kind.Plural}, Verbs: verbs}
-}
-
 // Account creates a service account in the client's namespace, and returns a token for it.
 func Account(t testing.TB, c *kube.Client, name string) string {
 	t.Helper()
@@ -156,36 +116,6 @@ func Account(t testing.TB, c *kube.Client, name string) string {
 	request, err := accounts.Subresource("token").Create(t.Context(), kube.Object{})
 	Check(t, err)
 	return request.GetString("status", "token")
-}
-
-// Grant gives a service account of the client's namespace permissions in a namespace,
-// or everywhere if that is empty, and waits until they take effect.
-func Grant(t testing.TB, c *kube.Client, account, namespace string, rules ...Rule) {
-	t.Helper()
-	roles, bindings, kind := kube.For[kube.Object](c, kube.ClusterRoles), kube.For[kube.Object](c, kube.ClusterRoleBindings), "ClusterRole"
-	if namespace != "" {
-		roles, kind = kube.For[kube.Object](c, kube.Roles).InNamespace(namespace), "Role"
-		bindings = kube.For[kube.Object](c, kube.RoleBindings).InNamespace(namespace)
-	}
-	name := account + "-" + rand.Text()
-	_, err := roles.WithName(name).Create(t.Context(), kube.Object{"rules": rules})
-	Check(t, err)
-	_, err = bindings.WithName(name).Create(t.Context(), kube.Object{
-		"roleRef":  kube.Object{"kind": kind, "name": name},
-		"subjects": []kube.Object{{"kind": "ServiceAccount", "name": account, "namespace": c.Namespace()}},
-	})
-	Check(t, err)
-	asked := kube.Object{"namespace": namespace, "group": rules[0].APIGroups[0], "resource": rules[0].Resources[0], "verb": rules[0].Verbs[0]}
-	if names := rules[0].ResourceNames; names != nil {
-		asked["name"] = names[0]
-	}
-	Eventually(t, "the permissions to take effect", func() bool {
-		review, err := kube.For[kube.Object](c, kube.SubjectAccessReviews).Create(t.Context(), kube.Object{"spec": kube.Object{
-			"user": "system:serviceaccount:" + c.Namespace() + ":" + account, "resourceAttributes": asked,
-		}})
-		Check(t, err)
-		return review.GetBool("status", "allowed")
-	})
 }
 
 // Check ends the test if there is an error.
@@ -214,8 +144,8 @@ func Eventually(t testing.TB, what string, done func() bool) {
 	}
 }
 
-func poll(limit time.Duration, done func() bool) bool {
-	ticks, end := time.Tick(10*time.Millisecond), time.Now().Add(limit)
+func poll(timeout time.Duration, done func() bool) bool {
+	ticks, end := time.Tick(10*time.Millisecond), time.Now().Add(timeout)
 	for !done() {
 		if (<-ticks).After(end) {
 			return false

@@ -20,3 +20,8 @@ func lock(path string) (unlock func(), err error) {
 	}
 	return unlock, nil
 }
+
+// inProcessGroup starts a process in the group with that id, or in a new one for 0.
+func inProcessGroup(id int) *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Setpgid: true, Pgid: id}
+}
