@@ -63,7 +63,7 @@ func (r Resource[T]) Update(ctx context.Context, name string, change func(*T) er
 		}
 		guard := PatchOp{Op: "replace", Path: "/metadata/resourceVersion", Value: version}
 		updated, refused = r.patch(ctx, name, JSONPatch(append(ops, guard)...), o)
-		if refusedVersion = version; !errors.Is(refused, ErrConflict) && !isMisfit(refused) {
+		if refusedVersion = version; !errors.Is(refused, ErrConflict) && !patchMayNotFit(refused) {
 			return updated, refused
 		}
 		if cause := sleep(ctx, backoff(4*time.Millisecond, time.Second, attempt, nil)); cause != nil {
@@ -79,8 +79,8 @@ func onlyConflict(err error) error {
 	return nil
 }
 
-// isMisfit reports whether err may be a JSON patch that did not fit the object.
-func isMisfit(err error) bool {
+// patchMayNotFit reports whether err may be a JSON patch that did not fit the object.
+func patchMayNotFit(err error) bool {
 	status := statusOf(err)
 	return status.Code == http.StatusUnprocessableEntity && len(status.Causes) == 0
 }
@@ -122,5 +122,5 @@ func (r Resource[T]) edits(body []byte, stored map[string]any, change func(*T) e
 	if err != nil {
 		return nil, err
 	}
-	return diff("", stored, merged), nil
+	return diffOps("", stored, merged), nil
 }

@@ -7,8 +7,8 @@ import (
 	"strconv"
 )
 
-// diff returns the JSON patch that turns one value at path into another.
-func diff(path string, from, to any) (ops []PatchOp) {
+// diffOps returns the JSON patch that turns one value at path into another.
+func diffOps(path string, from, to any) (ops []PatchOp) {
 	fromMap, wasMap := from.(map[string]any)
 	toMap, isMap := to.(map[string]any)
 	fromList, wasList := from.([]any)
@@ -24,12 +24,12 @@ func diff(path string, from, to any) (ops []PatchOp) {
 			case !had || old == nil && value != nil:
 				ops = append(ops, PatchOp{Op: "add", Path: path + JSONPointer(key), Value: value})
 			default:
-				ops = append(ops, diff(path+JSONPointer(key), old, value)...)
+				ops = append(ops, diffOps(path+JSONPointer(key), old, value)...)
 			}
 		}
 	case wasList && isList && len(fromList) == len(toList):
 		for i := range toList {
-			ops = append(ops, diff(path+"/"+strconv.Itoa(i), fromList[i], toList[i])...)
+			ops = append(ops, diffOps(path+"/"+strconv.Itoa(i), fromList[i], toList[i])...)
 		}
 	case !reflect.DeepEqual(from, to):
 		return whole

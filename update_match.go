@@ -29,7 +29,7 @@ func matchElements(sh *shape, stored, before, after []any) (origin []int, certai
 	if len(before) == 0 {
 		return m.origin, true
 	}
-	was, now := mapSlice(before, canonical), mapSlice(after, canonical)
+	was, now := mapSlice(before, jsonText), mapSlice(after, jsonText)
 	m.matchInPlace(was, now)
 	m.matchEqual(stored, was, now)
 	for _, key := range slices.Concat(identityKeys, hintKeys) {
@@ -37,12 +37,12 @@ func matchElements(sh *shape, stored, before, after []any) (origin []int, certai
 	}
 	m.matchLast()
 	hasUndeclared := func(old int) bool { return hasUndeclaredFields(sh, stored[old], before[old]) }
-	if len(m.suspects(hasUndeclared)) > 0 || m.contested(hasUndeclared) {
+	if len(m.possibleOrigins(hasUndeclared)) > 0 || m.keysDisagree(hasUndeclared) {
 		return nil, false
 	}
 	// A new element's zeros are left out, and a default could take their place. So
 	// build on a suspect that spells zeros out; it hides nothing, so a wrong one will do.
-	for i, old := range m.suspects(func(old int) bool { return holdsZero(stored[old]) }) {
+	for i, old := range m.possibleOrigins(func(old int) bool { return containsZero(stored[old]) }) {
 		m.origin[i] = old
 	}
 	return m.origin, true
@@ -102,7 +102,7 @@ func (m *matching) matchEqual(stored []any, was, now []string) {
 
 func (m *matching) matchUnique(was, now []string) {
 	for old, i := range uniquePairs(was, now) {
-		if !m.kept[old] && m.origin[i] < 0 && !distinct(m.before[old], m.after[i]) {
+		if !m.kept[old] && m.origin[i] < 0 && !differInIdentity(m.before[old], m.after[i]) {
 			m.pair(old, i)
 		}
 	}
@@ -122,7 +122,7 @@ func uniquePairs(was, now []string) map[int]int {
 // matchLast pairs by position, which is certain only if all others stayed in theirs.
 func (m *matching) matchLast() {
 	last := slices.Index(m.origin, -1)
-	if last < 0 || len(m.before) != len(m.after) || distinct(m.before[last], m.after[last]) {
+	if last < 0 || len(m.before) != len(m.after) || differInIdentity(m.before[last], m.after[last]) {
 		return
 	}
 	for i, old := range m.origin {
@@ -133,9 +133,9 @@ func (m *matching) matchLast() {
 	m.pair(last, last)
 }
 
-// contested reports whether a hint would pair a precious element differently. The
+// keysDisagree reports whether a hint would pair a precious element differently. The
 // name of a volume mount, for one, only refers to a volume; its key is mountPath.
-func (m *matching) contested(hasUndeclared func(old int) bool) bool {
+func (m *matching) keysDisagree(hasUndeclared func(old int) bool) bool {
 	for _, key := range hintKeys {
 		for old, i := range uniquePairs(m.keys(key)) {
 			if other := m.origin[i]; other != old && (hasUndeclared(old) || other >= 0 && hasUndeclared(other)) {
@@ -146,10 +146,10 @@ func (m *matching) contested(hasUndeclared func(old int) bool) bool {
 	return false
 }
 
-// suspects maps elements that seem new to one that seems removed, matters, and
+// possibleOrigins maps elements that seem new to one that seems removed, matters, and
 // could have become them instead. With another identity it could only have been
 // renamed, which is plausible in the same place or with the same content.
-func (m *matching) suspects(matters func(old int) bool) map[int]int {
+func (m *matching) possibleOrigins(matters func(old int) bool) map[int]int {
 	var fresh, freshPlaces []int // a place is the number of paired elements ahead
 	for i, old := range m.origin {
 		if old < 0 {
@@ -163,7 +163,7 @@ func (m *matching) suspects(matters func(old int) bool) map[int]int {
 		} else if len(found) < len(fresh) && matters(old) {
 			for n, i := range fresh {
 				a, b := m.before[old], m.after[i]
-				if !distinct(a, b) || freshPlaces[n] == place || content(a) != "{}" && content(a) == content(b) {
+				if !differInIdentity(a, b) || freshPlaces[n] == place || content(a) != "{}" && content(a) == content(b) {
 					found[i] = old
 				}
 			}
@@ -172,8 +172,8 @@ func (m *matching) suspects(matters func(old int) bool) map[int]int {
 	return found
 }
 
-// distinct reports whether two elements differ in the first identity that both have.
-func distinct(a, b any) bool {
+// differInIdentity reports whether two elements differ in the first identity that both have.
+func differInIdentity(a, b any) bool {
 	for _, key := range identityKeys {
 		if x, y := keyOf(a, key), keyOf(b, key); x != "" && y != "" {
 			return x != y
@@ -187,7 +187,7 @@ func keyOf(element any, key string) string {
 	members, _ := element.(map[string]any)
 	for _, name := range unionOfKeys(members, nil) {
 		if value := members[name]; strings.EqualFold(name, key) && value != nil && value != "" && value != json.Number("0") {
-			return canonical(value)
+			return jsonText(value)
 		}
 	}
 	return ""
@@ -198,10 +198,10 @@ func content(element any) string {
 	members, _ := element.(map[string]any)
 	members = maps.Clone(members)
 	maps.DeleteFunc(members, func(name string, _ any) bool { return slices.Contains(identityKeys, strings.ToLower(name)) })
-	return canonical(members)
+	return jsonText(members)
 }
 
-func canonical(tree any) string {
+func jsonText(tree any) string {
 	text, _ := json.Marshal(tree) // a parsed tree always encodes
 	return string(text)
 }

@@ -43,15 +43,15 @@ func mergeMembers(sh *shape, path string, stored, before, after map[string]any) 
 			continue
 		}
 		f, _ := sh.member([]byte(key))
-		name := spelling(sh, key, stored)
-		omitted := !has && f.hasZero()
+		name := keyAsSpelled(sh, key, stored)
+		omitted := !has && f.zeroHasMeaning()
 		if omitted {
 			value, has = zeroTree(f.typ), true
 		}
 		if !has || value == nil && sh.isStruct() {
 			// Without the Go type we cannot tell a removal from a struct that became empty.
 			if _, isMap := old.(map[string]any); isMap && (sh == nil || sh.isStruct() && f.typ == nil) && hasUndeclaredFields(nil, stored[name], old) {
-				return nil, lossy(path+JSONPointer(name), "may have been removed, or only emptied")
+				return nil, lossyError(path+JSONPointer(name), "may have been removed, or only emptied")
 			}
 			delete(merged, name)
 			continue
@@ -71,9 +71,9 @@ func mergeMembers(sh *shape, path string, stored, before, after map[string]any) 
 	return merged, nil
 }
 
-// hasZero reports whether omitempty or omitzero leaves out a value that still
+// zeroHasMeaning reports whether omitempty or omitzero leaves out a value that still
 // means something: 0, false, or a struct, which may stand for undeclared fields.
-func (f field) hasZero() bool {
+func (f field) zeroHasMeaning() bool {
 	if f.typ == nil {
 		return false
 	}
@@ -81,9 +81,9 @@ func (f field) hasZero() bool {
 	return kind == reflect.Struct && f.shape.isStruct() || reflect.Bool <= kind && kind <= reflect.Float64 && !f.quoted && !decodesItself(f.typ)
 }
 
-// spelling returns the key in members that a struct field reads, since
+// keyAsSpelled returns the key in members that a struct field reads, since
 // encoding/json matches in any case.
-func spelling(sh *shape, key string, members map[string]any) string {
+func keyAsSpelled(sh *shape, key string, members map[string]any) string {
 	if _, exact := members[key]; !exact && sh.isStruct() {
 		for _, name := range unionOfKeys(members, nil) {
 			if strings.EqualFold(name, key) {
@@ -101,7 +101,7 @@ func hasUndeclaredFields(sh *shape, stored, view any) bool {
 		members, _ := view.(map[string]any)
 		for key, value := range stored {
 			f, declared := sh.member([]byte(key))
-			seen, shown := members[spelling(sh, key, members)]
+			seen, shown := members[keyAsSpelled(sh, key, members)]
 			if !shown && (!declared || !sh.isStruct()) || hasUndeclaredFields(f.shape, value, seen) {
 				return true
 			}
@@ -122,30 +122,30 @@ func hasUndeclaredFields(sh *shape, stored, view any) bool {
 	return false
 }
 
-func holdsZero(tree any) bool {
+func containsZero(tree any) bool {
 	switch tree := tree.(type) {
 	case map[string]any:
-		return holdsZero(slices.Collect(maps.Values(tree)))
+		return containsZero(slices.Collect(maps.Values(tree)))
 	case []any:
-		return slices.ContainsFunc(tree, holdsZero)
+		return slices.ContainsFunc(tree, containsZero)
 	}
 	return tree == "" || tree == false || tree == json.Number("0")
 }
 
-func lossy(path, problem string) error {
+func lossyError(path, problem string) error {
 	return fmt.Errorf("%w: %s %s", ErrLossy, path, problem)
 }
 
 func mergeElements(sh *shape, path string, stored, before, after []any) (any, error) {
 	if len(stored) != len(before) {
 		if len(stored) > 0 {
-			return nil, lossy(path, "has another number of elements than the declared type shows")
+			return nil, lossyError(path, "has another number of elements than the declared type shows")
 		}
 		before = nil
 	}
 	origin, certain := matchElements(sh, stored, before, after)
 	if !certain {
-		return nil, lossy(path, "changed so that it is not certain which element is which; "+
+		return nil, lossyError(path, "changed so that it is not certain which element is which; "+
 			"declare a key such as name, or more fields, or make one change at a time")
 	}
 	merged := make([]any, len(after))
