@@ -7,7 +7,11 @@ import (
 	"strconv"
 )
 
-// diffOps returns the JSON patch that turns one value at path into another.
+// maxPatchOps is well below the 10,000 operations that the server takes in one patch.
+const maxPatchOps = 1000
+
+// diffOps returns the JSON patch that turns one value at path into another. A value
+// that would need more than maxPatchOps is replaced whole, even the object itself.
 func diffOps(path string, from, to any) (ops []PatchOp) {
 	fromMap, wasMap := from.(map[string]any)
 	toMap, isMap := to.(map[string]any)
@@ -34,7 +38,7 @@ func diffOps(path string, from, to any) (ops []PatchOp) {
 	case !reflect.DeepEqual(from, to):
 		return whole
 	}
-	if len(ops) > 1000 && path != "" { // the server takes 10,000 in all
+	if len(ops) > maxPatchOps {
 		return whole
 	}
 	return ops

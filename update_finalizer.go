@@ -5,28 +5,37 @@ import (
 	"slices"
 )
 
-// metadataView is the view of an object that needs nothing else.
+// AddFinalizer makes sure that an object has a finalizer, such as
+// "example.com/cleanup". It takes the options of [Resource.Update], except [OrCreate].
+func (r Resource[T]) AddFinalizer(ctx context.Context, name, finalizer string, opts ...Option) error {
+	return r.updateFinalizers(ctx, "AddFinalizer", name, opts, func(finalizers []string) []string {
+		if slices.Contains(finalizers, finalizer) {
+			return finalizers
+		}
+		return append(finalizers, finalizer)
+	})
+}
+
+// RemoveFinalizer makes sure that an object lacks a finalizer. A missing object is
+// success. It takes the options of [Resource.AddFinalizer].
+func (r Resource[T]) RemoveFinalizer(ctx context.Context, name, finalizer string, opts ...Option) error {
+	return ignoreMissing(r.updateFinalizers(ctx, "RemoveFinalizer", name, opts, func(finalizers []string) []string {
+		return slices.DeleteFunc(finalizers, func(f string) bool { return f == finalizer })
+	}))
+}
+
+// metadataView declares the metadata of an object, and nothing else.
 type metadataView struct {
 	Metadata ObjectMeta `json:"metadata"`
 }
 
-// AddFinalizer makes sure that an object has a finalizer, such as
-// "example.com/cleanup". It takes the options of [Resource.Update].
-func (r Resource[T]) AddFinalizer(ctx context.Context, name, finalizer string, opts ...Option) error {
+func (r Resource[T]) updateFinalizers(ctx context.Context, verb, name string, opts []Option, change func([]string) []string) error {
+	if _, err := r.options(verb, opts, "IfUID", "Strict", "KeepZeros", "ByPut"); err != nil {
+		return err
+	}
 	_, err := As[metadataView](r).Update(ctx, name, func(obj *metadataView) error {
-		if !slices.Contains(obj.Metadata.Finalizers, finalizer) {
-			obj.Metadata.Finalizers = append(obj.Metadata.Finalizers, finalizer)
-		}
+		obj.Metadata.Finalizers = change(obj.Metadata.Finalizers)
 		return nil
 	}, opts...)
 	return err
-}
-
-// RemoveFinalizer makes sure that an object lacks a finalizer. A missing object is success.
-func (r Resource[T]) RemoveFinalizer(ctx context.Context, name, finalizer string, opts ...Option) error {
-	_, err := As[metadataView](r).Update(ctx, name, func(obj *metadataView) error {
-		obj.Metadata.Finalizers = slices.DeleteFunc(obj.Metadata.Finalizers, func(f string) bool { return f == finalizer })
-		return nil
-	}, opts...)
-	return ignoreMissing(err)
 }

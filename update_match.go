@@ -3,93 +3,153 @@ package kube
 import (
 	"encoding/json"
 	"maps"
+	"math/bits"
 	"reflect"
 	"slices"
 	"strings"
 )
 
-// The keys by which Kubernetes tells list elements apart. Elements that differ in
-// an identity are different ones; a hint may be just what was edited.
-var (
-	identityKeys = []string{"uid", "name", "type"}
-	hintKeys     = []string{"key", "id", "mountPath", "devicePath", "containerPort", "port", "ip", "topologyKey"}
-)
+// elementKeys are the fields by which Kubernetes tells list elements apart. The first
+// ones are identities: elements that differ in an identity are different elements.
+// The others are hints, which may be just what was edited.
+var elementKeys = [...]string{"uid", "name", "type", "key", "id", "mountPath", "devicePath", "containerPort", "port", "ip", "topologyKey"}
+
+const identityKeyCount = 3
+
+// A listElement is the declared part of an element, prepared for comparing.
+type listElement struct {
+	tree       any
+	text       string                   // tree as JSON
+	keys       [len(elementKeys)]string // the JSON under each of elementKeys, or "" for none or a zero
+	identities uint                     // a bit for each identity key that is set
+}
+
+func newListElements(trees []any) []*listElement {
+	elements := make([]*listElement, len(trees))
+	for i, tree := range trees {
+		e := &listElement{tree: tree, text: jsonText(tree)}
+		members, _ := tree.(map[string]any)
+		for _, name := range unionOfKeys(members, nil) {
+			k, value := elementKeyIndex(name), members[name]
+			if k < 0 || e.keys[k] != "" || value == nil || value == "" || value == json.Number("0") {
+				continue
+			}
+			if e.keys[k] = jsonText(value); k < identityKeyCount {
+				e.identities |= 1 << k
+			}
+		}
+		elements[i] = e
+	}
+	return elements
+}
+
+func elementKeyIndex(name string) int {
+	return slices.IndexFunc(elementKeys[:], func(key string) bool { return strings.EqualFold(name, key) })
+}
+
+// identityAgainst returns the element's value for the first identity key that it
+// shares with an element that has the other identities, or "" if they share none.
+func (e *listElement) identityAgainst(other uint) string {
+	if shared := e.identities & other; shared != 0 {
+		return e.keys[bits.TrailingZeros(shared)]
+	}
+	return ""
+}
+
+func differInIdentity(a, b *listElement) bool {
+	return a.identityAgainst(b.identities) != b.identityAgainst(a.identities)
+}
+
+// content returns the JSON of what the element holds beside its identity.
+func (e *listElement) content() string {
+	members, _ := e.tree.(map[string]any)
+	members = maps.Clone(members)
+	maps.DeleteFunc(members, func(name string, _ any) bool {
+		k := elementKeyIndex(name)
+		return 0 <= k && k < identityKeyCount
+	})
+	return jsonText(members)
+}
+
+func byText(e *listElement) string { return e.text }
+
+func byKey(k int) func(*listElement) string {
+	return func(e *listElement) string { return e.keys[k] }
+}
 
 // A matching says which element of a list, before an edit, became which after it.
+// Every step looks elements up in maps, so that the cost is linear.
 type matching struct {
-	before, after []any
-	origin        []int // for each element after, its index before, or -1
-	kept          []bool
+	before, after []*listElement
+	origin        []int  // for each element after, its index before, or -1
+	kept          []bool // for each element before, whether it is an origin
 }
 
 // matchElements returns the origin of each element after an edit, and whether
 // that is certain wherever undeclared fields are at stake.
-func matchElements(sh *shape, stored, before, after []any) (origin []int, certain bool) {
-	m := &matching{before, after, slices.Repeat([]int{-1}, len(after)), make([]bool, len(before))}
+func matchElements(sh *shape, stored, before, after []any, keepZeros bool) (origin []int, certain bool) {
+	origin = slices.Repeat([]int{-1}, len(after))
 	if len(before) == 0 {
-		return m.origin, true
+		return origin, true
 	}
-	was, now := mapSlice(before, jsonText), mapSlice(after, jsonText)
-	m.matchInPlace(was, now)
-	m.matchEqual(stored, was, now)
-	for _, key := range slices.Concat(identityKeys, hintKeys) {
-		m.matchUnique(m.keys(key))
+	m := &matching{newListElements(before), newListElements(after), origin, make([]bool, len(before))}
+	m.matchInPlace()
+	m.matchEqual(stored)
+	for k := range elementKeys {
+		m.matchUnique(byKey(k))
 	}
 	m.matchLast()
 	hasUndeclared := func(old int) bool { return hasUndeclaredFields(sh, stored[old], before[old]) }
 	if len(m.possibleOrigins(hasUndeclared)) > 0 || m.keysDisagree(hasUndeclared) {
 		return nil, false
 	}
-	// A new element's zeros are left out, and a default could take their place. So
-	// build on a suspect that spells zeros out; it hides nothing, so a wrong one will do.
-	for i, old := range m.possibleOrigins(func(old int) bool { return containsZero(stored[old]) }) {
-		m.origin[i] = old
+	if !keepZeros {
+		// A new element's zeros are left out, so a renamed element could get defaults in
+		// their place. Build it on a possible origin that spells zeros out. That origin has
+		// no undeclared fields, so a wrong guess does no harm.
+		for i, old := range m.possibleOrigins(func(old int) bool { return containsZero(stored[old]) }) {
+			origin[i] = old
+		}
 	}
-	return m.origin, true
-}
-
-// keys returns each element's value for a key.
-func (m *matching) keys(key string) (was, now []string) {
-	value := func(element any) string { return keyOf(element, key) }
-	return mapSlice(m.before, value), mapSlice(m.after, value)
+	return origin, true
 }
 
 func (m *matching) pair(old, i int) { m.origin[i], m.kept[old] = old, true }
 
 // matchInPlace handles an edit that changed one position, or only appended.
-func (m *matching) matchInPlace(was, now []string) {
-	if len(now) < len(was) {
+func (m *matching) matchInPlace() {
+	if len(m.after) < len(m.before) {
 		return
 	}
 	var same []int
-	for i := range was {
-		if was[i] == now[i] {
+	for i, e := range m.before {
+		if e.text == m.after[i].text {
 			same = append(same, i)
 		}
 	}
-	if len(same) == len(was) || len(same) == len(was)-1 && len(now) == len(was) {
+	if changed := len(m.before) - len(same); changed == 0 || changed == 1 && len(m.after) == len(m.before) {
 		for _, i := range same {
 			m.pair(i, i)
 		}
 	}
 }
 
-// matchEqual pairs elements that look the same. Lookalikes that differ in
-// undeclared fields pair up only if all remain and nothing was reordered.
-func (m *matching) matchEqual(stored []any, was, now []string) {
-	m.matchUnique(was, now)
-	olds, news := indexes(was), indexes(now)
+// matchEqual pairs elements whose declared fields are equal. If several such elements
+// differ in undeclared fields, they pair up only if all remain and nothing was reordered.
+func (m *matching) matchEqual(stored []any) {
+	m.matchUnique(byText)
+	news := indexes(m.after, byText)
 	var guessed []int
-	for text, group := range olds {
-		alike := !slices.ContainsFunc(group, func(old int) bool { return !reflect.DeepEqual(stored[old], stored[group[0]]) })
-		if !alike && len(group) != len(news[text]) {
+	for text, olds := range indexes(m.before, byText) {
+		identical := !slices.ContainsFunc(olds[1:], func(old int) bool { return !reflect.DeepEqual(stored[old], stored[olds[0]]) })
+		if !identical && len(olds) != len(news[text]) {
 			continue
 		}
-		group = slices.DeleteFunc(group, func(old int) bool { return m.kept[old] })
-		free := slices.DeleteFunc(news[text], func(i int) bool { return m.origin[i] >= 0 })
-		for n := range min(len(group), len(free)) {
-			if m.pair(group[n], free[n]); !alike {
-				guessed = append(guessed, free[n])
+		olds = slices.DeleteFunc(olds, func(old int) bool { return m.kept[old] })
+		unpaired := slices.DeleteFunc(news[text], func(i int) bool { return m.origin[i] >= 0 })
+		for n := range min(len(olds), len(unpaired)) {
+			if m.pair(olds[n], unpaired[n]); !identical {
+				guessed = append(guessed, unpaired[n])
 			}
 		}
 	}
@@ -100,8 +160,9 @@ func (m *matching) matchEqual(stored []any, was, now []string) {
 	}
 }
 
-func (m *matching) matchUnique(was, now []string) {
-	for old, i := range uniquePairs(was, now) {
+// matchUnique pairs the remaining elements that share a value with no third one.
+func (m *matching) matchUnique(value func(*listElement) string) {
+	for old, i := range m.uniquePairs(value) {
 		if !m.kept[old] && m.origin[i] < 0 && !differInIdentity(m.before[old], m.after[i]) {
 			m.pair(old, i)
 		}
@@ -109,17 +170,18 @@ func (m *matching) matchUnique(was, now []string) {
 }
 
 // uniquePairs maps old to new indexes, by values that occur once before and once after.
-func uniquePairs(was, now []string) map[int]int {
-	pairs, news := map[int]int{}, indexes(now)
-	for value, olds := range indexes(was) {
-		if value != "" && len(olds) == 1 && len(news[value]) == 1 {
-			pairs[olds[0]] = news[value][0]
+func (m *matching) uniquePairs(value func(*listElement) string) map[int]int {
+	pairs, news := map[int]int{}, indexes(m.after, value)
+	for text, olds := range indexes(m.before, value) {
+		if len(olds) == 1 && len(news[text]) == 1 {
+			pairs[olds[0]] = news[text][0]
 		}
 	}
 	return pairs
 }
 
-// matchLast pairs by position, which is certain only if all others stayed in theirs.
+// matchLast pairs the one remaining element by its position, which is certain only
+// if all other elements stayed in theirs.
 func (m *matching) matchLast() {
 	last := slices.Index(m.origin, -1)
 	if last < 0 || len(m.before) != len(m.after) || differInIdentity(m.before[last], m.after[last]) {
@@ -133,11 +195,12 @@ func (m *matching) matchLast() {
 	m.pair(last, last)
 }
 
-// keysDisagree reports whether a hint would pair a precious element differently. The
-// name of a volume mount, for one, only refers to a volume; its key is mountPath.
+// keysDisagree reports whether a hint would give an element with undeclared fields
+// another partner. The name of a volume mount, for one, only refers to a volume; the
+// mount's real key is mountPath.
 func (m *matching) keysDisagree(hasUndeclared func(old int) bool) bool {
-	for _, key := range hintKeys {
-		for old, i := range uniquePairs(m.keys(key)) {
+	for k := identityKeyCount; k < len(elementKeys); k++ {
+		for old, i := range m.uniquePairs(byKey(k)) {
 			if other := m.origin[i]; other != old && (hasUndeclared(old) || other >= 0 && hasUndeclared(other)) {
 				return true
 			}
@@ -146,59 +209,64 @@ func (m *matching) keysDisagree(hasUndeclared func(old int) bool) bool {
 	return false
 }
 
-// possibleOrigins maps elements that seem new to one that seems removed, matters, and
-// could have become them instead. With another identity it could only have been
-// renamed, which is plausible in the same place or with the same content.
+// possibleOrigins maps each element that seems new to one that seems removed, but
+// could have been edited into it. Only removed elements for which matters is true count.
 func (m *matching) possibleOrigins(matters func(old int) bool) map[int]int {
-	var fresh, freshPlaces []int // a place is the number of paired elements ahead
-	for i, old := range m.origin {
-		if old < 0 {
-			fresh, freshPlaces = append(fresh, i), append(freshPlaces, i-len(fresh))
-		}
+	if !slices.Contains(m.origin, -1) {
+		return nil
 	}
-	found, place := map[int]int{}, 0
+	removed, gap := removedElements{map[string]int{}, map[int]int{}, map[identityMatch]int{}}, 0
 	for old, kept := range m.kept {
 		if kept {
-			place++
-		} else if len(found) < len(fresh) && matters(old) {
-			for n, i := range fresh {
-				a, b := m.before[old], m.after[i]
-				if !differInIdentity(a, b) || freshPlaces[n] == place || content(a) != "{}" && content(a) == content(b) {
-					found[i] = old
-				}
-			}
+			gap++
+		} else if matters(old) {
+			removed.add(m.before[old], gap, old)
+		}
+	}
+	found, gap := map[int]int{}, 0
+	for i, old := range m.origin {
+		if old >= 0 {
+			gap++
+		} else if old, ok := removed.find(m.after[i], gap); ok {
+			found[i] = old
 		}
 	}
 	return found
 }
 
-// differInIdentity reports whether two elements differ in the first identity that both have.
-func differInIdentity(a, b any) bool {
-	for _, key := range identityKeys {
-		if x, y := keyOf(a, key), keyOf(b, key); x != "" && y != "" {
-			return x != y
-		}
-	}
-	return false
+// removedElements finds the index of a removed element that could have been edited into
+// a new one. If the two differ in identity, the edit was a rename, which is plausible
+// only with the same content or in the same gap between the paired elements.
+type removedElements struct {
+	byContent  map[string]int
+	byGap      map[int]int // by the number of paired elements ahead
+	byIdentity map[identityMatch]int
 }
 
-// keyOf returns an element's value for a key, or "" if it has none or a zero.
-func keyOf(element any, key string) string {
-	members, _ := element.(map[string]any)
-	for _, name := range unionOfKeys(members, nil) {
-		if value := members[name]; strings.EqualFold(name, key) && value != nil && value != "" && value != json.Number("0") {
-			return jsonText(value)
-		}
-	}
-	return ""
+// An identityMatch is common to a removed and a new element that do not differ in identity.
+type identityMatch struct {
+	removed, added uint   // the identities of each
+	value          string // under the first identity key that they share
 }
 
-// content returns what an element holds beside its identity.
-func content(element any) string {
-	members, _ := element.(map[string]any)
-	members = maps.Clone(members)
-	maps.DeleteFunc(members, func(name string, _ any) bool { return slices.Contains(identityKeys, strings.ToLower(name)) })
-	return jsonText(members)
+func (r removedElements) add(e *listElement, gap, index int) {
+	if content := e.content(); content != "{}" {
+		r.byContent[content] = index
+	}
+	r.byGap[gap] = index
+	for added := range uint(1 << identityKeyCount) {
+		r.byIdentity[identityMatch{e.identities, added, e.identityAgainst(added)}] = index
+	}
+}
+
+func (r removedElements) find(e *listElement, gap int) (index int, ok bool) {
+	if index, ok = r.byContent[e.content()]; !ok {
+		index, ok = r.byGap[gap]
+	}
+	for removed := uint(0); !ok && removed < 1<<identityKeyCount; removed++ {
+		index, ok = r.byIdentity[identityMatch{removed, e.identities, e.identityAgainst(removed)}]
+	}
+	return index, ok
 }
 
 func jsonText(tree any) string {
@@ -206,18 +274,13 @@ func jsonText(tree any) string {
 	return string(text)
 }
 
-func mapSlice(elements []any, f func(any) string) []string {
-	values := make([]string, len(elements))
-	for i, element := range elements {
-		values[i] = f(element)
-	}
-	return values
-}
-
-func indexes(values []string) map[string][]int {
+// indexes returns the positions at which each value other than "" occurs.
+func indexes[E any](elements []E, value func(E) string) map[string][]int {
 	at := map[string][]int{}
-	for i, value := range values {
-		at[value] = append(at[value], i)
+	for i, e := range elements {
+		if text := value(e); text != "" {
+			at[text] = append(at[text], i)
+		}
 	}
 	return at
 }

@@ -10,12 +10,18 @@ import (
 	"strings"
 )
 
-// merge carries an edit over from a partial view to the whole value. It gets
-// three JSON trees: stored is what the server has (nil for nothing), and before
-// and after are the view of it, as encoded around the edit. It changes none of them.
-func merge(sh *shape, path string, stored, before, after any) (any, error) {
+// A merger carries an edit over from the declared fields, the view, to the whole object.
+type merger struct{ keepZeros bool }
+
+// merge returns stored with the edit made. It gets three JSON trees, and changes none
+// of them: stored is what the server has (nil for nothing), and before and after are
+// the view as encoded before and after the edit.
+func (m merger) merge(sh *shape, path string, stored, before, after any) (any, error) {
 	if stored != nil && reflect.DeepEqual(before, after) {
 		return stored, nil
+	}
+	if stored == nil && m.keepZeros {
+		return after, checkTags(sh, path, after)
 	}
 	switch after := after.(type) {
 	case map[string]any:
@@ -24,16 +30,16 @@ func merge(sh *shape, path string, stored, before, after any) (any, error) {
 		if !existed && sh.isStruct() {
 			beforeMap, _ = zeroTree(sh.typ).(map[string]any)
 		}
-		return mergeMembers(sh, path, storedMap, beforeMap, after)
+		return m.mergeMembers(sh, path, storedMap, beforeMap, after)
 	case []any:
 		storedList, _ := stored.([]any)
 		beforeList, _ := before.([]any)
-		return mergeElements(sh.element(), path, storedList, beforeList, after)
+		return m.mergeElements(sh.element(), path, storedList, beforeList, after)
 	}
 	return after, nil
 }
 
-func mergeMembers(sh *shape, path string, stored, before, after map[string]any) (any, error) {
+func (m merger) mergeMembers(sh *shape, path string, stored, before, after map[string]any) (any, error) {
 	merged := map[string]any{}
 	maps.Copy(merged, stored)
 	for _, key := range unionOfKeys(before, after) {
@@ -59,7 +65,7 @@ func mergeMembers(sh *shape, path string, stored, before, after map[string]any) 
 		if _, exists := stored[name]; !exists && f.untagged {
 			return nil, untaggedError(path + JSONPointer(name))
 		}
-		result, err := merge(f.shape, path+JSONPointer(name), stored[name], old, value)
+		result, err := m.merge(f.shape, path+JSONPointer(name), stored[name], old, value)
 		if err != nil {
 			return nil, err
 		}
@@ -71,8 +77,8 @@ func mergeMembers(sh *shape, path string, stored, before, after map[string]any) 
 	return merged, nil
 }
 
-// zeroHasMeaning reports whether omitempty or omitzero leaves out a value that still
-// means something: 0, false, or a struct, which may stand for undeclared fields.
+// zeroHasMeaning reports whether the field's zero is more than a removal, even if omitempty
+// or omitzero leaves it out: 0, false, or a struct, which may stand for undeclared fields.
 func (f field) zeroHasMeaning() bool {
 	if f.typ == nil {
 		return false
@@ -81,8 +87,8 @@ func (f field) zeroHasMeaning() bool {
 	return kind == reflect.Struct && f.shape.isStruct() || reflect.Bool <= kind && kind <= reflect.Float64 && !f.quoted && !decodesItself(f.typ)
 }
 
-// keyAsSpelled returns the key in members that a struct field reads, since
-// encoding/json matches in any case.
+// keyAsSpelled returns the key in members that a struct field reads. It may differ
+// from the field's own key, since encoding/json matches in any case.
 func keyAsSpelled(sh *shape, key string, members map[string]any) string {
 	if _, exact := members[key]; !exact && sh.isStruct() {
 		for _, name := range unionOfKeys(members, nil) {
@@ -122,6 +128,7 @@ func hasUndeclaredFields(sh *shape, stored, view any) bool {
 	return false
 }
 
+// containsZero reports whether a tree spells out a "", a false or a 0 at any depth.
 func containsZero(tree any) bool {
 	switch tree := tree.(type) {
 	case map[string]any:
@@ -129,21 +136,23 @@ func containsZero(tree any) bool {
 	case []any:
 		return slices.ContainsFunc(tree, containsZero)
 	}
-	return tree == "" || tree == false || tree == json.Number("0")
+	return isZeroScalar(tree)
 }
+
+func isZeroScalar(tree any) bool { return tree == "" || tree == false || tree == json.Number("0") }
 
 func lossyError(path, problem string) error {
 	return fmt.Errorf("%w: %s %s", ErrLossy, path, problem)
 }
 
-func mergeElements(sh *shape, path string, stored, before, after []any) (any, error) {
+func (m merger) mergeElements(sh *shape, path string, stored, before, after []any) (any, error) {
 	if len(stored) != len(before) {
 		if len(stored) > 0 {
 			return nil, lossyError(path, "has another number of elements than the declared type shows")
 		}
 		before = nil
 	}
-	origin, certain := matchElements(sh, stored, before, after)
+	origin, certain := matchElements(sh, stored, before, after, m.keepZeros)
 	if !certain {
 		return nil, lossyError(path, "changed so that it is not certain which element is which; "+
 			"declare a key such as name, or more fields, or make one change at a time")
@@ -155,7 +164,7 @@ func mergeElements(sh *shape, path string, stored, before, after []any) (any, er
 			storedElement, beforeElement = stored[old], before[old]
 		}
 		var err error
-		if merged[i], err = merge(sh, path+"/"+strconv.Itoa(i), storedElement, beforeElement, after[i]); err != nil {
+		if merged[i], err = m.merge(sh, path+"/"+strconv.Itoa(i), storedElement, beforeElement, after[i]); err != nil {
 			return nil, err
 		}
 	}

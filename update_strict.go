@@ -1,0 +1,122 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"reflect"
+	"slices"
+	"strconv"
+)
+
+// checkEndpoint refuses, before the write, a change that the endpoint is known to drop.
+func (s scope) checkEndpoint(ctx context.Context, e edit) error {
+	for _, key := range unionOfKeys(e.stored, e.merged) {
+		path := droppedPath(JSONPointer(key), e.stored[key], e.merged[key], e.stored[key], true)
+		switch {
+		case path == "":
+		case s.subresource == "status" && key != "status" && key != "metadata":
+			return s.droppedError("would drop", path, "the status subresource takes only the status")
+		case s.subresource == "" && key == "status":
+			// A Node is the one kind that keeps the status it is created with.
+			if isNewNode := e.stored == nil && s.kind.is(Nodes); !isNewNode && s.hasStatusSubresource(ctx) {
+				return s.droppedError("would drop", path, `write the status through Subresource("status")`)
+			}
+		}
+	}
+	return nil
+}
+
+// hasStatusSubresource asks discovery, which every user may read. If that fails it
+// reports false, and leaves the matter to checkResult.
+func (s scope) hasStatusSubresource(ctx context.Context) bool {
+	type resource struct{ Name string }
+	var group struct{ Resources []resource }
+	err := s.client.callJSON(ctx, &request{method: http.MethodGet, path: groupPath(s.kind)}, &group)
+	return err == nil && slices.Contains(group.Resources, resource{s.kind.Plural + "/status"})
+}
+
+// checkResult looks for a change that is missing from the server's answer to a write.
+func (s scope) checkResult(e edit, body []byte) error {
+	var result Object
+	if err := result.UnmarshalJSON(body); err != nil {
+		return fmt.Errorf("kube: reading a %s: %w", s.kind, err)
+	}
+	for _, key := range unionOfKeys(e.stored, e.merged) {
+		if key == "stringData" && s.kind.is(Secrets) {
+			continue // the server moves it to data
+		}
+		foreign := s.subresource == "status" && key != "status" || s.subresource == "scale" && key != "spec"
+		if path := droppedPath(JSONPointer(key), e.stored[key], e.merged[key], result[key], foreign); path != "" {
+			return s.droppedError("dropped", path, "it accepted the rest of the write")
+		}
+	}
+	return nil
+}
+
+// droppedError names a field and never its value, which may be secret.
+func (s scope) droppedError(verb, path, hint string) error {
+	return fmt.Errorf("%w: %s %q: the server %s the change to %s; %s", ErrInvalid, s.kind, s.name, verb, printable(path), hint)
+}
+
+// droppedPath returns the path of a change from stored to sent that left no trace in
+// result, or "" if there is none.
+//
+// A value that was replaced or removed may come back because the server normalises
+// or defaults it, as when "1000m" replaces "1". So only what was added counts,
+// unless foreign says that the value is not the endpoint's to change.
+func droppedPath(path string, stored, sent, result any, foreign bool) string {
+	if members, isMap := sent.(map[string]any); isMap {
+		storedMembers, _ := stored.(map[string]any)
+		resultMembers, _ := result.(map[string]any)
+		for _, key := range unionOfKeys(storedMembers, members) {
+			if found := droppedPath(path+JSONPointer(key), storedMembers[key], members[key], resultMembers[key], foreign); found != "" {
+				return found
+			}
+		}
+		return ""
+	}
+	if reflect.DeepEqual(stored, sent) || !reflect.DeepEqual(stored, result) || countsAsUnset(stored) && countsAsUnset(sent) {
+		return ""
+	}
+	if foreign || stored == nil {
+		return path
+	}
+	storedList, _ := stored.([]any)
+	sentList, _ := sent.([]any)
+	return droppedFromList(path, storedList, sentList)
+}
+
+// droppedFromList is droppedPath for a list that the server left as it was.
+func droppedFromList(path string, stored, sent []any) string {
+	known := indexes(stored, jsonText)
+	for i, element := range sent {
+		switch {
+		case known[jsonText(element)] != nil: // the server may sort a list, and remove duplicates
+		case len(sent) > len(stored):
+			return path
+		case len(sent) == len(stored):
+			if found := droppedPath(path+"/"+strconv.Itoa(i), stored[i], element, stored[i], false); found != "" {
+				return found
+			}
+		}
+	}
+	return ""
+}
+
+// countsAsUnset reports whether a tree holds only zeros, which built-in kinds do not store.
+func countsAsUnset(tree any) bool {
+	switch tree := tree.(type) {
+	case map[string]any:
+		for _, value := range tree {
+			if !countsAsUnset(value) {
+				return false
+			}
+		}
+		return true
+	case []any:
+		return len(tree) == 0
+	}
+	const zeroTime = "0001-01-01T00:00:00Z"
+	return tree == nil || tree == zeroTime || isZeroScalar(tree)
+}
