@@ -52,7 +52,7 @@ func ByName(kind Kind, key Key) string { return ByNamespace(kind, key) + "/" + k
 // handles the events that it has, and returns that error.
 func (r Resource[T]) Handle(ctx context.Context, handle func(context.Context, WatchEvent[T]) error, opts *HandleOptions) error {
 	o := orZero(opts)
-	j, err := r.newSession(ctx, o.Queue, o.Workers, o.OnError)
+	ctl, err := r.newController(ctx, o.Queue, o.Workers, o.OnError)
 	if err := cmp.Or(err, o.check(r.scope)); err != nil {
 		return err
 	}
@@ -62,14 +62,14 @@ func (r Resource[T]) Handle(ctx context.Context, handle func(context.Context, Wa
 	if o.QueueKey == nil {
 		o.QueueKey = ByName
 	}
-	defer j.wait()
-	for event, err := range r.Watch(ctx, j.watchOptions(o.Watch)) {
+	defer ctl.wait()
+	for event, err := range r.Watch(ctx, ctl.watchOptions(o.Watch)) {
 		if err != nil {
 			return err
 		}
 		if len(o.Types) == 0 || slices.Contains(o.Types, event.Type) {
 			call := func() error { return refuseRequeue(handle(ctx, event)) }
-			j.queue.addBounded(o.QueueKey(r.kind, event.Key), &task{session: j, object: event.Key, call: call, settle: o.retrier()})
+			ctl.queue.addBounded(o.QueueKey(r.kind, event.Key), &task{controller: ctl, object: event.Key, call: call, settle: o.retrier()})
 		}
 	}
 	return nil

@@ -55,20 +55,20 @@ func (c *Client) Lead(ctx context.Context, opts LeaseOptions, lead func(context.
 	if lead == nil {
 		return errors.New("kube: Lead needs a function")
 	}
-	if err := e.campaign(ctx); err != nil {
+	if err := e.acquire(ctx); err != nil {
 		return err
 	}
 	e.log.InfoContext(ctx, "leading")
-	tenure, endTenure := context.WithCancelCause(context.WithoutCancel(ctx))
-	work, stopWork := mergeCancel(ctx, tenure)
+	term, endTerm := context.WithCancelCause(context.WithoutCancel(ctx))
+	work, stopWork := mergeCancel(ctx, term)
 	defer stopWork()
 	var renewing sync.WaitGroup
-	renewing.Go(func() { e.keep(tenure, endTenure) })
+	renewing.Go(func() { e.renew(term, endTerm) })
 	defer func() {
-		endTenure(nil)
+		endTerm(nil)
 		renewing.Wait()
-		if cause := context.Cause(tenure); errors.Is(cause, ErrLeaseLost) {
-			err = e.loss(cause, err)
+		if cause := context.Cause(term); errors.Is(cause, ErrLeaseLost) {
+			err = e.lostError(cause, err)
 		} else {
 			e.release(context.WithoutCancel(ctx))
 		}
@@ -86,11 +86,11 @@ type elector struct {
 	leases Resource[Object]
 	log    *slog.Logger
 
-	lease   Object    // as last read or written; nil if there is none
-	changed time.Time // when we saw its spec change
-	term    string    // the acquireTime of our last bid, which tells our term from a namesake's
-	renewed time.Time // when we sent the last write that succeeded
-	failure error     // of the last renewal
+	lease       Object    // as last read or written; nil if there is none
+	changed     time.Time // when we saw its spec change
+	acquireTime string    // the acquireTime of our last bid, which tells our term from a namesake's
+	renewed     time.Time // when we sent the last write that succeeded
+	failure     error     // of the last renewal
 }
 
 func (c *Client) newElector(opts LeaseOptions) (*elector, error) {
@@ -108,15 +108,15 @@ func (c *Client) newElector(opts LeaseOptions) (*elector, error) {
 func (e *elector) period() time.Duration        { return e.Duration / 15 * 2 }
 func (e *elector) renewDeadline() time.Duration { return e.Duration / 3 * 2 }
 
-// briefly limits a request, so that one that hangs leaves time for another.
-func (e *elector) briefly(ctx context.Context) (context.Context, *stopwatch) {
+// withTimeout limits a request, so that one that hangs leaves time for another.
+func (e *elector) withTimeout(ctx context.Context) (context.Context, *stopwatch) {
 	return timeout{e.Duration / 3, slowServer, "LeaseOptions.Duration"}.start(ctx)
 }
 
-// campaign returns nil once the Lease is ours.
-func (e *elector) campaign(ctx context.Context) error {
+// acquire returns nil once the Lease is ours.
+func (e *elector) acquire(ctx context.Context) error {
 	for first := true; ; first = false {
-		won, err := e.bid(ctx)
+		won, err := e.tryAcquire(ctx)
 		method := statusOf(err).Method
 		writeRefused := method == http.MethodPost || method == http.MethodPut
 		switch {
@@ -136,7 +136,7 @@ func (e *elector) campaign(ctx context.Context) error {
 	}
 }
 
-func (e *elector) bid(ctx context.Context) (won bool, err error) {
+func (e *elector) tryAcquire(ctx context.Context) (won bool, err error) {
 	if err := e.read(ctx); err != nil {
 		return false, err
 	}
@@ -150,11 +150,11 @@ func (e *elector) bid(ctx context.Context) (won bool, err error) {
 		transitions++
 	}
 	if !e.isOurs() {
-		e.term = time.Now().UTC().Format(microTime)
+		e.acquireTime = time.Now().UTC().Format(microTime)
 	}
 	// The write runs on when ctx ends, so that we know whether there is a term to release.
 	err = e.write(context.WithoutCancel(ctx), Object{
-		"holderIdentity": e.Identity, "acquireTime": e.term,
+		"holderIdentity": e.Identity, "acquireTime": e.acquireTime,
 		"leaseDurationSeconds": wholeSeconds(e.Duration), "leaseTransitions": transitions,
 	})
 	if errors.Is(err, ErrConflict) || errors.Is(err, ErrAlreadyExists) {
@@ -166,13 +166,13 @@ func (e *elector) bid(ctx context.Context) (won bool, err error) {
 func (e *elector) holder() string { return e.lease.GetString("spec", "holderIdentity") }
 
 func (e *elector) isOurs() bool {
-	return e.lease["metadata"] != nil && e.holder() == e.Identity && e.lease.GetString("spec", "acquireTime") == e.term
+	return e.lease["metadata"] != nil && e.holder() == e.Identity && e.lease.GetString("spec", "acquireTime") == e.acquireTime
 }
 
 // read gets the Lease. Of a deleted one it keeps the spec: the holder may not
 // know yet, so its time must still run out.
 func (e *elector) read(ctx context.Context) error {
-	ctx, clock := e.briefly(ctx)
+	ctx, clock := e.withTimeout(ctx)
 	defer clock.stop()
 	lease, err := e.leases.Get(ctx, e.Name)
 	if isMissing(err) {
@@ -190,7 +190,7 @@ func (e *elector) read(ctx context.Context) error {
 
 // write changes the spec, unless someone has changed the Lease since we saw it.
 func (e *elector) write(ctx context.Context, changes Object) (err error) {
-	ctx, clock := e.briefly(ctx)
+	ctx, clock := e.withTimeout(ctx)
 	defer clock.stop()
 	start := time.Now()
 	lease, spec := maps.Clone(e.lease), map[string]any{}
@@ -209,9 +209,9 @@ func (e *elector) write(ctx context.Context, changes Object) (err error) {
 	return err
 }
 
-// amend writes to our own Lease. A conflict may be an earlier write of ours whose
+// update writes to our own Lease. A conflict may be an earlier write of ours whose
 // answer was lost, or someone's new label, so it looks before it gives up.
-func (e *elector) amend(ctx context.Context, changes Object) error {
+func (e *elector) update(ctx context.Context, changes Object) error {
 	if e.isOurs() {
 		if err := e.write(ctx, changes); !errors.Is(err, ErrConflict) && !isMissing(err) {
 			return err
@@ -228,29 +228,29 @@ func (e *elector) amend(ctx context.Context, changes Object) error {
 	return e.write(ctx, changes)
 }
 
-// keep renews until tenure ends. A timer, which no request can hold up, ends it
+// renew renews until term ends. A timer, which no request can hold up, ends it
 // if renewals stop succeeding.
-func (e *elector) keep(tenure context.Context, end context.CancelCauseFunc) {
+func (e *elector) renew(term context.Context, end context.CancelCauseFunc) {
 	left := func() time.Duration { return e.renewDeadline() - time.Since(e.renewed) }
 	deadline := time.AfterFunc(left(), func() { end(fmt.Errorf("%w: not renewed for %s", ErrLeaseLost, e.renewDeadline())) })
 	defer deadline.Stop()
-	for pause := e.period(); sleep(tenure, pause) == nil; {
-		switch err := e.amend(tenure, nil); {
+	for pause := e.period(); sleep(term, pause) == nil; {
+		switch err := e.update(term, nil); {
 		case err == nil:
 			deadline.Reset(left())
 			pause, e.failure = e.period(), nil
 		case errors.Is(err, ErrLeaseLost):
 			end(err)
-		case tenure.Err() == nil:
-			e.log.WarnContext(tenure, "cannot renew the lease", "error", err)
+		case term.Err() == nil:
+			e.log.WarnContext(term, "cannot renew the lease", "error", err)
 			pause, e.failure = e.period()/4, err
 		}
 	}
 }
 
-// loss returns the error for a lost Lease. It includes the callback's result,
+// lostError returns the error for a lost Lease. It includes the callback's result,
 // unless that only echoes the cancellation.
-func (e *elector) loss(cause, result error) error {
+func (e *elector) lostError(cause, result error) error {
 	lost := cause
 	if e.failure != nil {
 		lost = fmt.Errorf("%w; the last attempt: %w", cause, e.failure)
@@ -263,7 +263,7 @@ func (e *elector) loss(cause, result error) error {
 
 // release spares the next leader the wait. If it fails, the Lease just runs out.
 func (e *elector) release(ctx context.Context) {
-	if err := e.amend(ctx, Object{"holderIdentity": "", "leaseDurationSeconds": 1}); err != nil {
+	if err := e.update(ctx, Object{"holderIdentity": "", "leaseDurationSeconds": 1}); err != nil {
 		e.log.WarnContext(ctx, "cannot release the lease", "error", err)
 	}
 }

@@ -54,8 +54,8 @@ type lane struct {
 	pause   *time.Timer // until the first task's retry
 }
 
-// A session is one call of Handle or Reconcile.
-type session struct {
+// A controller is one call of Handle or Reconcile.
+type controller struct {
 	ctx     context.Context
 	queue   *Queue
 	kind    Kind
@@ -67,10 +67,10 @@ type session struct {
 }
 
 type task struct {
-	session *session
-	object  Key
-	hasRoom bool
-	call    func() error
+	controller *controller
+	object     Key
+	hasRoom    bool
+	call       func() error
 	// settle gets the result of call. It returns how long to wait before calling
 	// again, or zero if the task is over.
 	settle func(error) time.Duration
@@ -94,7 +94,7 @@ func (q *Queue) Stats() QueueStats {
 	return stats
 }
 
-func (s scope) newSession(ctx context.Context, queue *Queue, workers int, onError func(error)) (*session, error) {
+func (s scope) newController(ctx context.Context, queue *Queue, workers int, onError func(error)) (*controller, error) {
 	switch err := s.checkCollection(); {
 	case err != nil:
 		return nil, err
@@ -108,39 +108,39 @@ func (s scope) newSession(ctx context.Context, queue *Queue, workers int, onErro
 		return nil, s.errorf("Workers cannot apply to a Queue that is given; set it in QueueOptions")
 	}
 	log := s.client.log.With("queue", queue.name, "kind", s.kind.String())
-	return &session{ctx: ctx, queue: queue, kind: s.kind, log: log, onError: onError}, nil
+	return &controller{ctx: ctx, queue: queue, kind: s.kind, log: log, onError: onError}, nil
 }
 
-// watchOptions makes the job's OnError serve a watch that has none.
-func (j *session) watchOptions(opts *WatchOptions) *WatchOptions {
+// watchOptions makes the controller's OnError serve a watch that has none.
+func (ctl *controller) watchOptions(opts *WatchOptions) *WatchOptions {
 	o := orZero(opts)
 	if o.OnError == nil {
-		o.OnError = j.report
+		o.OnError = ctl.report
 	}
 	return &o
 }
 
-func (j *session) report(err error) {
-	j.reporting.Lock()
-	defer j.reporting.Unlock()
-	if j.onError != nil {
-		j.onError(err)
+func (ctl *controller) report(err error) {
+	ctl.reporting.Lock()
+	defer ctl.reporting.Unlock()
+	if ctl.onError != nil {
+		ctl.onError(err)
 	}
 }
 
-// failed reports a callback's error, unless that only echoes the job's end.
-func (j *session) failed(object Key, err error) {
-	if j.ctx.Err() == nil || !errors.Is(err, j.ctx.Err()) && !errors.Is(err, context.Cause(j.ctx)) {
-		j.log.WarnContext(j.ctx, "callback failed", "object", object.String(), "error", err)
-		j.report(fmt.Errorf("kube: %s %s: %w", j.kind, object, err))
+// failed reports a callback's error, unless that only echoes the controller's end.
+func (ctl *controller) failed(object Key, err error) {
+	if ctl.ctx.Err() == nil || !errors.Is(err, ctl.ctx.Err()) && !errors.Is(err, context.Cause(ctl.ctx)) {
+		ctl.log.WarnContext(ctl.ctx, "callback failed", "object", object.String(), "error", err)
+		ctl.report(fmt.Errorf("kube: %s %s: %w", ctl.kind, object, err))
 	}
 }
 
-// wait returns when the job has no task left. Once its context ends, those that
+// wait returns when the controller has no task left. Once its context ends, those that
 // have not started are dropped.
-func (j *session) wait() {
-	defer context.AfterFunc(j.ctx, func() { j.queue.drop(j) })()
-	j.pending.Wait()
+func (ctl *controller) wait() {
+	defer context.AfterFunc(ctl.ctx, func() { ctl.queue.drop(ctl) })()
+	ctl.pending.Wait()
 }
 
 // addBounded is add, after waiting for room in the backlog.
@@ -149,12 +149,12 @@ func (q *Queue) addBounded(key string, t *task) {
 	case q.room <- struct{}{}:
 		t.hasRoom = true
 		q.add(key, t)
-	case <-t.session.ctx.Done():
+	case <-t.controller.ctx.Done():
 	}
 }
 
 func (q *Queue) add(key string, t *task) {
-	t.session.pending.Add(1)
+	t.controller.pending.Add(1)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	l := q.lanes[key]
@@ -164,11 +164,11 @@ func (q *Queue) add(key string, t *task) {
 	}
 	l.tasks = append(l.tasks, t)
 	q.stats.Depth++
-	q.dispatch()
+	q.dispatchLocked()
 }
 
 // dispatch, like the other methods that do not lock, needs q.mu held.
-func (q *Queue) dispatch() {
+func (q *Queue) dispatchLocked() {
 	for len(q.ready) > 0 && q.stats.Running < q.workers {
 		l := q.ready[0]
 		q.ready[0], q.ready = nil, q.ready[1:]
@@ -180,23 +180,23 @@ func (q *Queue) dispatch() {
 }
 
 func (q *Queue) work(l *lane, t *task) {
-	if t.session.ctx.Err() != nil {
+	if t.controller.ctx.Err() != nil {
 		q.finish(l, nil, 0)
 		return
 	}
-	t.session.log.DebugContext(t.session.ctx, "callback starts", "object", t.object.String(), "key", l.key)
+	t.controller.log.DebugContext(t.controller.ctx, "callback starts", "object", t.object.String(), "key", l.key)
 	err := errors.New("the callback ended its goroutine")
 	defer func() {
 		if p := recover(); p != nil {
 			err = fmt.Errorf("panic: %v\n%s", p, debug.Stack())
-			if t.session.onError == nil && !t.session.log.Enabled(t.session.ctx, slog.LevelWarn) { // a panic is never silent
-				slog.Error("kube: callback failed", "kind", t.session.kind.String(), "object", t.object.String(), "error", err)
+			if t.controller.onError == nil && !t.controller.log.Enabled(t.controller.ctx, slog.LevelWarn) { // a panic is never silent
+				slog.Error("kube: callback failed", "kind", t.controller.kind.String(), "object", t.object.String(), "error", err)
 			}
 		}
 		counter := &q.stats.Done
 		if isFailure(err) {
 			counter = &q.stats.Failed
-			t.session.failed(t.object, err)
+			t.controller.failed(t.object, err)
 		}
 		q.finish(l, counter, t.settle(err))
 	}()
@@ -207,39 +207,39 @@ func (q *Queue) work(l *lane, t *task) {
 func (q *Queue) finish(l *lane, counter *int64, retryIn time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	defer q.dispatch()
+	defer q.dispatchLocked()
 	if counter != nil {
 		*counter++
 	}
 	t := l.tasks[0]
 	l.running = false
 	q.stats.Running--
-	if retryIn > 0 && t.session.ctx.Err() == nil {
+	if retryIn > 0 && t.controller.ctx.Err() == nil {
 		q.stats.Depth++
-		q.pause(l, retryIn)
+		q.pauseLocked(l, retryIn)
 		return
 	}
 	l.tasks[0], l.tasks = nil, l.tasks[1:]
-	q.advance(l)
-	q.forget(t)
+	q.advanceLocked(l)
+	q.forgetLocked(t)
 }
 
-func (q *Queue) pause(l *lane, d time.Duration) {
+func (q *Queue) pauseLocked(l *lane, d time.Duration) {
 	var timer *time.Timer
 	timer = time.AfterFunc(d, func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
 		if l.pause == timer {
 			l.pause = nil
-			q.advance(l)
-			q.dispatch()
+			q.advanceLocked(l)
+			q.dispatchLocked()
 		}
 	})
 	l.pause = timer
 }
 
 // advance lines a lane up for a worker, or frees it if it has no work.
-func (q *Queue) advance(l *lane) {
+func (q *Queue) advanceLocked(l *lane) {
 	if len(l.tasks) == 0 {
 		delete(q.lanes, l.key)
 	} else {
@@ -247,35 +247,35 @@ func (q *Queue) advance(l *lane) {
 	}
 }
 
-func (q *Queue) forget(t *task) {
+func (q *Queue) forgetLocked(t *task) {
 	if t.hasRoom {
 		<-q.room
 	}
-	t.session.pending.Done()
+	t.controller.pending.Done()
 }
 
-// drop removes a job's waiting tasks, which may be stuck behind another job's.
-func (q *Queue) drop(j *session) {
+// drop removes a controller's waiting tasks, which may be stuck behind another controller's.
+func (q *Queue) drop(ctl *controller) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, l := range q.lanes {
 		first := l.tasks[0]
 		l.tasks = slices.DeleteFunc(l.tasks, func(t *task) bool {
-			dropped := t.session == j && (t != first || !l.running)
+			dropped := t.controller == ctl && (t != first || !l.running)
 			if dropped {
 				q.stats.Depth--
-				q.forget(t)
+				q.forgetLocked(t)
 			}
 			return dropped
 		})
-		if l.pause != nil && first.session == j {
+		if l.pause != nil && first.controller == ctl {
 			l.pause.Stop()
 			l.pause = nil
-			q.advance(l)
+			q.advanceLocked(l)
 		} else if len(l.tasks) == 0 {
 			delete(q.lanes, l.key)
 		}
 	}
 	q.ready = slices.DeleteFunc(q.ready, func(l *lane) bool { return len(l.tasks) == 0 })
-	q.dispatch()
+	q.dispatchLocked()
 }

@@ -70,7 +70,7 @@ func (r Resource[T]) Reconcile(ctx context.Context, reconcile func(context.Conte
 	o := orZero(opts)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	j, err := r.newSession(ctx, o.Queue, o.Workers, o.OnError)
+	ctl, err := r.newController(ctx, o.Queue, o.Workers, o.OnError)
 	switch {
 	case err != nil:
 		return err
@@ -81,8 +81,8 @@ func (r Resource[T]) Reconcile(ctx context.Context, reconcile func(context.Conte
 	case slices.ContainsFunc(o.Triggers, func(t Trigger) bool { return t.watch == nil }):
 		return r.errorf("a Trigger lacks its function, or was not made by Owned or Mapped")
 	}
-	cache := NewCache(r, j.watchOptions(o.Watch))
-	rec := &reconciler{session: j, scope: r.scope, opts: o, store: cache.store, keys: map[Key]*keyState{}}
+	cache := NewCache(r, ctl.watchOptions(o.Watch))
+	rec := &reconciler{controller: ctl, scope: r.scope, opts: o, store: cache.store, keys: map[Key]*keyState{}}
 	rec.call = func(key Key) error {
 		e := cache.store.entry(key)
 		if e == nil {
@@ -94,7 +94,7 @@ func (r Resource[T]) Reconcile(ctx context.Context, reconcile func(context.Conte
 		return nil // it exists but does not decode, which the watch has reported
 	}
 	cache.store.onChange = func(c change) {
-		if !o.SkipSameGeneration || !c.modifies() || c.was.startsWork(c.now) {
+		if !o.SkipSameGeneration || !c.modifies() || c.was.isNewGeneration(c.now) {
 			rec.wake(c.key)
 		}
 	}
@@ -102,13 +102,13 @@ func (r Resource[T]) Reconcile(ctx context.Context, reconcile func(context.Conte
 	return context.Cause(ctx)
 }
 
-// startsWork reports whether next has a new generation, or starts a deletion.
-func (e *entry) startsWork(next *entry) bool {
+// isNewGeneration reports whether next has a new generation, or starts a deletion.
+func (e *entry) isNewGeneration(next *entry) bool {
 	return next.generation == 0 || next.generation != e.generation || next.deleting != e.deleting
 }
 
 type reconciler struct {
-	*session
+	*controller
 	scope scope
 	opts  ReconcileOptions
 	call  func(Key) error
@@ -139,7 +139,7 @@ func (rec *reconciler) run(cancel context.CancelCauseFunc) {
 		rec.started = true
 		entries, _ := rec.store.snapshot() // it has all the changes that wake has ignored
 		for _, key := range slices.SortedFunc(maps.Keys(entries), compareKeys) {
-			rec.enqueue(key)
+			rec.enqueueLocked(key)
 		}
 		rec.mu.Unlock()
 	}
@@ -157,11 +157,11 @@ func (rec *reconciler) wake(key Key) {
 	rec.mu.Lock()
 	defer rec.mu.Unlock()
 	if rec.started {
-		rec.enqueue(key)
+		rec.enqueueLocked(key)
 	}
 }
 
-func (rec *reconciler) enqueue(key Key) {
+func (rec *reconciler) enqueueLocked(key Key) {
 	state := cmp.Or(rec.keys[key], &keyState{})
 	if state.queued {
 		return
@@ -169,7 +169,7 @@ func (rec *reconciler) enqueue(key Key) {
 	state.cancelLater()
 	rec.keys[key], state.queued = state, true
 	rec.queue.add(ByName(rec.kind, key), &task{
-		session: rec.session, object: key,
+		controller: rec.controller, object: key,
 		call: func() error {
 			rec.mu.Lock()
 			state.queued = false // a change from here on needs another run
