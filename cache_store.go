@@ -3,34 +3,46 @@ package kube
 import (
 	"context"
 	"errors"
-	"maps"
+	"fmt"
+	"slices"
 	"sync"
 	"time"
 )
 
 // A store is the part of a Cache that does not depend on T. It is a watch's consumer.
 type store struct {
-	source   source
-	opts     WatchOptions
-	onChange func(change) // called once readers can see the change
+	source source
+	opts   WatchOptions
+	ready  chan struct{} // closed by the first sync
+	ended  chan struct{} // closed when run returns, after final is set
 
-	ready chan struct{} // closed by the first sync
-	ended chan struct{} // closed when run returns
+	// The user's functions run under these two locks and never under mu, so they
+	// may read the cache.
+	writing   sync.Mutex // held to change incoming or indexes
+	indexes   []indexer
+	notifying sync.Mutex // held to call or change listeners
+	listeners []*func(batch)
 
 	mu       sync.RWMutex
 	started  bool
 	incoming map[Key]*entry    // what the watch writes
-	entries  map[Key]*entry    // what readers see: nil, and from the first sync on incoming
+	entries  map[Key]*entry    // what readers see: nil until the first sync, then incoming
+	readable int               // how many of incoming decode into T
+	versions map[string]string // by namespace, the resourceVersion that the watch has reached
+	order    keyOrder
 	changed  chan struct{}     // nil while nobody waits
 	outages  map[string]outage // by namespace
 	final    outage            // why run returned
 }
 
+// An indexer computes what changes mean for one index. The store calls commit
+// with mu held, so readers see the index and the entries change together.
+type indexer func([]change) (commit func())
+
 func newStore(from source, opts WatchOptions) *store {
 	s := &store{
-		source: from, opts: opts, onChange: func(change) {},
-		ready: make(chan struct{}), ended: make(chan struct{}),
-		incoming: map[Key]*entry{}, outages: map[string]outage{},
+		source: from, opts: opts, ready: make(chan struct{}), ended: make(chan struct{}),
+		incoming: map[Key]*entry{}, versions: map[string]string{}, outages: map[string]outage{},
 	}
 	namespaces := []string{""}
 	if from.check() == nil {
@@ -50,7 +62,19 @@ func (s *store) run(ctx context.Context) error {
 	if again {
 		return errors.New("kube: Run was already called for this Cache")
 	}
-	err := s.source.watch(ctx, s.opts, s)
+	err := s.source.errorf("a function that the cache called ended its goroutine")
+	defer func() {
+		if p := recover(); p != nil {
+			err = s.source.errorf("panic: %v", p)
+			defer panic(p)
+		}
+		s.end(err)
+	}()
+	err = s.source.watch(ctx, s.opts, s)
+	return err
+}
+
+func (s *store) end(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.final = outage{time.Now(), err}
@@ -58,31 +82,59 @@ func (s *store) run(ctx context.Context) error {
 		s.final.since = earlier.since
 	}
 	close(s.ended)
-	return err
 }
 
 func (s *store) apply(b batch) error {
-	s.mu.Lock()
-	for _, c := range b.changes {
-		c.applyTo(s.incoming)
-	}
-	visible := s.entries != nil && len(b.changes) > 0
-	if visible {
-		s.signalLocked()
-	}
-	s.mu.Unlock()
-	if visible {
-		for _, c := range b.changes {
-			s.onChange(c)
+	if visible := s.write(b); visible {
+		s.notifying.Lock()
+		defer s.notifying.Unlock()
+		for _, listener := range s.listeners {
+			(*listener)(b)
 		}
 	}
 	return nil
 }
 
+// write stores a batch, and reports whether readers can see it yet.
+func (s *store) write(b batch) (visible bool) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	var commits []func()
+	for _, prepare := range s.indexes {
+		commits = append(commits, prepare(b.changes))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, c := range b.changes {
+		s.changeLocked(c)
+	}
+	for _, commit := range commits {
+		commit()
+	}
+	s.versions[b.namespace] = b.version
+	if s.entries != nil && len(b.changes) > 0 {
+		s.signalLocked()
+	}
+	return s.entries != nil
+}
+
+func (s *store) changeLocked(c change) {
+	if c.was.readable() {
+		s.readable--
+	}
+	if c.now.readable() {
+		s.readable++
+	}
+	if c.was == nil {
+		s.order.add(c.key)
+	}
+	c.applyTo(s.incoming)
+}
+
 func (s *store) synced() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.entries = s.incoming
+	s.entries, s.order = s.incoming, keyOrder{}
 	s.signalLocked()
 	close(s.ready)
 	return nil
@@ -101,14 +153,32 @@ func (s *store) signalLocked() {
 	}
 }
 
+// listen has the watch's goroutine call listener with each batch after the first
+// sync, once readers can see the batch. No call is under way when stop returns.
+func (s *store) listen(listener func(batch)) (stop func()) {
+	s.notifying.Lock()
+	defer s.notifying.Unlock()
+	s.listeners = append(s.listeners, &listener)
+	return func() {
+		s.notifying.Lock()
+		defer s.notifying.Unlock()
+		s.listeners = slices.DeleteFunc(s.listeners, func(l *func(batch)) bool { return l == &listener })
+	}
+}
+
 func (s *store) waitSynced(ctx context.Context) error {
-	var err error
+	err := s.source.check()
+	if err != nil {
+		return err
+	}
 	select {
 	case <-s.ready:
 	case <-s.ended:
 		err = s.final.err
 	case <-ctx.Done():
 		err = errors.Join(context.Cause(ctx), s.err())
+	case <-s.source.client.transport.ctx.Done():
+		err = fmt.Errorf("kube: %w", errClosed)
 	}
 	select {
 	case <-s.ready:
@@ -116,6 +186,13 @@ func (s *store) waitSynced(ctx context.Context) error {
 	default:
 		return err
 	}
+}
+
+// endErr returns the error of run, or nil if run has not returned.
+func (s *store) endErr() error {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.final.err
 }
 
 func (s *store) err() error {
@@ -140,17 +217,42 @@ func (s *store) oldestOutageLocked() (oldest outage) {
 	return oldest
 }
 
+// watches reports whether the cache covers a namespace.
+func (s *store) watches(namespace string) bool {
+	namespaces := s.source.listNamespaces()
+	return namespaces[0] == "" || slices.Contains(namespaces, namespace)
+}
+
+func (s *store) len() int {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if s.entries == nil {
+		return 0
+	}
+	return s.readable
+}
+
 func (s *store) entry(key Key) *entry {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.entries[key]
 }
 
-func (s *store) snapshot() (map[Key]*entry, <-chan struct{}) {
+// snapshot returns the sorted keys, which the caller may not change, and their entries.
+func (s *store) snapshot() (keys []Key, entries []*entry, changed <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.changed == nil {
 		s.changed = make(chan struct{})
 	}
-	return maps.Clone(s.entries), s.changed
+	keys = s.order.update(s.entries)
+	return keys, s.entriesLocked(keys), s.changed
+}
+
+func (s *store) entriesLocked(keys []Key) []*entry {
+	entries := make([]*entry, len(keys))
+	for i, key := range keys {
+		entries[i] = s.entries[key]
+	}
+	return entries
 }

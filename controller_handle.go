@@ -44,16 +44,15 @@ func ByNamespace(kind Kind, key Key) string { return ByKind(kind, key) + "/" + k
 func ByName(kind Kind, key Key) string { return ByNamespace(kind, key) + "/" + key.Name }
 
 // Handle watches, and calls handle for every event, in order for each queue key.
-// An error or a panic in handle goes to OnError and the Logger, and the next event
-// runs. If there is neither, a panic goes to slog.Default.
+// An error or a panic in handle goes to OnError and the Logger, or to slog.Default
+// if there is neither, and the next event runs.
 //
-// When ctx ends it drops the waiting events, waits for the running calls, whose
-// context has ended too, and returns the cause. If the watch fails for good, it
-// handles the events that it has, and returns that error.
+// When ctx ends or the client is closed, Handle drops the waiting events, waits for
+// the running calls, whose context has ended too, and returns the cause. If the watch
+// has a permanent error, Handle finishes the events that it has, and returns that error.
 func (r Resource[T]) Handle(ctx context.Context, handle func(context.Context, WatchEvent[T]) error, opts *HandleOptions) error {
 	o := orZero(opts)
-	ctl, err := r.newController(ctx, o.Queue, o.Workers, o.OnError)
-	if err := cmp.Or(err, o.check(r.scope)); err != nil {
+	if err := o.check(r.scope); err != nil {
 		return err
 	}
 	if handle == nil {
@@ -62,13 +61,18 @@ func (r Resource[T]) Handle(ctx context.Context, handle func(context.Context, Wa
 	if o.QueueKey == nil {
 		o.QueueKey = ByName
 	}
+	ctl, err := r.newController(ctx, o.Queue, o.Workers, o.OnError)
+	if err != nil {
+		return err
+	}
+	defer ctl.cancel(nil)
 	defer ctl.wait()
-	for event, err := range r.Watch(ctx, ctl.watchOptions(o.Watch)) {
+	for event, err := range r.Watch(ctl.ctx, ctl.watchOptions(o.Watch)) {
 		if err != nil {
 			return err
 		}
 		if len(o.Types) == 0 || slices.Contains(o.Types, event.Type) {
-			call := func() error { return refuseRequeue(handle(ctx, event)) }
+			call := func() error { return refuseRequeue(handle(ctl.ctx, event)) }
 			ctl.queue.addBounded(o.QueueKey(r.kind, event.Key), &task{controller: ctl, object: event.Key, call: call, settle: o.retrier()})
 		}
 	}

@@ -2,18 +2,15 @@ package kube
 
 import (
 	"cmp"
-	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
 )
 
 // Queue runs the callbacks of [Resource.Handle] and [Resource.Reconcile]. Work
-// appendCopy the same key runs one at a time, first in, first out; different keys run
+// with the same key runs one at a time, first in, first out; different keys run
 // side by side. Give one Queue to several calls to share its keys and workers.
 //
 // It is safe for concurrent use, and holds no goroutine while it is idle.
@@ -22,7 +19,7 @@ type Queue struct {
 	workers int
 	room    chan struct{} // holds a value for each event that is waiting or running
 
-	mu    sync.Mutex
+	mu    sync.Mutex       // guards these fields and the lanes
 	lanes map[string]*lane // only those with work
 	ready []*lane          // those whose first task waits for a worker, oldest first
 	stats QueueStats
@@ -50,27 +47,18 @@ type QueueStats struct {
 type lane struct {
 	key     string
 	tasks   []*task
-	running bool        // the first task is
+	running bool        // the first task has a worker
 	pause   *time.Timer // until the first task's retry
 }
 
-// A controller is one call of Handle or Reconcile.
-type controller struct {
-	ctx     context.Context
-	queue   *Queue
-	kind    Kind
-	log     *slog.Logger
-	pending sync.WaitGroup // its tasks, waiting or running
-
-	reporting sync.Mutex
-	onError   func(error)
-}
-
+// A task is one event of Handle, or one run of Reconcile.
 type task struct {
 	controller *controller
 	object     Key
-	hasRoom    bool
-	call       func() error
+	hasRoom    bool // it takes a place in the backlog
+	// begin, if set, runs just before call. If it returns false, the task is dropped.
+	begin func() bool
+	call  func() error
 	// settle gets the result of call. It returns how long to wait before calling
 	// again, or zero if the task is over.
 	settle func(error) time.Duration
@@ -94,53 +82,12 @@ func (q *Queue) Stats() QueueStats {
 	return stats
 }
 
-func (s scope) newController(ctx context.Context, queue *Queue, workers int, onError func(error)) (*controller, error) {
-	switch err := s.checkCollection(); {
-	case err != nil:
-		return nil, err
-	case workers < 0:
-		return nil, s.errorf("Workers is negative")
-	case queue == nil:
-		queue = NewQueue(&QueueOptions{Name: s.kind.Plural, Workers: workers})
-	case queue.lanes == nil:
-		return nil, s.errorf("the Queue was not made by NewQueue")
-	case workers != 0:
-		return nil, s.errorf("Workers cannot apply to a Queue that is given; set it in QueueOptions")
+// debug logs a step in a task's life. Depth counts the other tasks that wait.
+func (q *Queue) debug(message, key string, t *task, attrs ...any) {
+	if ctl := t.controller; ctl.log.Enabled(ctl.ctx, slog.LevelDebug) {
+		attrs = append(attrs, "kind", ctl.kind.String(), "object", t.object.String(), "key", key, "depth", q.Stats().Depth)
+		ctl.log.DebugContext(ctl.ctx, message, attrs...)
 	}
-	log := s.client.log.With("queue", queue.name, "kind", s.kind.String())
-	return &controller{ctx: ctx, queue: queue, kind: s.kind, log: log, onError: onError}, nil
-}
-
-// watchOptions makes the controller's OnError serve a watch that has none.
-func (ctl *controller) watchOptions(opts *WatchOptions) *WatchOptions {
-	o := orZero(opts)
-	if o.OnError == nil {
-		o.OnError = ctl.report
-	}
-	return &o
-}
-
-func (ctl *controller) report(err error) {
-	ctl.reporting.Lock()
-	defer ctl.reporting.Unlock()
-	if ctl.onError != nil {
-		ctl.onError(err)
-	}
-}
-
-// failed reports a callback's error, unless that only echoes the controller's end.
-func (ctl *controller) failed(object Key, err error) {
-	if ctl.ctx.Err() == nil || !errors.Is(err, ctl.ctx.Err()) && !errors.Is(err, context.Cause(ctl.ctx)) {
-		ctl.log.WarnContext(ctl.ctx, "callback failed", "object", object.String(), "error", err)
-		ctl.report(fmt.Errorf("kube: %s %s: %w", ctl.kind, object, err))
-	}
-}
-
-// wait returns when the controller has no task left. Once its context ends, those that
-// have not started are dropped.
-func (ctl *controller) wait() {
-	defer context.AfterFunc(ctl.ctx, func() { ctl.queue.drop(ctl) })()
-	ctl.pending.Wait()
 }
 
 // addBounded is add, after waiting for room in the backlog.
@@ -153,7 +100,9 @@ func (q *Queue) addBounded(key string, t *task) {
 	}
 }
 
-func (q *Queue) add(key string, t *task) {
+// add reports whether the task is the first of its key, and so waits only for a worker.
+func (q *Queue) add(key string, t *task) (first bool) {
+	q.debug("callback queued", key, t)
 	t.controller.pending.Add(1)
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -165,9 +114,10 @@ func (q *Queue) add(key string, t *task) {
 	l.tasks = append(l.tasks, t)
 	q.stats.Depth++
 	q.dispatchLocked()
+	return len(l.tasks) == 1
 }
 
-// dispatch, like the other methods that do not lock, needs q.mu held.
+// dispatchLocked gives the ready lanes to the free workers.
 func (q *Queue) dispatchLocked() {
 	for len(q.ready) > 0 && q.stats.Running < q.workers {
 		l := q.ready[0]
@@ -180,24 +130,23 @@ func (q *Queue) dispatchLocked() {
 }
 
 func (q *Queue) work(l *lane, t *task) {
-	if t.controller.ctx.Err() != nil {
+	ctl := t.controller
+	if ctl.ctx.Err() != nil || t.begin != nil && !t.begin() {
 		q.finish(l, nil, 0)
 		return
 	}
-	t.controller.log.DebugContext(t.controller.ctx, "callback starts", "object", t.object.String(), "key", l.key)
-	err := errors.New("the callback ended its goroutine")
+	q.debug("callback starts", l.key, t)
+	start, err := time.Now(), errors.New("the callback ended its goroutine")
 	defer func() {
 		if p := recover(); p != nil {
-			err = fmt.Errorf("panic: %v\n%s", p, debug.Stack())
-			if t.controller.onError == nil && !t.controller.log.Enabled(t.controller.ctx, slog.LevelWarn) { // a panic is never silent
-				slog.Error("kube: callback failed", "kind", t.controller.kind.String(), "object", t.object.String(), "error", err)
-			}
+			err = panicError(p)
 		}
 		counter := &q.stats.Done
 		if isFailure(err) {
 			counter = &q.stats.Failed
-			t.controller.failed(t.object, err)
+			ctl.failed(ctl.kind, t.object, err)
 		}
+		q.debug("callback ends", l.key, t, "took", time.Since(start), "failed", isFailure(err))
 		q.finish(l, counter, t.settle(err))
 	}()
 	err = t.call()
@@ -238,7 +187,7 @@ func (q *Queue) pauseLocked(l *lane, d time.Duration) {
 	l.pause = timer
 }
 
-// advance lines a lane up for a worker, or frees it if it has no work.
+// advanceLocked puts a lane in line for a worker, or frees the lane if it has no work.
 func (q *Queue) advanceLocked(l *lane) {
 	if len(l.tasks) == 0 {
 		delete(q.lanes, l.key)

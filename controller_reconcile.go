@@ -1,22 +1,20 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"sync"
 	"time"
 )
 
-// ReconcileOptions configures [Resource.Reconcile].
+// ReconcileOptions configures [Resource.Reconcile] and [Cache.Reconcile].
 type ReconcileOptions struct {
 	// Queue is shared with other calls, or gives statistics; the keys are [ByName].
 	// If it is nil, the call has its own, with this many Workers.
 	Queue   *Queue
 	Workers int
-	// Triggers are other objects whose changes wake a key.
+	// Triggers wake keys when something other than their own object changes.
 	Triggers []Trigger
 	// SkipSameGeneration ignores changes that leave metadata.generation as it was,
 	// such as those to status or labels. It never ignores the start of a deletion,
@@ -25,11 +23,25 @@ type ReconcileOptions struct {
 	// RetryDelay is the pause after a key's first error, which doubles up to
 	// 5 min; 100 ms if zero.
 	RetryDelay time.Duration
-	// OnError gets each error or panic of the callback, one at a time, and what the
-	// watches survive unless they have an OnError of their own.
+	// OnError gets each error or panic of the callback or of a trigger's function, one
+	// at a time, and what the call's own watches survive unless Watch has an OnError.
 	OnError func(error)
-	// Watch applies to the triggers' watches too, which call its functions concurrently.
+	// Watch applies to the watches that the call starts. Those of [Owned] and [Mapped]
+	// are among them, and call its functions concurrently.
 	Watch *WatchOptions
+	// Resync runs each object again once it has had no run for this long, plus up to
+	// a tenth as jitter; never if zero. It makes no request.
+	Resync time.Duration
+}
+
+func (o ReconcileOptions) check(s scope) error {
+	switch {
+	case o.RetryDelay < 0 || o.Resync < 0:
+		return s.errorf("RetryDelay and Resync may not be negative")
+	case slices.ContainsFunc(o.Triggers, func(t Trigger) bool { return t.open == nil && t.channel == nil }):
+		return s.errorf("a Trigger lacks its function, cache or channel, or was not made by Cache.Trigger, FromChannel, Owned or Mapped")
+	}
+	return nil
 }
 
 // RequeueAfter returns a value for a callback of [Resource.Reconcile] to return:
@@ -58,33 +70,57 @@ func isFailure(err error) bool {
 
 // Reconcile calls reconcile with the latest state of each object, from the first
 // sync on and after every change. The state is nil if the object is gone, or is
-// not selected. It comes from a cache, so it may lag behind the caller's own writes.
+// not selected.
+//
+// The state comes from a cache, but is not older than the last write to that object
+// that reconcile made with its context: the key's next run waits until the cache
+// has caught up. Objects that reconcile reads from other caches may still lag.
 //
 // A key never runs twice at once. Changes that arrive while it waits are folded
 // into that run, and those during a run cause one more. After an error or a panic
-// the key is retried with backoff; see also [RequeueAfter].
+// the key is retried with backoff, which anyone's change ends early, except a write
+// of the failed run itself. At most 100 retries start each second. See also
+// [RequeueAfter].
 //
-// When ctx ends or a watch fails for good, Reconcile cancels the running calls,
-// waits for them, and returns the cause.
+// When ctx ends, the client is closed or a watch has a permanent error, Reconcile
+// cancels the running calls, waits for them, and returns the cause. A panic in a
+// filter is such an error.
 func (r Resource[T]) Reconcile(ctx context.Context, reconcile func(context.Context, Key, *T) error, opts *ReconcileOptions) error {
-	o := orZero(opts)
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	ctl, err := r.newController(ctx, o.Queue, o.Workers, o.OnError)
-	switch {
-	case err != nil:
-		return err
-	case reconcile == nil:
-		return r.errorf("Reconcile needs a function")
-	case o.RetryDelay < 0:
-		return r.errorf("RetryDelay may not be negative")
-	case slices.ContainsFunc(o.Triggers, func(t Trigger) bool { return t.watch == nil }):
-		return r.errorf("a Trigger lacks its function, or was not made by Owned or Mapped")
+	return reconcileCache(ctx, r, nil, reconcile, orZero(opts))
+}
+
+// Reconcile is [Resource.Reconcile] for a cache that the caller runs, so it opens no
+// watch. It waits for the first sync of this cache and of those of its triggers, and
+// returns the error of their Run if one of them ends.
+//
+// Several calls may share a cache, and may start and stop while it runs. Each call
+// begins with a run for every object.
+func (c *Cache[T]) Reconcile(ctx context.Context, reconcile func(context.Context, Key, *T) error, opts *ReconcileOptions) error {
+	if c.isZero() {
+		return errZeroCache
 	}
-	cache := NewCache(r, ctl.watchOptions(o.Watch))
-	rec := &reconciler{controller: ctl, scope: r.scope, opts: o, store: cache.store, keys: map[Key]*keyState{}}
-	rec.call = func(key Key) error {
-		e := cache.store.entry(key)
+	return reconcileCache(ctx, c.resource, c, reconcile, orZero(opts))
+}
+
+// reconcileCache runs a cache of its own if it is given none.
+func reconcileCache[T any](ctx context.Context, r Resource[T], cache *Cache[T], reconcile func(context.Context, Key, *T) error, o ReconcileOptions) error {
+	if err := o.check(r.scope); err != nil {
+		return err
+	}
+	if reconcile == nil {
+		return r.errorf("Reconcile needs a function")
+	}
+	ctl, err := r.newController(ctx, o.Queue, o.Workers, o.OnError)
+	if err != nil {
+		return err
+	}
+	defer ctl.cancel(nil)
+	shared := cache != nil
+	if !shared {
+		cache = NewCache(r, ctl.watchOptions(o.Watch))
+	}
+	rec := &reconciler{controller: ctl, opts: o, store: cache.store, keys: map[Key]*keyState{}}
+	rec.call = func(ctx context.Context, key Key, e *entry) error {
 		if e == nil {
 			return reconcile(ctx, key, nil)
 		}
@@ -93,120 +129,93 @@ func (r Resource[T]) Reconcile(ctx context.Context, reconcile func(context.Conte
 		}
 		return nil // it exists but does not decode, which the watch has reported
 	}
-	cache.store.onChange = func(c change) {
-		if !o.SkipSameGeneration || !c.modifies() || c.was.isNewGeneration(c.now) {
-			rec.wake(c.key)
+	rec.inputs = []input{{cache.store, shared, o.changedKey}}
+	for _, trigger := range o.Triggers {
+		if trigger.open != nil {
+			rec.inputs = append(rec.inputs, trigger.open(rec))
 		}
 	}
-	rec.run(cancel)
-	return context.Cause(ctx)
+	rec.run()
+	return context.Cause(rec.ctx)
 }
 
-// isNewGeneration reports whether next has a new generation, or starts a deletion.
-func (e *entry) isNewGeneration(next *entry) bool {
-	return next.generation == 0 || next.generation != e.generation || next.deleting != e.deleting
+// changedKey returns the key that a change of a reconciled object wakes, if any.
+func (o ReconcileOptions) changedKey(c change) []Key {
+	if o.SkipSameGeneration && c.modifies() && c.now.generation != 0 && c.now.generation == c.was.generation && c.now.deleting == c.was.deleting {
+		return nil
+	}
+	return []Key{c.key}
 }
 
+// A reconciler is one call of Reconcile.
 type reconciler struct {
+	// These never change once it runs.
 	*controller
-	scope scope
-	opts  ReconcileOptions
-	call  func(Key) error
-	store *store
+	opts   ReconcileOptions
+	store  *store  // of the reconciled objects
+	inputs []input // that store, and those of the triggers
+	call   func(context.Context, Key, *entry) error
 
 	mu      sync.Mutex
-	started bool
-	keys    map[Key]*keyState // only those with a run to come
+	active  bool              // all inputs have synced, and ctx has not ended
+	keys    map[Key]*keyState // only those with a run under way or to come
+	retries retryLine
 }
 
-type keyState struct {
-	queued   bool
-	failures int
-	later    *time.Timer
-}
-
-func (rec *reconciler) run(cancel context.CancelCauseFunc) {
-	caches := []*store{rec.store}
-	for _, trigger := range rec.opts.Triggers {
-		caches = append(caches, trigger.watch(rec))
+// run returns when ctx has ended, and all that it started has ended too.
+func (rec *reconciler) run() {
+	var background sync.WaitGroup
+	for _, in := range rec.inputs {
+		defer in.store.listen(func(b batch) { rec.onBatch(in, b) })()
+		background.Go(func() { rec.cancel(in.follow(rec.ctx)) })
 	}
-	var running sync.WaitGroup
-	for _, cache := range caches {
-		running.Go(func() { cancel(cache.run(rec.ctx)) })
-	}
-	if !slices.ContainsFunc(caches, func(cache *store) bool { return cache.waitSynced(rec.ctx) != nil }) {
-		rec.mu.Lock()
-		rec.started = true
-		entries, _ := rec.store.snapshot() // it has all the changes that wake has ignored
-		for _, key := range slices.SortedFunc(maps.Keys(entries), compareKeys) {
-			rec.enqueueLocked(key)
+	unusable := func(in input) bool { return in.store.waitSynced(rec.ctx) != nil || in.store.endErr() != nil }
+	if !slices.ContainsFunc(rec.inputs, unusable) {
+		rec.start()
+		for _, trigger := range rec.opts.Triggers {
+			if trigger.channel != nil {
+				background.Go(func() { rec.receive(trigger.channel) })
+			}
 		}
-		rec.mu.Unlock()
 	}
-	running.Wait()
-	rec.mu.Lock()
-	rec.started = false
-	for _, state := range rec.keys {
-		state.cancelLater()
-	}
-	rec.mu.Unlock()
+	background.Wait()
+	rec.stop()
 	rec.wait()
 }
 
-func (rec *reconciler) wake(key Key) {
+func (rec *reconciler) start() {
 	rec.mu.Lock()
 	defer rec.mu.Unlock()
-	if rec.started {
+	rec.active = true
+	keys, _, _ := rec.store.snapshot() // it has all the changes that were ignored until now
+	for _, key := range keys {
 		rec.enqueueLocked(key)
 	}
 }
 
-func (rec *reconciler) enqueueLocked(key Key) {
-	state := cmp.Or(rec.keys[key], &keyState{})
-	if state.queued {
-		return
-	}
-	state.cancelLater()
-	rec.keys[key], state.queued = state, true
-	rec.queue.add(ByName(rec.kind, key), &task{
-		controller: rec.controller, object: key,
-		call: func() error {
-			rec.mu.Lock()
-			state.queued = false // a change from here on needs another run
-			rec.mu.Unlock()
-			return rec.call(key)
-		},
-		settle: func(err error) time.Duration {
-			rec.settle(key, state, err)
-			return 0
-		},
-	})
-}
-
-func (rec *reconciler) settle(key Key, state *keyState, err error) {
+func (rec *reconciler) stop() {
 	rec.mu.Lock()
 	defer rec.mu.Unlock()
-	delay := cmp.Or(rec.opts.RetryDelay, 100*time.Millisecond)
-	if isFailure(err) {
-		state.failures++
-		delay = backoff(delay, 5*time.Minute, state.failures, err)
-	} else {
-		state.failures = 0
-	}
-	if after, _ := asRequeue(err); after > 0 {
-		delay = after
-	}
-	switch {
-	case state.queued:
-	case err != nil && rec.started:
-		state.later = time.AfterFunc(delay, func() { rec.wake(key) })
-	default:
-		delete(rec.keys, key)
+	rec.active = false
+	for _, state := range rec.keys {
+		state.cancelTimer()
 	}
 }
 
-func (s *keyState) cancelLater() {
-	if s.later != nil {
-		s.later.Stop()
+// onBatch runs in the goroutine of the input's watch.
+func (rec *reconciler) onBatch(in input, b batch) {
+	for _, c := range b.changes {
+		rec.onChange(in, c, origin{})
 	}
 }
+
+func (rec *reconciler) onChange(in input, c change, from origin) {
+	defer func() {
+		if p := recover(); p != nil {
+			rec.failed(in.store.source.kind, c.key, panicError(p))
+		}
+	}()
+	rec.wake(in.keys(c), from)
+}
+
+type origin struct{}

@@ -1,15 +1,25 @@
 package kube
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
 )
 
-// Trigger wakes keys of [Resource.Reconcile] when other objects change. Make one
-// appendCopy [Owned] or [Mapped].
+// Trigger wakes keys of a Reconcile when something other than their own object
+// changes. Make one with [Owned], [Mapped], [Cache.Trigger] or [FromChannel].
+// Keys outside the reconciled namespaces are ignored.
 type Trigger struct {
-	watch func(*reconciler) *store
+	open    func(*reconciler) input // nil for a channel
+	channel <-chan Key
+}
+
+// An input is a cache whose changes wake keys of one reconciler.
+type input struct {
+	store  *store
+	shared bool // the user runs the cache; otherwise the reconciler does
+	keys   func(change) []Key
 }
 
 type ownedObject struct {
@@ -21,15 +31,15 @@ type ownedObject struct {
 // Owned wakes an object when one in r that has an owner reference to it is
 // created, changed or deleted. It fetches only the metadata of r.
 func Owned[U any](r Resource[U]) Trigger {
-	return Trigger{func(rec *reconciler) *store {
+	return Trigger{open: func(rec *reconciler) input {
 		owned := As[ownedObject](r)
 		if rec.kind.Name == "" {
 			owned = owned.withErr(errors.New("Owned needs the Name of the owner's kind"))
 		}
-		return triggerCache(rec, owned, func(key Key, obj ownedObject) (owners []Key) {
+		return triggerCache(rec, owned).input(rec, false, func(key Key, obj ownedObject) (owners []Key) {
 			for _, ref := range obj.Metadata.OwnerReferences {
 				group := ref.APIVersion[:max(0, strings.Index(ref.APIVersion, "/"))]
-				owner := rec.inScope(Key{key.Namespace, ref.Name})
+				owner := rec.keyFor(Key{key.Namespace, ref.Name})
 				// An owner that the cache lacks may be one that others reconcile.
 				if ref.Kind == rec.kind.Name && group == rec.kind.Group && rec.store.entry(owner) != nil {
 					owners = append(owners, owner)
@@ -41,43 +51,97 @@ func Owned[U any](r Resource[U]) Trigger {
 }
 
 // Mapped wakes the keys that an object in r maps to, both before and after it is
-// created, changed or deleted. Keys outside the reconciled namespaces are ignored.
-// Unlike one in the callback, a panic in keys or in a Where ends the program.
+// created, changed or deleted. A panic in keys is reported like one in the callback.
 func Mapped[U any](r Resource[U], keys func(U) []Key) Trigger {
 	if keys == nil {
 		return Trigger{}
 	}
-	return Trigger{func(rec *reconciler) *store {
-		return triggerCache(rec, r, func(_ Key, obj U) []Key { return keys(obj) })
+	return Trigger{open: func(rec *reconciler) input {
+		return triggerCache(rec, r).input(rec, false, func(_ Key, obj U) []Key { return keys(obj) })
 	}}
 }
 
-func triggerCache[U any](rec *reconciler, r Resource[U], keys func(Key, U) []Key) *store {
-	cache := NewCache(r, rec.watchOptions(rec.opts.Watch))
-	cache.store.opts.ResourceVersion = "" // it is that of another kind
-	namespaces := rec.scope.listNamespaces()
-	cache.store.onChange = func(c change) {
-		woken := map[Key]bool{}
-		for _, e := range []*entry{c.was, c.now} {
-			if obj, ok := cache.decode(c.key, e); ok {
-				for _, key := range keys(c.key, obj) {
-					woken[rec.inScope(key)] = true
-				}
-			}
-		}
-		for key := range woken {
-			if namespaces[0] == "" || slices.Contains(namespaces, key.Namespace) {
-				rec.wake(key)
-			}
-		}
+// Trigger is [Mapped] for a cache that the caller runs, so it opens no watch. The
+// function may read this cache, which already shows the change, and any other. The
+// cache waits for the function.
+func (c *Cache[T]) Trigger(keys func(T) []Key) Trigger {
+	if c.isZero() || keys == nil {
+		return Trigger{}
 	}
-	return cache.store
+	return Trigger{open: func(rec *reconciler) input {
+		return c.input(rec, true, func(_ Key, obj T) []Key { return keys(obj) })
+	}}
 }
 
-// inScope drops the namespace if the reconciled kind has none.
-func (rec *reconciler) inScope(key Key) Key {
+// FromChannel wakes each key that it receives. Reconcile receives from its first
+// sync until it returns, and goes on running if the channel is closed.
+func FromChannel(keys <-chan Key) Trigger { return Trigger{channel: keys} }
+
+func triggerCache[U any](rec *reconciler, r Resource[U]) *Cache[U] {
+	opts := rec.watchOptions(rec.opts.Watch)
+	opts.ResourceVersion = "" // it is that of another kind
+	return NewCache(r, opts)
+}
+
+// input wakes the keys that the old and the new state of an object map to.
+func (c *Cache[T]) input(rec *reconciler, shared bool, keys func(Key, T) []Key) input {
+	return input{c.store, shared, func(changed change) (woken []Key) {
+		for _, e := range []*entry{changed.was, changed.now} {
+			if obj, ok := c.decode(changed.key, e); ok {
+				woken = append(woken, keys(changed.key, obj)...)
+			}
+		}
+		return rec.inScope(woken...)
+	}}
+}
+
+// follow runs the input's cache, or waits while the user does, and returns why
+// that ended.
+func (in input) follow(ctx context.Context) (err error) {
+	if in.shared {
+		select {
+		case <-in.store.ended:
+		case <-ctx.Done():
+		}
+		return in.store.endErr()
+	}
+	defer func() {
+		_ = recover() // a filter's panic, which the store has turned into its error
+		err = in.store.endErr()
+	}()
+	return in.store.run(ctx)
+}
+
+// receive wakes the keys that a channel brings.
+func (rec *reconciler) receive(keys <-chan Key) {
+	for {
+		select {
+		case key, open := <-keys:
+			if !open {
+				return
+			}
+			rec.wake(rec.inScope(key), origin{})
+		case <-rec.ctx.Done():
+			return
+		}
+	}
+}
+
+// keyFor drops the key's namespace if the reconciled kind has none.
+func (rec *reconciler) keyFor(key Key) Key {
 	if !rec.kind.Namespaced {
 		key.Namespace = ""
 	}
 	return key
+}
+
+// inScope returns those of the keys that are in a reconciled namespace, each once.
+func (rec *reconciler) inScope(keys ...Key) (kept []Key) {
+	for _, key := range keys {
+		if key = rec.keyFor(key); rec.store.watches(key.Namespace) {
+			kept = append(kept, key)
+		}
+	}
+	slices.SortFunc(kept, compareKeys)
+	return slices.Compact(kept)
 }
