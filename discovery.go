@@ -5,12 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 )
 
 // Resolve returns the first candidate that the server serves, completed from its
 // discovery. A candidate has a Group and a Name or Plural. Without a Version it
-// stands for the group's preferred version, or the next that has the kind.
+// stands for the group's preferred version, or the next that has the kind. With
+// both a Name and a Plural, both must match. If several resources have the Name,
+// one that can be read is preferred.
 //
 // If none is served the error is [ErrNotServed]. Any other failure, a 403 for
 // one, is returned at once, since it leaves open whether the candidate is served.
@@ -32,15 +35,57 @@ func (c *Client) Resolve(ctx context.Context, candidates ...Kind) (Kind, error) 
 			return Kind{}, err
 		}
 		for _, k.Version = range versions {
-			if served, ok, err := c.discover(ctx, k); ok || err != nil {
+			resources, err := c.groupResources(ctx, &request{method: http.MethodGet, path: groupPath(k)}, k)
+			if served, ok := findResource(resources, k); ok || err != nil {
 				return served, err
 			}
 		}
 	}
-	return Kind{}, &StatusError{
-		Method: http.MethodGet, Path: "/apis", Code: http.StatusNotFound, notServed: true,
-		Message: fmt.Sprintf("the server serves none of %q", candidates),
+	return Kind{}, notServedError(fmt.Sprintf("the server serves none of %q%s", candidates, groupHint(candidates)))
+}
+
+func notServedError(message string) error {
+	return &StatusError{Method: http.MethodGet, Path: "/apis", Code: http.StatusNotFound, Message: message, notServed: true}
+}
+
+// groupHint returns advice if a candidate may lack its Group by mistake.
+func groupHint(candidates []Kind) string {
+	for _, k := range candidates {
+		if k.Group != "" {
+			continue
+		}
+		known, ok := findKind(k.describes)
+		if !ok {
+			return "; an empty Group means the core group, so set the Group of any other kind"
+		}
+		if known.Group != "" {
+			return fmt.Sprintf("; %s needs the Group %q", known.Name, known.Group)
+		}
 	}
+	return ""
+}
+
+// describes reports whether other has k's Name and Plural, as far as k has them.
+func (k Kind) describes(other Kind) bool {
+	return (k.Name == "" || k.Name == other.Name) && (k.Plural == "" || k.Plural == other.Plural)
+}
+
+// findResource returns the resource that k describes in k's group and version. A
+// server may have several for one kind, as OpenShift has templates, which it stores,
+// and processedtemplates, which can only be created.
+func findResource(resources []APIResource, k Kind) (found Kind, ok bool) {
+	for _, r := range resources {
+		if r.Kind.Group != k.Group || r.Kind.Version != k.Version || !k.describes(r.Kind) {
+			continue
+		}
+		if slices.Contains(r.Verbs, "get") || slices.Contains(r.Verbs, "list") {
+			return r.Kind, true
+		}
+		if !ok {
+			found, ok = r.Kind, true
+		}
+	}
+	return found, ok
 }
 
 // versions returns those to try for k, best first.
@@ -51,48 +96,54 @@ func (c *Client) versions(ctx context.Context, k Kind) ([]string, error) {
 	case k.Group == "":
 		return []string{"v1"}, nil
 	}
-	var group struct {
-		PreferredVersion struct{ Version string }
-		Versions         []struct{ Version string }
-	}
-	if err := c.getDiscovery(ctx, k, &group); err != nil {
-		return nil, err
-	}
-	var versions []string
-	for _, v := range group.Versions {
-		if v == group.PreferredVersion {
-			versions = append([]string{v.Version}, versions...)
-		} else {
-			versions = append(versions, v.Version)
-		}
-	}
-	return versions, nil
+	var group apiGroup
+	err := c.callJSON(ctx, &request{method: http.MethodGet, path: groupPath(k)}, &group)
+	return group.versions(), ignoreNotFound(err)
 }
 
-func (c *Client) discover(ctx context.Context, k Kind) (served Kind, ok bool, err error) {
-	var list struct {
-		Resources []struct {
-			Name, Kind string
-			Namespaced bool
-		}
-	}
-	err = c.getDiscovery(ctx, k, &list)
-	for _, r := range list.Resources {
-		// Subresources are listed too, under their parent's kind.
-		if !strings.Contains(r.Name, "/") && (r.Kind == k.Name || k.Name == "" && r.Name == k.Plural) {
-			return Kind{k.Group, k.Version, r.Kind, r.Name, r.Namespaced}, true, nil
-		}
-	}
-	return Kind{}, false, err
-}
-
-// getDiscovery leaves answer empty if the group or version is not served.
-func (c *Client) getDiscovery(ctx context.Context, k Kind, answer any) error {
-	err := c.callJSON(ctx, &request{method: http.MethodGet, path: groupPath(k)}, answer)
-	if statusOf(err).Code == http.StatusNotFound {
+// ignoreNotFound is for discovery, where a 404 means that a group or version is not served.
+func ignoreNotFound(err error) error {
+	if errors.Is(err, ErrNotFound) {
 		return nil
 	}
 	return err
+}
+
+// ResourceFor returns the Resource of an object's apiVersion and kind, in the
+// object's namespace or else the client's. It ignores a namespace on a
+// cluster-scoped object. Each call asks the server, as [Client.Resolve] does.
+func (c *Client) ResourceFor(ctx context.Context, obj Object) (Resource[Object], error) {
+	kind, err := declaredKind(obj)
+	if err != nil {
+		return Resource[Object]{}, fmt.Errorf("kube: %w", err)
+	}
+	if kind, err = c.Resolve(ctx, kind); err != nil {
+		return Resource[Object]{}, err
+	}
+	r := c.resourceIn(kind, obj.Meta().Namespace)
+	return r, r.check()
+}
+
+// declaredKind returns the Group, Version and Name that an object gives for its kind.
+func declaredKind(obj Object) (Kind, error) {
+	k := Kind{Version: obj.GetString("apiVersion"), Name: obj.GetString("kind")}
+	if k.Version == "" || k.Name == "" {
+		return k, errors.New("the object needs an apiVersion and a kind")
+	}
+	if group, version, ok := strings.Cut(k.Version, "/"); ok {
+		k.Group, k.Version = group, version
+	}
+	if k.Version == "" || checkSegments(k.Group, k.Version) != nil {
+		return k, errors.New(`the object's apiVersion must look like "v1" or "apps/v1"`)
+	}
+	return k, nil
+}
+
+func (c *Client) resourceIn(kind Kind, namespace string) Resource[Object] {
+	if kind.Namespaced && namespace != "" {
+		return For[Object](c, kind).InNamespace(namespace)
+	}
+	return For[Object](c, kind)
 }
 
 // Version is the release of an API server.

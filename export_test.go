@@ -11,7 +11,7 @@ func YAMLToJSON(data []byte) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	text, err := encode(root.plainValue())
+	text, err := root.toJSON()
 	return string(text), err
 }
 

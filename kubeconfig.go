@@ -8,7 +8,6 @@ import (
 	"maps"
 	"net/url"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 )
@@ -116,8 +115,6 @@ func (k *kubeconfig) add(file string, data []byte) error {
 		define(k.contexts, file, "context", top.Contexts, func(d *definition) *contextFields { return &d.context }),
 		define(k.users, file, "user", top.Users, func(d *definition) *userFields { return &d.user }))
 }
-
-func valueOf[T any](p *T) reflect.Value { return reflect.ValueOf(p).Elem() }
 
 // define adds the entries of a list, each of which has a name and a field what.
 func define[F any](all map[string]*definition, file, what string, entries []*yamlValue, fields func(*definition) *F) error {
@@ -249,7 +246,7 @@ func (d *definition) plugin(cluster clusterFields) (_ *ExecPlugin, err error) {
 	}
 	for _, e := range cluster.Extensions {
 		if e.Name == "client.authentication.k8s.io/exec" && e.Extension != nil {
-			p.clusterConfig, err = encode(e.Extension.plainValue())
+			p.clusterConfig, err = e.Extension.toJSON()
 		}
 	}
 	return p, err

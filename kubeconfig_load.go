@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -34,24 +36,44 @@ func LoadConfig() (*Config, error) {
 // skipped, and the first to define a name or the current context wins. Without
 // paths it reads the same files as [LoadConfig].
 func LoadKubeconfig(contextName string, paths ...string) (*Config, error) {
-	where := strings.Join(paths, ", ")
-	if len(paths) == 0 {
-		paths, where = defaultKubeconfigs()
-	}
-	merged := newKubeconfig()
-	for _, path := range paths {
-		if err := merged.addFile(path); err != nil {
-			return nil, fmt.Errorf("kube: kubeconfig %s: %w", path, err)
-		}
-	}
-	if merged.isEmpty() {
-		return nil, fmt.Errorf("kube: %w in %s", errNoKubeconfig, where)
+	merged, where, err := readKubeconfigs(paths)
+	if err != nil {
+		return nil, err
 	}
 	config, err := merged.config(contextName)
 	if err != nil {
 		return nil, fmt.Errorf("kube: kubeconfig %s: %w", where, err)
 	}
 	return config, nil
+}
+
+// Contexts returns the sorted names of the contexts in kubeconfig files, and the
+// current context, which is empty if none is set. It reads and merges the same
+// files as [LoadKubeconfig], and it is an error if all are missing or empty.
+func Contexts(paths ...string) (names []string, current string, err error) {
+	merged, _, err := readKubeconfigs(paths)
+	if err != nil {
+		return nil, "", err
+	}
+	return slices.Sorted(maps.Keys(merged.contexts)), merged.current, nil
+}
+
+// readKubeconfigs merges the files, or else the default ones. It also describes them for errors.
+func readKubeconfigs(paths []string) (merged *kubeconfig, where string, err error) {
+	where = strings.Join(paths, ", ")
+	if len(paths) == 0 {
+		paths, where = defaultKubeconfigs()
+	}
+	merged = newKubeconfig()
+	for _, path := range paths {
+		if err := merged.addFile(path); err != nil {
+			return nil, "", fmt.Errorf("kube: kubeconfig %s: %w", path, err)
+		}
+	}
+	if merged.isEmpty() {
+		return nil, "", fmt.Errorf("kube: %w in %s", errNoKubeconfig, where)
+	}
+	return merged, where, nil
 }
 
 // ParseKubeconfig is [LoadKubeconfig] for the content of one file. Relative paths

@@ -5,25 +5,24 @@ import (
 	"strings"
 )
 
-const (
-	maxYAMLDepth     = 100
-	maxYAMLValues    = 1_000_000 // with aliases expanded
-	maxYAMLExpansion = 64 << 20  // bytes of scalars, likewise
-)
-
-// A yamlParser reads the first document of a YAML text, in the dialect that
-// kubectl reads: YAML 1.1, of which JSON is a part. After the first error it
-// acts as if the text had ended. Its errors quote nothing, since any text in a
-// kubeconfig may be a secret.
+// A yamlParser reads YAML in the dialect that kubectl reads: YAML 1.1, of which
+// JSON is a part. After the first error it acts as if the text had ended. Its
+// errors quote nothing, since any text in a kubeconfig or a manifest may be a secret.
 type yamlParser struct {
 	src     string // with line feeds as the only line breaks
 	pos     int
+	checked int // the characters before this position are known to be allowed
 	err     error
+	lines   lineCounter
+
+	limits  yamlLimits
 	depth   int
-	spent   weight
+	spent   weight // of all values so far, with aliases expanded
+	aliased weight // the part of spent that aliases added
+
+	// These last for one document.
 	anchors map[string]anchor
 	handles map[string]string // tag handle to prefix
-	lines   lineCounter
 }
 
 type weight struct{ nodes, bytes int }
@@ -37,25 +36,6 @@ type anchor struct {
 type properties struct {
 	anchor, tag string
 	before      weight // what was spent when the anchor was read
-}
-
-func parseYAML(data []byte) (*yamlValue, error) {
-	text, _, err := decodeText(data)
-	if err != nil {
-		return nil, err
-	}
-	p := &yamlParser{
-		src:     strings.ReplaceAll(strings.ReplaceAll(text, "\r\n", "\n"), "\r", "\n"),
-		anchors: map[string]anchor{},
-		handles: map[string]string{"!": "!", "!!": standardTag},
-	}
-	p.checkCharacters()
-	p.directives()
-	root := p.block(-1, false, false)
-	if p.skipBlank(); !p.atDocumentEnd() {
-		p.fail("unexpected text; check the indentation")
-	}
-	return root, p.err
 }
 
 func (p *yamlParser) fail(cause string) { p.failAt(p.pos, cause) }
@@ -98,14 +78,6 @@ func (p *yamlParser) takeUntil(stop string) string {
 
 func (p *yamlParser) atIndicator(c byte) bool { return p.char(0) == c && isBlank(p.char(1)) }
 
-func (p *yamlParser) atMarker(marker string) bool {
-	return strings.HasPrefix(p.src[p.pos:], marker) && isBlank(p.char(3)) && (p.pos == 0 || p.src[p.pos-1] == '\n')
-}
-
-func (p *yamlParser) atDocumentEnd() bool {
-	return p.pos == len(p.src) || p.atMarker("---") || p.atMarker("...")
-}
-
 func (p *yamlParser) skipSpaces() {
 	for p.take(' ') || p.take('\t') {
 	}
@@ -132,24 +104,6 @@ func (p *yamlParser) column() (column int, first bool) {
 		p.fail("a tab cannot indent; use spaces")
 	}
 	return len(before), first
-}
-
-// directives passes what comes before the document's content.
-func (p *yamlParser) directives() {
-	needsMarker := false
-	for p.skipBlank(); p.char(0) == '%'; p.skipBlank() {
-		needsMarker = true
-		if words := strings.Fields(p.takeUntil("\n")); words[0] == "%TAG" && len(words) >= 3 {
-			if p.handles[words[1]] = words[2]; len(words[2]) > 256 { // every tag copies it
-				p.fail("a tag prefix is longer than 256 bytes")
-			}
-		}
-	}
-	if p.atMarker("---") {
-		p.pos += 3
-	} else if needsMarker {
-		p.fail("expected --- after a directive")
-	}
 }
 
 // block reads a node inside a block collection whose entries are in column
@@ -225,8 +179,8 @@ func (p *yamlParser) atEntry(column int) bool {
 
 // nest starts a collection; the caller ends it with unnest.
 func (p *yamlParser) nest(kind yamlKind) *yamlValue {
-	if p.depth++; p.depth > maxYAMLDepth {
-		p.fail("nested more than 100 deep")
+	if p.depth++; p.depth > p.limits.depth {
+		p.fail(fmt.Sprintf("nested more than %d deep", p.limits.depth))
 	}
 	return p.newValue(kind, p.pos)
 }
@@ -393,15 +347,8 @@ func (p *yamlParser) alias() *yamlValue {
 		p.fail("an alias names no earlier anchor; quote the value if it is text")
 		return p.empty(p.pos)
 	}
-	p.spend(target.weight)
+	p.spendOnAlias(target.weight)
 	return &yamlValue{kind: aliasKind, items: []*yamlValue{target.yamlValue}}
-}
-
-func (p *yamlParser) spend(w weight) {
-	p.spent = weight{p.spent.nodes + w.nodes, p.spent.bytes + w.bytes}
-	if p.spent.nodes > maxYAMLValues || p.spent.bytes > maxYAMLExpansion {
-		p.fail("more than 1,000,000 values or 64 MiB, with aliases expanded")
-	}
 }
 
 // finish applies a node's properties.

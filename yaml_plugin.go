@@ -6,5 +6,5 @@ func (*pluginRunner) yamlToJSON(output []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return encode(root.plainValue())
+	return root.toJSON()
 }

@@ -77,21 +77,23 @@ func TestYAML(t *testing.T) {
 	}
 }
 
-func TestYAMLLimits(t *testing.T) {
-	bomb := func(leaf string) string {
-		text := "a0: &a0 " + leaf + "\n"
-		for i := range 30 {
-			text += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
-		}
-		return text
+// aliasBomb returns a short mapping that holds leaf a billion times.
+func aliasBomb(leaf string) string {
+	text := "a0: &a0 " + leaf + "\n"
+	for i := range 30 {
+		text += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
 	}
+	return text
+}
+
+func TestYAMLLimits(t *testing.T) {
 	for text, want := range map[string]string{
 		strings.Repeat("[", 1<<20):                       "nested more than 100 deep",
 		strings.Repeat("- ", 1<<20):                      "nested more than 100 deep",
 		"%TAG !e! " + strings.Repeat("x", 257) + "\n---": "longer than 256 bytes",
-		bomb("x"):                         "with aliases expanded",
-		bomb(strings.Repeat("x", 1<<20)):  "with aliases expanded",
-		strings.Repeat("#", 16<<20) + "x": "larger than 16 MiB",
+		aliasBomb("x"):                                   "with aliases expanded",
+		aliasBomb(strings.Repeat("x", 1<<20)):            "with aliases expanded",
+		strings.Repeat("#", 16<<20) + "x":                "larger than 16 MiB",
 	} {
 		fails(t, errOf(kube.ParseKubeconfig("", []byte(text))), nil, want)
 	}

@@ -19,8 +19,6 @@ type textEncoding struct {
 // decodeText returns data as UTF-8 without a byte order mark.
 func decodeText(data []byte) (string, textEncoding, error) {
 	switch {
-	case len(data) > maxFileSize:
-		return "", textEncoding{}, errFileTooLarge
 	case bytes.HasPrefix(data, []byte("\xef\xbb\xbf")):
 		return string(data[3:]), textEncoding{bom: "\xef\xbb\xbf"}, nil
 	case bytes.HasPrefix(data, []byte("\xff\xfe")):
@@ -54,16 +52,23 @@ func (e textEncoding) encode(text string) []byte {
 	return data
 }
 
+// checkCharacters checks the text up to the end of the current document.
 func (p *yamlParser) checkCharacters() {
-	for i, r := range p.src {
+	for p.checked < len(p.src) && p.err == nil {
+		r, size := utf8.DecodeRuneInString(p.src[p.checked:])
 		switch {
-		case r == utf8.RuneError && !strings.HasPrefix(p.src[i:], string(utf8.RuneError)):
-			p.failAt(i, "the text is not valid UTF-8; save it as UTF-8")
+		case r == '-' && p.checked >= p.pos && p.isMarker(p.checked, "---"):
+			return
+		case r == utf8.RuneError && size == 1:
+			p.failAt(p.checked, "the text is not valid UTF-8; save it as UTF-8")
 		case !isYAMLSafe(r):
-			p.failAt(i, fmt.Sprintf("character %U is not allowed; remove it, or save the text as UTF-8", r))
-		default:
-			continue
+			p.failAt(p.checked, fmt.Sprintf("character %U is not allowed; remove it, or save the text as UTF-8", r))
 		}
-		return
+		p.checked += size
 	}
+}
+
+// withLineFeeds turns CRLF and CR into LF.
+func withLineFeeds(text string) string {
+	return strings.ReplaceAll(strings.ReplaceAll(text, "\r\n", "\n"), "\r", "\n")
 }

@@ -31,6 +31,7 @@ func (k yamlKind) String() string {
 type yamlValue struct {
 	kind       yamlKind
 	merges     bool         // it is the key <<
+	isFloat    bool         // a number that was not written as an integer
 	text       string       // of a scalar; booleans and numbers are spelt as in JSON
 	items      []*yamlValue // a list's elements, or a mapping's keys and values in turn
 	line       int
@@ -59,7 +60,7 @@ func (n *yamlValue) resolve(tag string) bool {
 	switch tag {
 	case "":
 		if n.kind == plainKind {
-			n.kind, n.text = resolvePlain(n.text)
+			n.resolvePlain()
 		}
 		return true
 	case standardTag + "null":
@@ -75,40 +76,58 @@ func (n *yamlValue) resolve(tag string) bool {
 		n.kind = stringKind
 		return true
 	}
-	n.kind, n.text = resolvePlain(n.text)
+	n.resolvePlain()
 	return n.kind == want
 }
 
 // resolvePlain follows YAML 1.1 as kubectl does: yes and off are booleans, 0755
 // and 1_000 numbers, but dates and 12:30 stay strings.
-func resolvePlain(text string) (yamlKind, string) {
-	switch text {
+func (n *yamlValue) resolvePlain() {
+	switch n.text {
 	case "", "~", "null", "Null", "NULL":
-		return nullKind, ""
+		n.kind, n.text = nullKind, ""
 	case "y", "Y", "yes", "Yes", "YES", "true", "True", "TRUE", "on", "On", "ON":
-		return boolKind, "true"
+		n.kind, n.text = boolKind, "true"
 	case "n", "N", "no", "No", "NO", "false", "False", "FALSE", "off", "Off", "OFF":
-		return boolKind, "false"
+		n.kind, n.text = boolKind, "false"
 	case ".nan", ".NaN", ".NAN", ".inf", ".Inf", ".INF", "+.inf", "+.Inf", "+.INF", "-.inf", "-.Inf", "-.INF":
-		return numberKind, text
+		n.kind, n.text = numberKind, strings.ToLower(strings.TrimPrefix(n.text, "+"))
+	default:
+		n.kind = stringKind
+		if number, isFloat := parseYAMLNumber(n.text); number != "" {
+			n.kind, n.text, n.isFloat = numberKind, number, isFloat
+		}
 	}
+}
+
+// parseYAMLNumber returns a number as JSON spells it, or "" if text is no number.
+func parseYAMLNumber(text string) (number string, isFloat bool) {
 	if !consistsOf(text[:1], digits+"+-.") {
-		return stringKind, text
+		return "", false
 	}
-	bare := text
 	if text[0] != '.' {
-		bare = strings.ReplaceAll(text, "_", "")
+		text = strings.ReplaceAll(text, "_", "")
 	}
-	if i, err := strconv.ParseInt(bare, 0, 64); err == nil {
-		return numberKind, strconv.FormatInt(i, 10)
+	if i, err := strconv.ParseInt(text, 0, 64); err == nil {
+		return strconv.FormatInt(i, 10), false
 	}
-	if u, err := strconv.ParseUint(bare, 0, 64); err == nil {
-		return numberKind, strconv.FormatUint(u, 10)
+	if u, err := strconv.ParseUint(text, 0, 64); err == nil {
+		return strconv.FormatUint(u, 10), false
 	}
-	if f, err := strconv.ParseFloat(bare, 64); err == nil && consistsOf(bare, digits+"+-.eE_") {
-		return numberKind, strconv.FormatFloat(f, 'g', -1, 64)
+	if f, err := strconv.ParseFloat(text, 64); err == nil && consistsOf(text, digits+"+-.eE_") {
+		spelt, _ := json.Marshal(f) // 1e6 becomes 1000000, which fits an integer field
+		return string(spelt), true
 	}
-	return stringKind, text
+	return "", false
+}
+
+// keyText returns a scalar as the key of a JSON object. kubectl rounds a float key to 32 bits.
+func (n *yamlValue) keyText() string {
+	if !n.isFloat {
+		return n.text
+	}
+	f, _ := strconv.ParseFloat(n.text, 64)
+	return strconv.FormatFloat(f, 'g', -1, 32)
 }
 
 // members gives each key of a mapping once, with its last value.
@@ -135,29 +154,41 @@ func (n *yamlValue) member(name string) (key, value *yamlValue) {
 	return nil, nil
 }
 
-// plainValue returns the node as a tree of JSON values.
-func (n *yamlValue) plainValue() any {
+// tree returns the value in the form that an [Object] holds.
+func (n *yamlValue) tree() (_ any, err error) {
 	switch n.kind {
 	case boolKind:
-		return n.text == "true"
+		return n.text == "true", nil
 	case numberKind:
-		return json.Number(n.text)
+		if n.text == ".nan" || strings.HasSuffix(n.text, ".inf") {
+			return nil, fmt.Errorf("line %d: JSON has no infinity and no NaN; quote the value if it is text", n.line)
+		}
+		return json.Number(n.text), nil
 	case stringKind:
-		return n.text
+		return n.text, nil
 	case listKind:
 		elements := make([]any, len(n.items))
-		for i, item := range n.items {
-			elements[i] = item.plainValue()
+		for i := 0; i < len(n.items) && err == nil; i++ {
+			elements[i], err = n.items[i].tree()
 		}
-		return elements
+		return elements, err
 	case mapKind:
-		members := map[string]any{}
-		for key, value := range n.members() {
-			members[key.text] = value.plainValue()
+		members := make(map[string]any, len(n.items)/2)
+		for i := 0; i < len(n.items) && err == nil; i += 2 {
+			members[n.items[i].keyText()], err = n.items[i+1].tree()
 		}
-		return members
+		return members, err
 	}
-	return nil
+	return nil, nil
+}
+
+// toJSON returns the value as JSON text.
+func (n *yamlValue) toJSON() ([]byte, error) {
+	tree, err := n.tree()
+	if err != nil {
+		return nil, err
+	}
+	return encode(tree)
 }
 
 // decode fills to, by its yaml tags and without converting between types. Keys
@@ -230,3 +261,6 @@ func (n *yamlValue) decodeMembers(to reflect.Value) error {
 	}
 	return nil
 }
+
+// valueOf returns what p points to, as a target for decode.
+func valueOf[T any](p *T) reflect.Value { return reflect.ValueOf(p).Elem() }

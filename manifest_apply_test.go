@@ -1,0 +1,167 @@
+package kube_test
+
+import (
+	"errors"
+	"net/http"
+	"os"
+	"path"
+	"strings"
+	"testing"
+
+	"github.com/kube/kube"
+	"github.com/kube/kube/internal/testkit"
+)
+
+func parsed(t testing.TB, text string) []kube.Object {
+	t.Helper()
+	return must(kube.ParseManifest([]byte(text)))(t)
+}
+
+// bundleText returns testdata/manifest.yaml, with a namespace and a group that are named after c's namespace.
+func bundleText(t testing.TB, c *kube.Client) string {
+	return strings.ReplaceAll(string(must(os.ReadFile("testdata/manifest.yaml"))(t)), "unique", "b"+c.Namespace())
+}
+
+// kindsOf returns the objects' kinds in one line, with "-" for nil.
+func kindsOf(objects []kube.Object) string {
+	var kinds []string
+	for _, obj := range objects {
+		if obj == nil {
+			kinds = append(kinds, "-")
+		} else {
+			kinds = append(kinds, obj.GetString("kind"))
+		}
+	}
+	return strings.Join(kinds, " ")
+}
+
+// resourcesSent returns the resource of each request with that method, in one line.
+func resourcesSent(requests *journal[*http.Request], method string) string {
+	var resources []string
+	for _, req := range requests.all() {
+		if req.Method == method {
+			resources = append(resources, path.Base(path.Dir(req.URL.Path)))
+		}
+	}
+	return strings.Join(resources, " ")
+}
+
+func spiedClient(t *testing.T) (*kube.Client, *journal[*http.Request]) {
+	config := testkit.Config(t, testkit.Plane(t))
+	requests := spy(config)
+	return testkit.Connect(t, config), requests
+}
+
+func isRead(req *http.Request) bool { return req.Method == http.MethodGet }
+
+func TestApplyManifestInstallsABundleInAnyOrder(t *testing.T) {
+	t.Parallel()
+	c, requests := spiedClient(t)
+	objects := parsed(t, bundleText(t, c))
+	first := must(c.ApplyManifest(t.Context(), "test", objects, kube.Strict()))(t)
+	equal(t, resourcesSent(requests, http.MethodPatch), "namespaces namespaces customresourcedefinitions serviceaccounts configmaps gadgets pods validatingwebhookconfigurations")
+	equal(t, kindsOf(first), kindsOf(objects))
+	equal(t, field(t, first[1], "spec"), `{"size":9007199254740993}`)
+	equal(t, objects, parsed(t, bundleText(t, c)))
+
+	readsBefore := requests.count(isRead)
+	second := must(c.ApplyManifest(t.Context(), "test", objects))(t)
+	if reads := requests.count(isRead) - readsBefore; reads != 2 {
+		t.Errorf("the second call made %d reads, want only /api and /apis", reads)
+	}
+	first[5] = second[5] // the server has written the CRD's status since
+	equal(t, second[5].Meta().Generation, 1)
+	equal(t, second, first)
+	equal(t, kindsOf(must(c.ApplyManifest(t.Context(), "test", objects, kube.DryRun()))(t)), kindsOf(objects))
+}
+
+const plainMap = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n"
+
+func TestApplyManifestChecksBeforeItWrites(t *testing.T) {
+	t.Parallel()
+	c, requests := spiedClient(t)
+	for _, bad := range []struct {
+		json, want string
+		target     error
+	}{
+		{`null`, "object 2: the object is nil", nil},
+		{`{"apiVersion":"v1","metadata":{"name":"b"}}`, "needs an apiVersion and a kind", nil},
+		{`{"apiVersion":"a/b/c","kind":"Pod","metadata":{"name":"b"}}`, "apiVersion must look like", nil},
+		{`{"apiVersion":"v1","kind":"Pod","metadata":{"generateName":"b"}}`, "object 2: the Pod has no metadata.name", nil},
+		{`{"apiVersion":"v1","kind":"Pod","metadata":{"name":"b","namespace":2024}}`, "metadata.namespace must be a string", nil},
+		{`{"apiVersion":"v1","kind":"Pod","metadata":{"name":"b/c"}}`, "invalid name", nil},
+		{`{"apiVersion":"v1","kind":"Pod","metadata":{"name":"b","namespace":".."}}`, "invalid namespace", nil},
+		{`{"apiVersion":"absent.example.com/v1","kind":"Gadget","metadata":{"name":"b"}}`, `object 2, Gadget "b"`, kube.ErrNotServed},
+		{`{"apiVersion":"batch/v1beta1","kind":"CronJob","metadata":{"name":"b"}}`, "has the kind in batch/v1", kube.ErrNotServed},
+	} {
+		fails(t, errOf(c.ApplyManifest(t.Context(), "test", append(parsed(t, plainMap), object(t, bad.json)))), bad.target, bad.want)
+	}
+	unserved := parsed(t, strings.Replace(bundleText(t, c), "served: true", "served: false", 1))
+	fails(t, errOf(c.ApplyManifest(t.Context(), "test", unserved)), kube.ErrNotServed, "object 2, Gadget")
+	fails(t, errOf(c.ApplyManifest(t.Context(), "", parsed(t, plainMap))), nil, "field manager")
+	fails(t, errOf(c.ApplyManifest(t.Context(), "test", parsed(t, plainMap), kube.MustExist())), nil, "ApplyManifest cannot honour the option MustExist")
+	equal(t, resourcesSent(requests, http.MethodPatch), "")
+}
+
+func TestApplyManifestReturnsWhatWasAppliedBeforeAFailure(t *testing.T) {
+	t.Parallel()
+	c := testkit.Client(t)
+	objects := parsed(t, "{apiVersion: v1, kind: Pod, metadata: {name: late}}\n---\n"+plainMap+
+		"---\n{apiVersion: v1, kind: Secret, metadata: {name: b}, stringData: {'bad key': hunter2}}")
+	applied, err := c.ApplyManifest(t.Context(), "test", objects)
+	fails(t, err, kube.ErrInvalid, `applying object 3, Secret "`+c.Namespace()+`/b"`)
+	lacks(t, err.Error(), "hunter2")
+	equal(t, kindsOf(applied), "- ConfigMap -")
+	equal(t, applied[1].Meta().UID, must(configMaps(c).Get(t.Context(), "a"))(t).Metadata.UID)
+}
+
+func TestApplyManifestOptions(t *testing.T) {
+	t.Parallel()
+	c, requests := spiedClient(t)
+	ctx, theirs, ours := t.Context(), parsed(t, plainMap+"data: {k: theirs}"), parsed(t, plainMap+"data: {k: ours}")
+	must(c.ApplyManifest(ctx, "them", theirs))(t)
+	fails(t, errOf(c.ApplyManifest(ctx, "us", ours)), kube.ErrConflict, "them")
+	must(c.ApplyManifest(ctx, "us", ours, kube.Force(), kube.DryRun()))(t)
+	equal(t, must(configMaps(c).Get(ctx, "a"))(t).Data["k"], "theirs")
+	must(c.ApplyManifest(ctx, "us", ours, kube.Force(), kube.Strict()))(t)
+	equal(t, must(configMaps(c).Get(ctx, "a"))(t).Data["k"], "ours")
+	equal(t, requests.count(func(req *http.Request) bool { return req.URL.Query().Get("fieldValidation") == "Strict" }), 1)
+	fails(t, errOf(c.ApplyManifest(ctx, "us", parsed(t, plainMap+"dta: {}"), kube.Strict())), nil, "dta")
+}
+
+func TestApplyManifestAppliesTheLastCopyOfAnObject(t *testing.T) {
+	t.Parallel()
+	c, requests := spiedClient(t)
+	applied := must(c.ApplyManifest(t.Context(), "test", parsed(t, plainMap+"data: {k: first}\n---\n"+plainMap+"data: {k: last}")))(t)
+	equal(t, applied[0].GetString("data", "k"), "last")
+	equal(t, applied[1], applied[0])
+	equal(t, resourcesSent(requests, http.MethodPatch), "configmaps")
+}
+
+func TestApplyManifestDryRunNamesWhatItCouldNotCheck(t *testing.T) {
+	t.Parallel()
+	c := testkit.Client(t)
+	name, objects := "b"+c.Namespace(), parsed(t, bundleText(t, c))
+	objects = append(objects, parsed(t, "{apiVersion: v1, kind: Secret, metadata: {name: s, namespace: "+name+"}}\n---\n"+plainMap)...)
+	checked, err := c.ApplyManifest(t.Context(), "test", objects, kube.DryRun())
+	fails(t, err, kube.ErrNotChecked, `Gadget "`+name+`/first" (its CRD does not exist yet)`, `ConfigMap "`+name+`/settings" (its namespace does not exist yet)`)
+	equal(t, kindsOf(checked), "ValidatingWebhookConfiguration - - - - CustomResourceDefinition Namespace - ConfigMap")
+	fails(t, errOf(kube.For[kube.Object](c, kube.Namespaces).Get(t.Context(), name)), kube.ErrNotFound)
+
+	// A namespace that the manifest does not create would fail a real run too.
+	err = errOf(c.ApplyManifest(t.Context(), "test", objects[3:4], kube.DryRun()))
+	if fails(t, err, kube.ErrNotFound, name); errors.Is(err, kube.ErrNotChecked) {
+		t.Errorf("got %v, want a failure other than ErrNotChecked", err)
+	}
+}
+
+func TestApplyManifestUpgradesACRDWithItsObjects(t *testing.T) {
+	t.Parallel()
+	direct, c, relay := relayed(t, testkit.Plane(t), true)
+	text := bundleText(t, c)
+	must(direct.ApplyManifest(t.Context(), "test", parsed(t, text)))(t)
+	text = strings.NewReplacer("size: {type: integer}", "colour: {type: string}", "size: 9007199254740993", "colour: red").Replace(text)
+	// This stands for a replica of the server that has not seen the CRD yet.
+	relay.Intercept(refuse(1, http.StatusNotFound, func(req *http.Request) bool { return strings.HasSuffix(req.URL.Path, "/gadgets/first") }))
+	equal(t, field(t, must(c.ApplyManifest(t.Context(), "test", parsed(t, text)))(t)[1], "spec"), `{"colour":"red"}`)
+}
