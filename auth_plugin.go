@@ -2,6 +2,7 @@ package kube
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -27,7 +28,8 @@ const (
 
 // ExecPlugin is a program that prints a token or a client certificate, as in the
 // exec field of a kubeconfig. It runs without a shell, when a request first needs
-// it, and again when its credential has expired or was rejected.
+// it, and again when its credential has expired or was rejected. What it prints to
+// standard error goes to this program's.
 type ExecPlugin struct {
 	APIVersion         string // "client.authentication.k8s.io/v1", or v1beta1
 	Command            string
@@ -97,7 +99,7 @@ func (p *pluginRunner) fetch(ctx context.Context, _ *credential) (cred *credenti
 		cred, err = p.parse(output)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("credential plugin %q: %w", p.Command, err)
+		return nil, shortened(fmt.Errorf("credential plugin %q: %w", p.Command, err))
 	}
 	return cred, nil
 }
@@ -117,13 +119,10 @@ func (p *pluginRunner) run(ctx context.Context) ([]byte, error) {
 	stderr := &cappedBuffer{room: maxPluginStderr, overflow: func() {}}
 	cmd := exec.CommandContext(ctx, p.Command, p.Args...)
 	cmd.Env = slices.Concat(os.Environ(), p.Env, []string{"KUBERNETES_EXEC_INFO=" + string(info)})
-	cmd.Stdout, cmd.Stderr = stdout, stderr
-	cmd.WaitDelay = 500 * time.Millisecond // for a child of the plugin that keeps the pipes open
+	cmd.Stdout, cmd.Stderr = stdout, io.MultiWriter(stderr, ignoreErrors{os.Stderr}) // it may ask the user to log in
+	cmd.WaitDelay = 500 * time.Millisecond                                           // for a child of the plugin that keeps the pipes open
 	if interactive {
 		cmd.Stdin = os.Stdin
-	}
-	if interactive || isTerminal(os.Stderr) {
-		cmd.Stderr = io.MultiWriter(stderr, os.Stderr) // it may be asking the user to log in
 	}
 	switch err = cmd.Run(); {
 	case ctx.Err() != nil:
@@ -183,7 +182,7 @@ func (p *pluginRunner) parse(output []byte) (*credential, error) {
 	cred := bearer(status.Token)
 	cred.cert, cred.key, cred.expiry = status.ClientCertificateData, status.ClientKeyData, status.ExpirationTimestamp
 	switch {
-	case answer.Kind != "ExecCredential":
+	case cmp.Or(answer.Kind, "ExecCredential") != "ExecCredential":
 		return nil, errors.New("its output is not of kind ExecCredential")
 	case answer.APIVersion != p.APIVersion:
 		return nil, fmt.Errorf("it answered with apiVersion %q, not %q", answer.APIVersion, p.APIVersion)
@@ -210,6 +209,14 @@ func (b *cappedBuffer) Write(p []byte) (int, error) {
 	if n < len(p) {
 		b.overflow()
 	}
+	return len(p), nil
+}
+
+// ignoreErrors keeps a closed standard error from failing the plugin.
+type ignoreErrors struct{ io.Writer }
+
+func (w ignoreErrors) Write(p []byte) (int, error) {
+	_, _ = w.Writer.Write(p)
 	return len(p), nil
 }
 

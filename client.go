@@ -69,10 +69,20 @@ func newClient(config Config) (c *Client, err error) {
 // Namespace returns the namespace that a [Resource] has until it is given another.
 func (c *Client) Namespace() string { return c.namespace }
 
-// Close closes the client's connections. Calls in flight fail, as do later ones.
+// Close closes the client's connections. Calls in flight fail, also those that are
+// waiting to retry, and so do later ones.
 func (c *Client) Close() {
-	c.transport.close()
-	c.auth.close()
+	if c.check() == nil {
+		c.transport.close()
+		c.auth.close()
+	}
+}
+
+func (c *Client) check() error {
+	if c == nil || c.transport == nil {
+		return errors.New("kube: the Client was not made by NewClient")
+	}
+	return nil
 }
 
 // Do sends a request with the client's credentials. Its URL is a path, such as
@@ -80,19 +90,26 @@ func (c *Client) Close() {
 // Any other host is refused.
 //
 // As with [http.Client.Do], a status other than 2xx is no error, and the caller
-// closes the body. Do retries only after a 401. The timeout for the method runs
-// mergeCancel the response headers arrive; after that only the request's context counts.
+// closes the body; [CheckResponse] turns such a status into an error. Do sends a
+// request again only after a 401, or if an HTTP/2 server turned it away unread. The
+// timeout for the method runs until the response headers arrive. After that only
+// the request's context counts.
+//
 // An upgrade to WebSocket just works; any other needs HTTP/2 turned off in [Config].TLS.
+// The body of a 101 response is the connection. Cancelling the context leaves that
+// connection open: close the body, or the Client, to end it.
 func (c *Client) Do(req *http.Request) (*http.Response, error) {
 	if req == nil || req.URL == nil {
 		return nil, errors.New("kube: Do needs a request with a URL")
 	}
+	if err := c.check(); err != nil {
+		closeBody(req)
+		return nil, err
+	}
 	r := rawRequest(req)
 	target, err := c.target(req.URL)
 	if err != nil {
-		if req.Body != nil {
-			_ = req.Body.Close()
-		}
+		closeBody(req)
 		return nil, r.wrap(err)
 	}
 	ctx, clock := c.timeoutFor(r.method).start(req.Context())
@@ -102,6 +119,11 @@ func (c *Client) Do(req *http.Request) (*http.Response, error) {
 		req.Header = http.Header{}
 	}
 	resp, err := c.send(r, req)
+	if errors.Is(err, errRefusedStream) { // routine when a server sheds connections
+		if again := rewind(req); again != nil {
+			resp, err = c.send(r, again)
+		}
+	}
 	if err == nil {
 		resp.Request = cmp.Or(resp.Request, req) // a WrapTransport may have left it out
 	}

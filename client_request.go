@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
+	"maps"
 	"net/http"
 	"net/url"
 	"time"
@@ -16,17 +18,20 @@ import (
 // A request is one call of the API, over all its attempts.
 type request struct {
 	method, path        string
+	ref                 Ref // what the path names; zero if that is not a resource
 	query               url.Values
 	body                []byte
 	accept, contentType string // JSON if empty
 
-	stream      bool     // only the wait for the headers is limited
+	stream      bool     // the timeout covers only the wait for the headers
 	once        bool     // the caller does its own retrying
 	secret      bool     // the server's messages may quote a secret
 	credentials []string // those sent, which must not show in messages
 }
 
-func (r *request) wrap(err error) error { return fmt.Errorf("kube: %s %s: %w", r.method, r.path, err) }
+func (r *request) wrap(err error) error {
+	return shortened(fmt.Errorf("kube: %s %s: %w", r.method, r.path, err))
+}
 
 // timed hands the request's clock over to its response body.
 func (r *request) timed(ctx context.Context, clock *stopwatch, body io.ReadCloser) io.ReadCloser {
@@ -34,36 +39,24 @@ func (r *request) timed(ctx context.Context, clock *stopwatch, body io.ReadClose
 	if r.stream {
 		clock.left = forever
 	}
-	return timedBody{body, ctx, clock}
+	return timedBody{timedReader{body, ctx, clock}, body}
 }
 
 // call returns the body of a successful response.
 func (c *Client) call(ctx context.Context, r *request) ([]byte, error) {
-	var answer []byte
-	ctx, clock := c.timeoutFor(r.method).start(ctx)
-	defer clock.stop()
-	err := c.retry(ctx, clock, r, func(body io.ReadCloser) (err error) {
-		defer func() { _ = body.Close() }()
-		answer, err = io.ReadAll(io.LimitReader(body, maxObjectSize+1))
-		if len(answer) > maxObjectSize {
-			return errTooLarge
-		}
-		return err
-	})
-	return answer, err
+	var answer bytes.Buffer
+	err := c.callInto(ctx, r, &answer)
+	return answer.Bytes(), err
 }
 
-// discard makes a request whose status says all.
-func (c *Client) discard(ctx context.Context, r *request) error {
-	ctx, clock := c.timeoutFor(r.method).start(ctx)
-	defer clock.stop()
-	return c.retry(ctx, clock, r, func(body io.ReadCloser) error {
-		defer drain(body)
-		// A proxy's login page is a 200 as well.
-		if s := (scanner{src: body}); s.peek() != '{' && s.pos < len(s.buf) {
-			return errors.New("the answer is not JSON, so it is not the API server's")
+// callInto is call with the caller's buffer.
+func (c *Client) callInto(ctx context.Context, r *request, answer *bytes.Buffer) error {
+	return c.do(ctx, r, func(body io.Reader) error {
+		answer.Reset()
+		if _, err := answer.ReadFrom(io.LimitReader(body, maxObjectSize+1)); answer.Len() <= maxObjectSize {
+			return err
 		}
-		return nil
+		return errTooLarge
 	})
 }
 
@@ -79,31 +72,68 @@ func (c *Client) callJSON(ctx context.Context, r *request, answer any) error {
 	return nil
 }
 
-// open returns the body of a successful response to a GET, unread.
-func (c *Client) open(ctx context.Context, r *request) (opened io.ReadCloser, err error) {
-	l := c.timeouts.read
-	if r.stream {
-		l = c.timeouts.stream
-	}
-	ctx, clock := l.start(ctx)
-	err = c.retry(ctx, clock, r, func(body io.ReadCloser) error {
-		opened = r.timed(ctx, clock, body)
+// discard makes a request of which only the status matters.
+func (c *Client) discard(ctx context.Context, r *request) error {
+	return c.do(ctx, r, func(body io.Reader) error {
+		if !isEmptyOrObject(body) { // a proxy's login page is a 200 as well
+			return errors.New("the answer is not JSON, so it is not the API server's")
+		}
 		return nil
+	})
+}
+
+// do makes a request with its timeout and retries, and gives read the body of a
+// successful response.
+func (c *Client) do(ctx context.Context, r *request, read func(io.Reader) error) error {
+	if err := c.check(); err != nil {
+		return err
+	}
+	ctx, clock := c.timeoutFor(r.method).start(ctx)
+	defer clock.stop()
+	err := c.retry(ctx, clock, r, func() error {
+		body, err := c.attempt(ctx, r)
+		if err != nil {
+			return err
+		}
+		defer drain(body)
+		if err := read(body); err != nil {
+			return r.wrap(cmp.Or(r.interruption(ctx), err))
+		}
+		return nil
+	})
+	return c.checkSubresource(ctx, r, err)
+}
+
+// open returns the body of a successful response to a GET, unread.
+func (c *Client) open(ctx context.Context, r *request) (body io.ReadCloser, err error) {
+	if err := c.check(); err != nil {
+		return nil, err
+	}
+	t := c.timeouts.read
+	if r.stream {
+		t = c.timeouts.stream
+	}
+	ctx, clock := t.start(ctx)
+	err = c.retry(ctx, clock, r, func() error {
+		body, err = c.attempt(ctx, r)
+		return err
 	})
 	if err != nil {
 		clock.stop()
+		return nil, err
 	}
-	return opened, err
+	return r.timed(ctx, clock, body), nil
 }
 
-func (c *Client) attempt(ctx context.Context, r *request, use func(io.ReadCloser) error) error {
+// attempt sends r, and returns the body of a successful response.
+func (c *Client) attempt(ctx context.Context, r *request) (io.ReadCloser, error) {
 	address := c.server.String() + r.path
 	if len(r.query) > 0 {
 		address += "?" + r.query.Encode()
 	}
 	req, err := http.NewRequestWithContext(ctx, r.method, address, bytes.NewReader(r.body))
 	if err != nil {
-		return r.wrap(err)
+		return nil, r.wrap(err)
 	}
 	req.Header.Set("Accept", cmp.Or(r.accept, "application/json"))
 	if r.body != nil {
@@ -111,15 +141,12 @@ func (c *Client) attempt(ctx context.Context, r *request, use func(io.ReadCloser
 	}
 	resp, err := c.send(r, req)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if resp.StatusCode/100 != 2 {
-		return c.auth.explain(r.responseError(resp))
+		return nil, c.auth.explain(r.responseError(resp))
 	}
-	if err := use(resp.Body); err != nil {
-		return r.wrap(cmp.Or(causeOf(ctx), err))
-	}
-	return nil
+	return resp.Body, nil
 }
 
 // send authenticates req and sends it, and once more with a fresh credential
@@ -134,17 +161,16 @@ func (c *Client) send(r *request, req *http.Request) (*http.Response, error) {
 	for retried := false; ; retried = true {
 		cred, err := c.credential(ctx)
 		if err != nil {
-			if req.Body != nil {
-				_ = req.Body.Close()
-			}
+			closeBody(req)
 			return nil, r.wrap(err)
 		}
 		c.transport.setCredential(cred)
+		authorized := req
 		if cred.authorization != "" && !callersOwn {
-			req.Header.Set("Authorization", cred.authorization)
+			authorized = withHeader(req, "Authorization", cred.authorization)
 		}
 		r.credentials = append(r.credentials, cred.secrets...)
-		resp, err := c.sendHooked(r, req)
+		resp, err := c.sendHooked(r, authorized)
 		if err != nil || resp.StatusCode != http.StatusUnauthorized || retried || callersOwn || !c.auth.reject(cred) {
 			return resp, err
 		}
@@ -155,11 +181,19 @@ func (c *Client) send(r *request, req *http.Request) (*http.Response, error) {
 	}
 }
 
+// withHeader returns a shallow copy of req with one more header.
+func withHeader(req *http.Request, name, value string) *http.Request {
+	req = req.WithContext(req.Context())
+	req.Header = maps.Clone(req.Header)
+	req.Header.Set(name, value)
+	return req
+}
+
 func (c *Client) credential(ctx context.Context) (*credential, error) {
 	if err := context.Cause(c.transport.ctx); err != nil {
 		return nil, err
 	}
-	if c.auth.fetch != nil { // nothing else waits
+	if c.auth.fetch != nil { // no other credential takes time
 		var stop func()
 		ctx, stop = mergeCancel(ctx, c.transport.ctx)
 		defer stop()
@@ -167,10 +201,9 @@ func (c *Client) credential(ctx context.Context) (*credential, error) {
 	return c.auth.credential(ctx)
 }
 
-// rewind returns a copy of req to send again, or nil if its body is spent.
+// rewind returns a copy of req to send again, or nil if its body cannot be read again.
 func rewind(req *http.Request) *http.Request {
 	again := req.Clone(req.Context())
-	again.Header.Del("Authorization")
 	if req.GetBody != nil {
 		body, err := req.GetBody()
 		if err != nil {
@@ -187,14 +220,29 @@ func (c *Client) roundTrip(r *request, req *http.Request) (*http.Response, error
 	ctx, start := req.Context(), time.Now()
 	resp, err := c.http.Do(req)
 	if err != nil {
+		cause := r.interruption(ctx)
+		if errors.As(err, new(unsentError)) {
+			cause = causeOf(ctx)
+		}
 		// The *url.Error around the cause would repeat the method and the path.
-		return nil, r.wrap(cmp.Or(causeOf(ctx), context.Cause(c.transport.ctx), errors.Unwrap(err), err))
+		return nil, r.wrap(cmp.Or(cause, context.Cause(c.transport.ctx), errors.Unwrap(err), err))
 	}
-	c.log.DebugContext(ctx, "request", "method", r.method, "path", r.path, "status", resp.StatusCode, "took", time.Since(start))
+	if c.log.Enabled(ctx, slog.LevelDebug) {
+		c.log.DebugContext(ctx, "request", "method", r.method, "path", r.path, "status", resp.StatusCode, "took", time.Since(start))
+	}
 	for _, header := range resp.Header["Warning"] {
 		c.log.WarnContext(ctx, "server warning", "method", r.method, "path", r.path, "warning", r.warning(header))
 	}
 	return resp, nil
+}
+
+// interruption says why ctx ended, if it did, while the server had the request.
+func (r *request) interruption(ctx context.Context) error {
+	if t, ok := context.Cause(ctx).(timeout); ok && r.method != http.MethodGet {
+		t.likely = slowWebhook
+		return t
+	}
+	return causeOf(ctx)
 }
 
 // drain closes a body after reading what little is left, without which an

@@ -5,31 +5,46 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"net"
 	"net/http"
 	"time"
 )
 
-const maxAttempts = 5
+const (
+	maxAttempts   = 5
+	maxRetryAfter = 5 * time.Minute // a longer Retry-After counts as this long
+)
+
+// A finalError ends the retries of a request, whatever its cause.
+type finalError struct{ error }
 
 // mayRetry reports whether sending a request again could help, and is safe.
 func mayRetry(method string, err error) bool {
-	var network *net.OpError
 	switch status := statusOf(err); {
 	case isPermanent(err):
 		return false
-	case errors.Is(err, ErrThrottled), errors.As(err, &network) && (network.Op == "dial" || network.Op == "proxyconnect"):
-		return true // the server has not looked at the request
+	case wasNotCarriedOut(err):
+		return true
 	case method != http.MethodGet:
-		return false // it may have been carried out
+		return false // the write may have been carried out
 	case status.Code == 0:
 		return true // the connection broke
 	default:
 		// A bare 500 is as often the request's fault as the server's.
 		return errors.Is(err, ErrUnavailable) || errors.Is(err, ErrTimeout) || status.Code >= 500 && status.RetryAfter > 0
 	}
+}
+
+// wasNotCarriedOut reports whether err proves that no handler has seen the request.
+func wasNotCarriedOut(err error) bool {
+	var network *net.OpError // from a transport that WrapTransport put in the place of ours
+	return errors.As(err, new(unsentError)) || errors.Is(err, ErrThrottled) || isShuttingDown(statusOf(err)) ||
+		errors.As(err, &network) && (network.Op == "dial" || network.Op == "proxyconnect")
+}
+
+func isShuttingDown(e *StatusError) bool {
+	return e.Code == http.StatusServiceUnavailable && e.Message == "apiserver is shutting down"
 }
 
 // isPermanent reports whether err will recur until someone changes something.
@@ -59,24 +74,27 @@ func backoff(first, most time.Duration, failures int, err error) time.Duration {
 		pause *= 2
 	}
 	// Jitter adds to the first pause and takes from the longest.
-	low := min(pause, most-most/3)
-	after := statusOf(err).RetryAfter
-	return max(randomBetween(low, low+low/2), randomBetween(after, after+after/10))
+	low := min(pause, max(most-most/3, orForever(first)))
+	after := min(statusOf(err).RetryAfter, maxRetryAfter)
+	return max(randomBetween(low, low+low/2), min(randomBetween(after, after+after/10), maxRetryAfter))
 }
 
 func randomBetween(low, high time.Duration) time.Duration {
 	return low + rand.N(max(high-low, 1))
 }
 
-// retry makes attempts until one succeeds or another is pointless. It gives the
-// body of a successful response to use.
-func (c *Client) retry(ctx context.Context, clock *stopwatch, r *request, use func(io.ReadCloser) error) error {
-	for attempt := 1; ; attempt++ {
-		err := c.attempt(ctx, r, use)
-		if err == nil || r.once || attempt == maxAttempts || ctx.Err() != nil || !mayRetry(r.method, err) {
+// retry calls attempt until that succeeds, or another call is pointless or would not
+// fit into the timeout. It is the only retry loop for requests.
+func (c *Client) retry(ctx context.Context, clock *stopwatch, r *request, attempt func() error) error {
+	for attempts := 1; ; attempts++ {
+		err := attempt()
+		if final, ok := err.(finalError); ok {
+			return final.error
+		}
+		if err == nil || r.once || attempts == maxAttempts || ctx.Err() != nil || !mayRetry(r.method, err) {
 			return err
 		}
-		pause := requestBackoff(attempt, err)
+		pause := requestBackoff(attempts, err)
 		if pause >= clock.remaining() {
 			return err
 		}

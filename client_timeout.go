@@ -12,7 +12,7 @@ import (
 
 // Timeouts limits each request, with its retries. Zero means the default, and a
 // negative value no limit. Only time spent waiting for the server or for a
-// credential counts: time in the caller's loop over All, or between its reads of
+// credential counts. Time in the caller's function or loop, or between its reads of
 // a log, does not.
 type Timeouts struct {
 	Read   time.Duration // a Get, each page of a list, a log that is not followed; 30 s
@@ -22,7 +22,7 @@ type Timeouts struct {
 	Stream time.Duration // to the response headers of a watch or a followed log; 15 s
 }
 
-// A timeout is a timeout, and also the error for having reached it.
+// A timeout is a setting of Timeouts, and also the error for having reached it.
 type timeout struct {
 	after           time.Duration
 	likely, setting string
@@ -38,9 +38,9 @@ type timeoutSet struct{ read, create, update, delete, stream timeout }
 func (t Timeouts) withDefaults() timeoutSet {
 	return timeoutSet{
 		read:   timeout{cmp.Or(t.Read, 30*time.Second), slowServer, "Config.Timeouts.Read"},
-		create: timeout{cmp.Or(t.Create, 2*time.Minute), slowWebhook, "Config.Timeouts.Create"},
-		update: timeout{cmp.Or(t.Update, 2*time.Minute), slowWebhook, "Config.Timeouts.Update"},
-		delete: timeout{cmp.Or(t.Delete, 3*time.Minute), slowWebhook, "Config.Timeouts.Delete"},
+		create: timeout{cmp.Or(t.Create, 2*time.Minute), slowServer, "Config.Timeouts.Create"},
+		update: timeout{cmp.Or(t.Update, 2*time.Minute), slowServer, "Config.Timeouts.Update"},
+		delete: timeout{cmp.Or(t.Delete, 3*time.Minute), slowServer, "Config.Timeouts.Delete"},
 		stream: timeout{cmp.Or(t.Stream, 15*time.Second), slowServer, "Config.Timeouts.Stream"},
 	}
 }
@@ -67,7 +67,7 @@ func orForever(d time.Duration) time.Duration {
 	return min(d, forever)
 }
 
-// A stopwatch cancels a context once it has run for the length of a limit.
+// A stopwatch cancels a context once it has run for the length of a timeout.
 type stopwatch struct {
 	timer  *time.Timer
 	cancel context.CancelCauseFunc
@@ -100,16 +100,16 @@ func (w *stopwatch) stop() {
 	w.cancel(nil)
 }
 
-// timedBody runs a paused stopwatch during each Read.
-type timedBody struct {
-	io.ReadCloser
+// timedReader runs a paused stopwatch during each Read.
+type timedReader struct {
+	src   io.Reader
 	ctx   context.Context
 	clock *stopwatch
 }
 
-func (b timedBody) Read(p []byte) (int, error) {
+func (b timedReader) Read(p []byte) (int, error) {
 	b.clock.resume()
-	n, err := b.ReadCloser.Read(p)
+	n, err := b.src.Read(p)
 	b.clock.pause()
 	// A body that we gave up on can seem to end cleanly.
 	if err != nil && b.ctx.Err() != nil {
@@ -118,9 +118,15 @@ func (b timedBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// timedBody also stops the stopwatch when it is closed.
+type timedBody struct {
+	timedReader
+	body io.Closer
+}
+
 func (b timedBody) Close() error {
 	defer b.clock.stop()
-	return b.ReadCloser.Close()
+	return b.body.Close()
 }
 
 func (c *Client) timeoutFor(method string) timeout {

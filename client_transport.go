@@ -45,12 +45,6 @@ type transport struct {
 
 type pemSet struct{ ca, cert, key string }
 
-type pool struct {
-	*http.Transport
-	closeAll context.CancelFunc // closes all of its connections
-	requests int
-}
-
 func newTransport(config Config, cred *credential) (t *transport, err error) {
 	t = &transport{base: config.TLS.Clone(), dial: config.Dial, compression: !config.DisableCompression}
 	if t.base == nil {
@@ -121,7 +115,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	release := sync.OnceFunc(func() {
 		t.release(p, errors.Is(context.Cause(req.Context()), errNoResponse))
 	})
-	resp, err := p.RoundTrip(req)
+	resp, err := p.roundTrip(req)
 	if err != nil {
 		release()
 		return nil, err
@@ -151,7 +145,7 @@ func (t *transport) acquire() *pool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.current == nil {
-		t.current = t.newPool()
+		t.current = t.openPool()
 	}
 	t.current.requests++
 	return t.current
@@ -169,9 +163,9 @@ func (t *transport) release(p *pool, timedOut bool) {
 	}
 }
 
-func (t *transport) newPool() *pool {
+func (t *transport) openPool() *pool {
 	alive, closeAll := context.WithCancel(t.ctx)
-	return &pool{closeAll: closeAll, Transport: &http.Transport{
+	return newPool(&http.Transport{
 		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			return t.dialFor(ctx, alive, network, address)
 		},
@@ -183,7 +177,7 @@ func (t *transport) newPool() *pool {
 		IdleConnTimeout:     90 * time.Second,
 		ForceAttemptHTTP2:   len(t.tls.NextProtos) == 0 || slices.Contains(t.tls.NextProtos, "h2"),
 		HTTP2:               &http.HTTP2Config{SendPingTimeout: 30 * time.Second, PingTimeout: 15 * time.Second},
-	}}
+	}, closeAll)
 }
 
 // dialFor opens a connection that is closed when the pool's context ends.

@@ -6,13 +6,14 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 )
 
 // Values for [errors.Is]. Those with a status code match a [*StatusError], also
 // when a proxy sent it as text or HTML.
 var (
-	ErrInvalid          = errors.New("kube: invalid request")              // 400 or 422
+	ErrInvalid          = errors.New("kube: invalid request")              // 400 or 422, or an Apply that does not fit the schema
 	ErrUnauthorized     = errors.New("kube: unauthorized")                 // 401
 	ErrForbidden        = errors.New("kube: forbidden")                    // 403
 	ErrNotFound         = errors.New("kube: not found")                    // any 404
@@ -26,7 +27,8 @@ var (
 	ErrTimeout          = errors.New("kube: timeout")                      // 408, 504, or one of Timeouts
 )
 
-// StatusError is a request that the server, or a proxy before it, refused.
+// StatusError is a request that the server, or a proxy before it, refused. The text
+// of Error is cut to 2,000 bytes; the fields are whole.
 type StatusError struct {
 	Method, Path string
 	Code         int    // the HTTP status
@@ -35,7 +37,9 @@ type StatusError struct {
 	Causes       []StatusCause
 	RetryAfter   time.Duration // how long the server asked us to wait, if at all
 
-	notServed bool
+	missing   bool // a 404 about the very object that was asked for
+	notServed bool // a 404 about the kind or the path
+	invalid   bool // a 500 that is the fault of the request
 }
 
 // StatusCause is one of the reasons for a refusal, such as an invalid field, or
@@ -51,7 +55,7 @@ func (e *StatusError) Error() string {
 	if e.Message != "" {
 		text += ": " + e.Message
 	}
-	return text
+	return printable(shorten(text))
 }
 
 // Is reports whether the error matches one of the package's Err values.
@@ -59,6 +63,8 @@ func (e *StatusError) Is(target error) bool {
 	switch e.Code {
 	case http.StatusBadRequest, http.StatusUnprocessableEntity:
 		return target == ErrInvalid
+	case http.StatusInternalServerError:
+		return target == ErrInvalid && e.invalid
 	case http.StatusUnauthorized:
 		return target == ErrUnauthorized
 	case http.StatusForbidden:
@@ -96,8 +102,27 @@ func hasCause(err error, reason string) bool {
 	return slices.ContainsFunc(statusOf(err).Causes, func(c StatusCause) bool { return c.Reason == reason })
 }
 
-// isMissing reports whether the kind is served and the object does not exist.
-func isMissing(err error) bool {
-	status := statusOf(err)
-	return status.Code == http.StatusNotFound && !status.notServed
+const maxErrorLength = 2000 // bytes
+
+// shorten cuts the middle out of a long message, since its end often has the cause.
+func shorten(text string) string {
+	if len(text) <= maxErrorLength {
+		return text
+	}
+	const gap = " [...] "
+	keep := (maxErrorLength - len(gap)) / 2
+	return strings.ToValidUTF8(text[:keep]+gap+text[len(text)-keep:], "")
 }
+
+// shortened bounds the message of an error that may quote text of any length.
+func shortened(err error) error {
+	if len(err.Error()) <= maxErrorLength {
+		return err
+	}
+	return longError{err}
+}
+
+type longError struct{ error }
+
+func (e longError) Error() string { return shorten(e.error.Error()) }
+func (e longError) Unwrap() error { return e.error }

@@ -22,13 +22,14 @@ func (r *request) redact(e *StatusError) {
 		return
 	}
 	var parts []string
-	if who, _, denied := strings.Cut(e.Message, " denied "); denied && isAdmission(who) {
+	who, _, denied := strings.Cut(e.Message, " denied ")
+	if denied = denied && isAdmission(who); denied {
 		parts = append(parts, who+" denied the request")
+	} else {
+		parts = fieldProblems(e.Message)
 	}
 	for i, cause := range e.Causes {
-		switch cause.Reason {
-		case "FieldValueRequired", "FieldValueForbidden", "FieldValueTooLong", "FieldManagerConflict", "NamespaceTerminating":
-		default:
+		if !causeQuotesNoValue(cause, denied) {
 			e.Causes[i].Message = cause.Reason
 		}
 		if cause.Field != "" {
@@ -36,6 +37,40 @@ func (r *request) redact(e *StatusError) {
 		}
 	}
 	e.Message = strings.Join(append(parts, withheld), "; ")
+}
+
+// causeQuotesNoValue trusts the server's own validation of metadata, which quotes
+// names, keys and labels, but no annotation's value. An admission webhook may quote anything.
+func causeQuotesNoValue(cause StatusCause, fromAdmission bool) bool {
+	switch cause.Reason {
+	case "FieldValueRequired", "FieldValueForbidden", "FieldValueTooLong", "FieldManagerConflict", "NamespaceTerminating":
+		return !fromAdmission
+	}
+	return strings.HasPrefix(cause.Field, "metadata.") && !fromAdmission
+}
+
+// fieldProblems picks the paths of misspelt and mistyped fields out of a message
+// from the server's decoder.
+func fieldProblems(message string) (problems []string) {
+	words := append(strings.Fields(message), "", "")
+	for i := range len(words) - 2 {
+		first, second, third := words[i], words[i+1], words[i+2]
+		var path, problem string
+		switch {
+		case (first == "unknown" || first == "duplicate") && second == "field" && strings.HasPrefix(third, `"`):
+			path, problem = strings.Trim(third, `",`), first+" field"
+		case first == "struct" && second == "field":
+			path, problem = third, "wrong type"
+		case strings.HasPrefix(first, ".") && second == "field" && third == "not":
+			path, problem = strings.Trim(first, ".:"), "unknown field"
+		case strings.HasPrefix(first, ".") && second == "expected":
+			path, problem = strings.Trim(first, ".:"), "wrong type"
+		}
+		if path != "" && consistsOf(path, alphanumeric+"._-/[]") {
+			problems = append(problems, path+": "+problem)
+		}
+	}
+	return problems
 }
 
 func isAdmission(message string) bool {
@@ -50,7 +85,7 @@ func quotesNoValue(e *StatusError) bool {
 		return !isAdmission(e.Message) &&
 			(strings.Contains(e.Message, " is forbidden: User ") || strings.Contains(e.Message, " is forbidden: exceeded quota"))
 	}
-	return false
+	return isShuttingDown(e)
 }
 
 func (r *request) withoutCredentials(text string) string {
@@ -71,5 +106,5 @@ func (r *request) warning(header string) string {
 	if r.secret && !strings.HasPrefix(header, "unknown field ") {
 		return withheld
 	}
-	return r.withoutCredentials(header)
+	return shorten(r.withoutCredentials(header))
 }

@@ -29,33 +29,35 @@ func (r *request) responseError(resp *http.Response) *StatusError {
 	return e
 }
 
+// A status is the body of the server's errors.
+type status struct {
+	Code            int
+	Reason, Message string
+	Details         *struct {
+		Name, Kind        string
+		Causes            []StatusCause
+		RetryAfterSeconds int32
+	}
+}
+
 // parseStatus reads a Status, or whatever was sent in its place. Code is 0 for
-// an error inside a watch, which has only the Status to tell it.
+// an error inside a watch, whose code only the Status gives.
 func (r *request) parseStatus(code int, body []byte) *StatusError {
-	var status struct {
-		Code            int
-		Reason, Message string
-		Details         *struct {
-			Name              string
-			Causes            []StatusCause
-			RetryAfterSeconds int32
-		}
-	}
-	isStatus := json.Unmarshal(body, &status) == nil && status.Reason+status.Message != ""
-	e := &StatusError{Method: r.method, Path: r.path, Code: cmp.Or(code, status.Code), Reason: status.Reason, Message: status.Message}
-	switch details := status.Details; {
-	case !isStatus:
-		e.Message, e.notServed = string(body), true
-	case details != nil:
-		e.Causes, e.notServed = details.Causes, details.Name == ""
-		e.RetryAfter = time.Duration(details.RetryAfterSeconds) * time.Second
-	default:
-		e.notServed = status.Reason != "NotFound" || strings.HasPrefix(e.Message, "the server could not find")
-	}
-	r.redact(e)
+	var s status
+	isStatus := json.Unmarshal(body, &s) == nil && s.Reason+s.Message != ""
+	e := &StatusError{Method: r.method, Path: r.path, Code: cmp.Or(code, s.Code), Reason: s.Reason, Message: s.Message}
 	if !isStatus {
+		e.Message, e.notServed = string(body), true
+		r.redact(e)
 		e.Message = summarize(e.Message)
+		return e
 	}
+	if s.Details != nil {
+		e.Causes, e.RetryAfter = s.Details.Causes, time.Duration(s.Details.RetryAfterSeconds)*time.Second
+	}
+	e.missing, e.notServed = r.classifyNotFound(s)
+	e.invalid = strings.HasPrefix(s.Message, "failed to create typed patch object")
+	r.redact(e)
 	return e
 }
 

@@ -114,7 +114,7 @@ func (r Resource[T]) decode(key Key, pruned []byte) (obj T, err error) {
 		err = withoutValues(err)
 	}
 	var zero T
-	return zero, decodeError{fmt.Errorf("kube: %s %s does not fit %s: %w", r.kind, key, typeName[T](), err)}
+	return zero, decodeError{shortened(fmt.Errorf("kube: %s %s does not fit %s: %w", r.kind, key, typeName[T](), err))}
 }
 
 type decodeError struct{ error }

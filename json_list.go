@@ -13,10 +13,11 @@ type listMeta struct {
 	ResourceVersion string `json:"resourceVersion"`
 }
 
-// readList reads a whole list from src, and calls visit for each item as it arrives.
-func (p *pruner) readList(src io.Reader, visit func(*item) error) (listMeta, error) {
+// readList reads a whole list from src, and calls onMeta for its metadata and visit
+// for each item, as they arrive.
+func (p *pruner) readList(src io.Reader, onMeta func(listMeta), visit func(*item) error) (listMeta, error) {
 	p.scanner = scanner{src: src, buf: p.buf[:0]}
-	meta := p.list(func() {
+	meta := p.list(onMeta, func() {
 		if err := visit(&p.item); err != nil {
 			p.fail(err)
 		}
@@ -25,7 +26,7 @@ func (p *pruner) readList(src io.Reader, visit func(*item) error) (listMeta, err
 }
 
 // list reads a list object, whose members may come in any order, or a bare array.
-func (p *pruner) list(visit func()) (meta listMeta) {
+func (p *pruner) list(onMeta func(listMeta), visit func()) (meta listMeta) {
 	if p.peek() == '[' {
 		p.items(visit)
 		return meta
@@ -41,6 +42,8 @@ func (p *pruner) list(visit func()) (meta listMeta) {
 		case "metadata":
 			if json.Unmarshal(p.raw(), &meta) != nil {
 				p.fail(errors.New("the list's metadata is malformed"))
+			} else {
+				onMeta(meta)
 			}
 		default:
 			p.skip()

@@ -123,6 +123,16 @@ var (
 	VolumeAttributesClasses = Kind{"storage.k8s.io", "v1", "VolumeAttributesClass", "volumeattributesclasses", clusterScoped}
 )
 
+// The kinds that later releases added: the first two in 1.36, and the others in 1.37.
+var (
+	MutatingAdmissionPolicies       = Kind{"admissionregistration.k8s.io", "v1", "MutatingAdmissionPolicy", "mutatingadmissionpolicies", clusterScoped}
+	MutatingAdmissionPolicyBindings = Kind{"admissionregistration.k8s.io", "v1", "MutatingAdmissionPolicyBinding", "mutatingadmissionpolicybindings", clusterScoped}
+	ClusterTrustBundles             = Kind{"certificates.k8s.io", "v1", "ClusterTrustBundle", "clustertrustbundles", clusterScoped}
+	PodCertificateRequests          = Kind{"certificates.k8s.io", "v1", "PodCertificateRequest", "podcertificaterequests", namespaced}
+	DeviceTaintRules                = Kind{"resource.k8s.io", "v1", "DeviceTaintRule", "devicetaintrules", clusterScoped}
+	StorageVersionMigrations        = Kind{"storagemigration.k8s.io", "v1", "StorageVersionMigration", "storageversionmigrations", clusterScoped}
+)
+
 var builtinKinds = []Kind{
 	Bindings, ComponentStatuses, ConfigMaps, Endpoints, CoreEvents, LimitRanges, Namespaces, Nodes,
 	PersistentVolumeClaims, PersistentVolumes, Pods, PodTemplates, ReplicationControllers,
@@ -136,4 +146,6 @@ var builtinKinds = []Kind{
 	RuntimeClasses, PodDisruptionBudgets, ClusterRoleBindings, ClusterRoles, RoleBindings, Roles,
 	DeviceClasses, ResourceClaims, ResourceClaimTemplates, ResourceSlices, PriorityClasses, CSIDrivers,
 	CSINodes, CSIStorageCapacities, StorageClasses, VolumeAttachments, VolumeAttributesClasses,
+	MutatingAdmissionPolicies, MutatingAdmissionPolicyBindings, ClusterTrustBundles, PodCertificateRequests,
+	DeviceTaintRules, StorageVersionMigrations,
 }

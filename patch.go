@@ -62,6 +62,15 @@ func JSONPointer(keys ...string) string {
 	return pointer.String()
 }
 
+// splitPointer is the inverse of JSONPointer.
+func splitPointer(pointer string) []string {
+	keys := strings.Split(pointer[1:], "/")
+	for i, key := range keys {
+		keys[i] = strings.ReplaceAll(strings.ReplaceAll(key, "~1", "/"), "~0", "~")
+	}
+	return keys
+}
+
 // MergePatch merges v, which must encode as a JSON object, into the object
 // (RFC 7386): null removes a field, and a list replaces the whole list.
 func MergePatch(v any) Patch { return objectPatch("application/merge-patch+json", v) }
@@ -85,19 +94,32 @@ func (r Resource[T]) Patch(ctx context.Context, name string, patch Patch, opts .
 	if err != nil {
 		return patched, err
 	}
-	return r.patch(ctx, name, patch, o)
-}
-
-func (r Resource[T]) patch(ctx context.Context, name string, patch Patch, o options) (patched T, err error) {
-	req, err := r.requestFor(http.MethodPatch, name)
-	if err := cmp.Or(err, patch.err); err != nil {
+	req, err := r.patchRequest(name, patch, o)
+	if err != nil {
 		return patched, err
 	}
+	return r.write(ctx, req, o)
+}
+
+// patch is Patch without the dry run of Strict.
+func (r Resource[T]) patch(ctx context.Context, name string, patch Patch, o options) (patched T, err error) {
+	req, err := r.patchRequest(name, patch, o)
+	if err != nil {
+		return patched, err
+	}
+	return r.fetch(ctx, req)
+}
+
+func (r Resource[T]) patchRequest(name string, patch Patch, o options) (*request, error) {
+	req, err := r.requestFor(http.MethodPatch, name)
+	if err := cmp.Or(err, patch.err); err != nil {
+		return nil, err
+	}
 	if patch.body == nil {
-		return patched, r.errorf("the Patch is the zero value")
+		return nil, r.errorf("the Patch is the zero value")
 	}
 	req.query, req.contentType, req.body = o.query(), patch.contentType, patch.body
-	return r.fetch(ctx, req)
+	return req, nil
 }
 
 // Apply declares the fields that manager wants an object to have, by server-side
@@ -107,6 +129,7 @@ func (r Resource[T]) patch(ctx context.Context, name string, patch Patch, o opti
 // Whatever json.Marshal gives for obj is a claim, zero values too, so tag the
 // fields of a struct omitzero. A claim on a field that another manager owns is
 // [ErrConflict], unless with [Force]; the error's Causes name each field and manager.
+// Apply leaves out metadata.managedFields, so obj may be an object that was read.
 func (r Resource[T]) Apply(ctx context.Context, manager string, obj any, opts ...Option) (applied T, err error) {
 	o, err := r.options("Apply", opts, "Force", "Strict")
 	if err != nil {
@@ -121,7 +144,7 @@ func (r Resource[T]) Apply(ctx context.Context, manager string, obj any, opts ..
 	}
 	req.query.Set("fieldManager", manager)
 	req.contentType, req.body = "application/apply-patch+yaml", escapeForYAML(req.body)
-	return r.fetch(ctx, req)
+	return r.write(ctx, req, o)
 }
 
 // escapeForYAML escapes the characters that JSON allows in strings, but that the

@@ -19,7 +19,7 @@ type Ref struct {
 // that the server's URL has.
 func (r Ref) Path() (string, error) {
 	if err := r.check(); err != nil {
-		return "", fmt.Errorf("kube: %w", err)
+		return "", shortened(fmt.Errorf("kube: %w", err))
 	}
 	path := groupPath(r.Kind)
 	if r.Namespace != "" {
@@ -86,7 +86,7 @@ func ParsePath(path string) (Ref, error) {
 	path, _, _ = strings.Cut(path, "?")
 	ref, err := parsePath(path)
 	if err != nil {
-		return Ref{}, fmt.Errorf("kube: path %q: %w", path, err)
+		return Ref{}, shortened(fmt.Errorf("kube: path %q: %w", path, err))
 	}
 	return ref, nil
 }

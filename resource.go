@@ -32,8 +32,8 @@ type scope struct {
 	name, subresource string
 	labels, fields    []string // terms for the server
 	filters           []filter // run by the client
+	nameFilters       []filter // run by the client, in case the server has not
 	wholeObjects      bool     // a filter may need more than metadata
-	retriesItself     bool     // lists are part of a watch, which has its own retries
 }
 
 type filter func(*item) (bool, error)
@@ -73,13 +73,13 @@ func appendCopy[E any](list []E, e E) []E { return append(slices.Clip(list), e) 
 
 func (r Resource[T]) withErr(err error) Resource[T] {
 	if r.err == nil && err != nil {
-		r.err = fmt.Errorf("kube: %s: %w", r.kind, err)
+		r.err = shortened(fmt.Errorf("kube: %s: %w", r.kind, err))
 	}
 	return r
 }
 
 // InNamespace replaces the namespaces. With several, lists and watches make a
-// request for each, and need rights in those only; verbs on one object are refused.
+// request for each, and need permissions in those only; verbs on one object are refused.
 func (r Resource[T]) InNamespace(names ...string) Resource[T] {
 	if len(names) == 0 {
 		return r.withErr(errors.New("InNamespace needs a namespace"))
@@ -106,7 +106,7 @@ func (r Resource[T]) WithName(name string) Resource[T] {
 		return r.withErr(fmt.Errorf("WithName(%q) contradicts WithName(%q)", name, r.name))
 	}
 	r.name = name
-	return r.withErr(checkSegment("name", name))
+	return r.withNameFilter(name, true).withErr(checkSegment("name", name))
 }
 
 // Subresource directs the verbs on one object at a subresource, such as "status".
@@ -120,11 +120,11 @@ func (s scope) check() error {
 	if s.client == nil {
 		return errors.New("kube: the Resource has no client; make one with For")
 	}
-	return s.err
+	return cmp.Or(s.client.check(), s.err)
 }
 
 func (s scope) errorf(format string, args ...any) error {
-	return fmt.Errorf("kube: %s: %s", s.kind, fmt.Sprintf(format, args...))
+	return errors.New(shorten("kube: " + s.kind.String() + ": " + fmt.Sprintf(format, args...)))
 }
 
 // listNamespaces returns the namespace of each request that a list needs.
@@ -155,8 +155,9 @@ func (s scope) oneNamespace(own string) (string, error) {
 }
 
 func (s scope) request(method string, key Key) (*request, error) {
-	path, err := Ref{s.kind, key.Namespace, key.Name, s.subresource}.Path()
-	return &request{method: method, path: path, secret: holdsSecrets(s.kind)}, err
+	ref := Ref{s.kind, key.Namespace, key.Name, s.subresource}
+	path, err := ref.Path()
+	return &request{method: method, path: path, ref: ref, secret: holdsSecrets(s.kind)}, err
 }
 
 // locate checks that a verb may address the object of that name, and returns its key.
@@ -201,5 +202,5 @@ func (s scope) statusError(key Key, code int, message string) error {
 	if err != nil {
 		return err
 	}
-	return &StatusError{Method: req.method, Path: req.path, Code: code, Message: message}
+	return &StatusError{Method: req.method, Path: req.path, Code: code, Message: message, missing: code == http.StatusNotFound}
 }

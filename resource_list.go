@@ -5,23 +5,18 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"net/http"
-	"net/url"
 	"slices"
-	"strconv"
 )
-
-const pageSize = 500
 
 // List returns all the objects, following the server's pages. It returns none if
 // it fails partway; the error is [ErrExpired] if the server dropped the snapshot
 // that the pages come from.
 func (r Resource[T]) List(ctx context.Context) ([]T, error) {
 	var pages [][]T // joined once, since growing one slice of large structs is costly
-	err := r.eachPage(func(p *pruner, namespace string, opts PageOptions) (listMeta, error) {
-		items, meta, err := r.collectPage(ctx, p, namespace, opts)
+	err := r.eachPage(true, func(p *pager) error {
+		items, err := r.collectPage(ctx, p)
 		pages = append(pages, items)
-		return meta, err
+		return err
 	})
 	if err != nil {
 		return nil, err
@@ -37,9 +32,8 @@ func (r Resource[T]) List(ctx context.Context) ([]T, error) {
 // slow, though the server keeps a snapshot for only about five minutes.
 func (r Resource[T]) All(ctx context.Context) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
-		err := r.eachPage(func(p *pruner, namespace string, opts PageOptions) (listMeta, error) {
-			return r.yieldPage(ctx, p, namespace, opts, yield)
-		})
+		// A page that was requested ahead would wait for the loop, however slow that is.
+		err := r.eachPage(false, func(p *pager) error { return r.yieldPage(ctx, p, yield) })
 		if err != nil && !errors.Is(err, errStopped) {
 			var zero T
 			yield(zero, err)
@@ -50,13 +44,14 @@ func (r Resource[T]) All(ctx context.Context) iter.Seq2[T, error] {
 var errStopped = errors.New("the loop has ended")
 
 // eachPage calls read for every page of every namespace.
-func (s scope) eachPage(read func(p *pruner, namespace string, opts PageOptions) (listMeta, error)) error {
+func (s scope) eachPage(overlap bool, read func(*pager) error) error {
 	if err := s.checkCollection(); err != nil {
 		return err
 	}
-	p := s.pruner()
 	for _, namespace := range s.listNamespaces() {
-		if _, err := followPages(PageOptions{}, func(opts PageOptions) (listMeta, error) { return read(p, namespace, opts) }); err != nil {
+		p := s.pager(namespace, pageQuery{limit: pageSize})
+		p.overlap = overlap
+		if err := p.readAll(func() error { return read(p) }); err != nil {
 			return err
 		}
 	}
@@ -64,29 +59,30 @@ func (s scope) eachPage(read func(p *pruner, namespace string, opts PageOptions)
 }
 
 // collectPage starts again if the response breaks off, since nobody has seen its items.
-func (r Resource[T]) collectPage(ctx context.Context, p *pruner, namespace string, opts PageOptions) ([]T, listMeta, error) {
-	for attempt := 1; ; attempt++ {
-		items := []T{}
-		meta, err := r.readPage(ctx, p, namespace, opts, r.collector(func(obj T) { items = append(items, obj) }))
-		broke := errors.As(err, new(readError)) && !errors.Is(err, ErrTimeout)
-		if !broke || attempt == maxAttempts || sleep(ctx, requestBackoff(attempt, nil)) != nil {
-			return items, meta, err
-		}
-	}
+func (r Resource[T]) collectPage(ctx context.Context, p *pager) ([]T, error) {
+	items := []T{}
+	err := p.read(ctx, r.collector(func(obj T) { items = append(items, obj) }), func() bool {
+		items = items[:0]
+		return true
+	})
+	return items, err
 }
 
 // yieldPage reads the page ahead of the loop, because the server breaks off a
 // response that is not read within a minute.
-func (r Resource[T]) yieldPage(ctx context.Context, p *pruner, namespace string, opts PageOptions, yield func(T, error) bool) (listMeta, error) {
+func (r Resource[T]) yieldPage(ctx context.Context, p *pager, yield func(T, error) bool) error {
 	reading, stop := context.WithCancel(ctx)
 	ahead := make(chan T, pageSize)
-	var meta listMeta
-	var readErr error
+	readErr := errors.New("kube: a filter ended its goroutine")
 	raiseHere := func() {}
 	go func() {
 		defer close(ahead)
 		defer forwardPanic(func(raise func()) { raiseHere = raise })
-		meta, readErr = r.readPage(reading, p, namespace, opts, r.collector(func(obj T) { ahead <- obj }))
+		unseen := true
+		readErr = p.read(reading, r.collector(func(obj T) {
+			unseen = false
+			ahead <- obj
+		}), func() bool { return unseen })
 	}()
 	defer func() {
 		stop()
@@ -96,13 +92,13 @@ func (r Resource[T]) yieldPage(ctx context.Context, p *pruner, namespace string,
 	}()
 	for obj := range ahead {
 		if ctx.Err() != nil {
-			return listMeta{}, causeOf(ctx)
+			return causeOf(ctx)
 		}
 		if !yield(obj, nil) {
-			return listMeta{}, errStopped
+			return errStopped
 		}
 	}
-	return meta, readErr
+	return readErr
 }
 
 // collector returns a function that gives add each item that passes the filters.
@@ -145,80 +141,11 @@ func (r Resource[T]) ListPage(ctx context.Context, opts *PageOptions) (page Page
 	case o.Continue != "" && o.ResourceVersion != "":
 		return page, r.errorf("Continue and ResourceVersion exclude each other")
 	}
-	items, meta, err := r.collectPage(ctx, r.pruner(), r.listNamespaces()[0], o)
+	// With a limit, a version means exactly that version.
+	p := r.pager(r.listNamespaces()[0], pageQuery{limit: cmp.Or(o.Limit, pageSize), token: o.Continue, version: o.ResourceVersion})
+	items, err := r.collectPage(ctx, p)
 	if err != nil {
 		return page, err
 	}
-	return Page[T]{items, meta.Continue, meta.ResourceVersion}, nil
-}
-
-func (s scope) checkCollection() error {
-	if err := s.check(); err != nil {
-		return err
-	}
-	if s.subresource != "" {
-		return s.errorf("subresource %q belongs to one object, not to a collection", s.subresource)
-	}
-	_, err := s.request(http.MethodGet, Key{})
-	return err
-}
-
-// followPages reads a list to its end and returns its version.
-func followPages(opts PageOptions, read func(PageOptions) (listMeta, error)) (version string, err error) {
-	for {
-		meta, err := read(opts)
-		if err != nil || meta.Continue == "" {
-			return meta.ResourceVersion, err
-		}
-		if meta.Continue == opts.Continue {
-			return "", errors.New("kube: the server sends the same page of a list again and again")
-		}
-		opts = PageOptions{Continue: meta.Continue}
-	}
-}
-
-// collection starts a list or a watch; as is the kind to ask for if metadata will do.
-func (s scope) collection(namespace, as string, query url.Values) (*request, error) {
-	req, err := s.request(http.MethodGet, Key{Namespace: namespace})
-	req.query = s.selectors()
-	for name, values := range query {
-		if values[0] != "" {
-			req.query[name] = values
-		}
-	}
-	if s.shape.metadataOnly() && !s.wholeObjects && s.kind.Name != "" {
-		req.accept = "application/json;as=" + as + ";g=meta.k8s.io;v=v1,application/json"
-	}
-	return req, err
-}
-
-func (s scope) pageRequest(namespace string, opts PageOptions) (*request, error) {
-	return s.collection(namespace, "PartialObjectMetadataList", url.Values{
-		"limit":           {strconv.Itoa(cmp.Or(opts.Limit, pageSize))},
-		"continue":        {opts.Continue},
-		"resourceVersion": {opts.ResourceVersion}, // with a limit, this means exactly that version
-	})
-}
-
-// readPage calls visit for each item as it arrives.
-func (s scope) readPage(ctx context.Context, p *pruner, namespace string, opts PageOptions, visit func(*item) error) (listMeta, error) {
-	req, err := s.pageRequest(namespace, opts)
-	if err != nil {
-		return listMeta{}, err
-	}
-	req.once = s.retriesItself
-	body, err := s.client.open(ctx, req)
-	if err != nil {
-		return listMeta{}, err
-	}
-	defer func() { _ = body.Close() }()
-	var visitErr error
-	meta, err := p.readList(body, func(it *item) error {
-		visitErr = visit(it)
-		return visitErr
-	})
-	if err != nil {
-		return listMeta{}, cmp.Or(visitErr, req.wrap(err))
-	}
-	return meta, nil
+	return Page[T]{items, p.next.token, p.version}, nil
 }

@@ -19,6 +19,7 @@ type options struct {
 	keepZeros, orCreate, byPut bool // of Update
 	uid                        *string
 	policy                     PropagationPolicy
+	hasPolicy                  bool
 	grace                      *time.Duration
 }
 
@@ -32,10 +33,15 @@ func Force() Option { return Option{"Force", func(o *options) { o.force = true }
 // Strict makes a misspelt, unknown or repeated field an error that is [ErrInvalid].
 // Without it the server drops the field, and only sends a warning. Every write that
 // sends an object or a patch takes it.
+//
+// It also refuses a status that the server would drop because it is not sent to the
+// status subresource, and a change to anything else that is sent there. To tell, a write
+// that holds such fields makes a dry run first. Zeros and removals are not checked.
 func Strict() Option { return Option{"Strict", func(o *options) { o.strict = true }} }
 
 // MustExist makes Delete or Evict of a missing object fail with [ErrNotFound]. Of
-// several callers that delete an object without finalizers at once, exactly one succeeds.
+// several callers that delete an object at once, exactly one succeeds, unless the
+// object has finalizers or is a pod: those deletions take two steps, and may be repeated.
 func MustExist() Option { return Option{"MustExist", func(o *options) { o.mustExist = true }} }
 
 // IfUID makes Delete, Evict or Update fail with [ErrConflict] if the name now
@@ -47,14 +53,14 @@ type PropagationPolicy string
 
 // The propagation policies.
 const (
-	Background PropagationPolicy = "Background" // they are deleted afterwards; the default
+	Background PropagationPolicy = "Background" // they are deleted afterwards; the default, unless a finalizer says otherwise
 	Foreground PropagationPolicy = "Foreground" // the owner stays until they are gone
 	Orphan     PropagationPolicy = "Orphan"     // they stay
 )
 
 // Propagation sets the policy of Delete, DeleteAll or Evict.
 func Propagation(policy PropagationPolicy) Option {
-	return Option{"Propagation", func(o *options) { o.policy = policy }}
+	return Option{"Propagation", func(o *options) { o.policy, o.hasPolicy = policy, true }}
 }
 
 // GracePeriod sets how long Delete, DeleteAll or Evict gives a pod to stop. It is
@@ -65,7 +71,7 @@ func GracePeriod(d time.Duration) Option {
 
 // options gathers the options of a verb that takes DryRun and those named.
 func (s scope) options(verb string, given []Option, takes ...string) (options, error) {
-	o := options{policy: Background}
+	o := options{}
 	for _, option := range given {
 		switch {
 		case option.apply == nil: // the zero Option
@@ -80,7 +86,7 @@ func (s scope) options(verb string, given []Option, takes ...string) (options, e
 		return o, s.errorf("the UID of IfUID is empty")
 	case o.grace != nil && *o.grace < 0:
 		return o, s.errorf("the GracePeriod is negative")
-	case o.policy != Background && o.policy != Foreground && o.policy != Orphan:
+	case o.hasPolicy && o.policy != Background && o.policy != Foreground && o.policy != Orphan:
 		return o, s.errorf("unknown propagation policy %q", o.policy)
 	}
 	return o, nil
@@ -103,7 +109,10 @@ func (o options) query() url.Values {
 // deletion returns DeleteOptions for a body. Once there is a body the server
 // ignores options in the query, dryRun included.
 func (o options) deletion() Object {
-	body := Object{"propagationPolicy": o.policy}
+	body := Object{}
+	if o.policy != "" {
+		body["propagationPolicy"] = o.policy
+	}
 	if o.dryRun {
 		body["dryRun"] = []string{"All"}
 	}

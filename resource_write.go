@@ -23,7 +23,7 @@ func (r Resource[T]) Create(ctx context.Context, obj T, opts ...Option) (created
 	if err != nil {
 		return created, err
 	}
-	return r.fetch(ctx, req)
+	return r.write(ctx, req, o)
 }
 
 // Replace overwrites a whole object, which is why it takes an [Object]: fields
@@ -39,7 +39,7 @@ func (r Resource[T]) Replace(ctx context.Context, obj Object, opts ...Option) (r
 	if err != nil {
 		return replaced, err
 	}
-	return r.fetch(ctx, req)
+	return r.write(ctx, req, o)
 }
 
 // objectRequest starts a write whose body is a completed copy of value.
@@ -51,7 +51,7 @@ func (r Resource[T]) objectRequest(method string, value any, o options) (*reques
 	if err != nil {
 		return nil, err
 	}
-	key, err := r.complete(obj, method == http.MethodPost)
+	key, err := r.complete(obj, method)
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +68,7 @@ func (r Resource[T]) objectRequest(method string, value any, o options) (*reques
 }
 
 // complete fills in what the resource knows about obj, and returns its key.
-func (r Resource[T]) complete(obj Object, isNew bool) (key Key, err error) {
+func (r Resource[T]) complete(obj Object, method string) (key Key, err error) {
 	if obj["metadata"] == nil {
 		obj["metadata"] = map[string]any{}
 	}
@@ -77,7 +77,7 @@ func (r Resource[T]) complete(obj Object, isNew bool) (key Key, err error) {
 		return key, r.errorf("the object's metadata is not a JSON object")
 	}
 	key = Key{obj.GetString("metadata", "namespace"), cmp.Or(obj.GetString("metadata", "name"), r.name)}
-	if key.Name == "" && isNew && r.subresource == "" { // the server makes one up, or needs none
+	if key.Name == "" && method == http.MethodPost && r.subresource == "" { // the server makes one up, or needs none
 		key.Namespace, err = r.oneNamespace(key.Namespace)
 	} else {
 		key, err = r.locate(key)
@@ -86,8 +86,11 @@ func (r Resource[T]) complete(obj Object, isNew bool) (key Key, err error) {
 	if key.Namespace != "" {
 		meta["namespace"] = key.Namespace
 	}
-	if isNew {
+	switch method {
+	case http.MethodPost:
 		delete(meta, "resourceVersion") // the server answers one with a bare 500
+	case http.MethodPatch:
+		delete(meta, "managedFields") // the server refuses to apply them
 	}
 	kind := r.bodyKind()
 	return key, cmp.Or(err, r.fill(obj, "apiVersion", kind.APIVersion()), r.fill(obj, "kind", kind.Name))

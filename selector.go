@@ -34,6 +34,9 @@ func (r Resource[T]) WithoutField(path, value string) Resource[T] {
 }
 
 func (r Resource[T]) withField(path, operator, value string) Resource[T] {
+	if path == "metadata.name" {
+		r = r.withNameFilter(value, operator == "=")
+	}
 	r.fields = appendCopy(r.fields, path+operator+escapeFieldValue(value))
 	return r.withErr(checkFieldPath(path))
 }
@@ -76,13 +79,28 @@ func (r Resource[T]) passes(obj T) bool {
 
 // decodeSelected applies the client's filters to an item, and decodes it if it passes.
 func (r Resource[T]) decodeSelected(it *item) (obj T, ok bool, err error) {
-	for _, keep := range r.filters {
-		if ok, err := keep(it); !ok {
-			return obj, false, err
-		}
+	if ok, err := r.passesFilters(it); !ok {
+		return obj, false, err
 	}
 	obj, err = r.decode(it.key(), it.pruned)
 	return obj, err == nil && r.passes(obj), err
+}
+
+// passesFilters applies the client's filters that need no T.
+func (s scope) passesFilters(it *item) (bool, error) {
+	for _, keep := range slices.Concat(s.nameFilters, s.filters) {
+		if ok, err := keep(it); !ok {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+// withNameFilter repeats a selector on the name in the client, because some aggregated
+// servers ignore field selectors.
+func (r Resource[T]) withNameFilter(name string, equal bool) Resource[T] {
+	r.nameFilters = appendCopy(r.nameFilters, func(it *item) (bool, error) { return (it.text(atName) == name) == equal, nil })
+	return r
 }
 
 func (r Resource[T]) filtersInClient() bool { return len(r.filters)+len(r.where) > 0 }

@@ -80,7 +80,6 @@ func (s source) watch(ctx context.Context, opts WatchOptions, to consumer) error
 	if opts.RetryDelay < 0 || opts.ServerTimeout < 0 {
 		return s.errorf("RetryDelay and ServerTimeout may not be negative")
 	}
-	s.retriesItself = true
 	w := &watcher{
 		source: s, opts: opts.withDefaults(), id: fmt.Sprintf("%08x", rand.Uint32()),
 		calls: make(chan func() error, 32), consumer: to, unsynced: len(s.listNamespaces()),

@@ -2,7 +2,6 @@ package kube
 
 import (
 	"bytes"
-	"cmp"
 	"reflect"
 	"slices"
 	"strconv"
@@ -21,7 +20,7 @@ func (e *entry) readable() bool { return e != nil && e.pruned != nil }
 
 // sameAs compares content too, because a restored server uses versions again.
 func (e *entry) sameAs(other *entry) bool {
-	if !e.readable() || e.uid != other.uid || e.version != other.version {
+	if e == nil || e.uid != other.uid || e.version != other.version || e.readable() != other.readable() {
 		return false
 	}
 	if bytes.Equal(e.pruned, other.pruned) {
@@ -60,7 +59,7 @@ func difference(was, now map[Key]*entry) (changes []change) {
 	}
 	removals := len(changes)
 	for key, e := range now {
-		if was[key] != e {
+		if !was[key].sameAs(e) {
 			changes = append(changes, change{key: key, was: was[key], now: e})
 		}
 	}
@@ -97,15 +96,19 @@ func newEntry(it *item) *entry {
 	return e
 }
 
-// onEvent takes in the event that the reader has just read. It goes by what is
-// known rather than by the type, so that a replayed event changes nothing.
-func (f *feed) onEvent(typ EventType) {
+// onEvent takes in the event that the reader has just read, and returns its change. It
+// goes by what is known rather than by the type, so that a replayed event changes nothing.
+func (f *feed) onEvent(typ EventType) (c change) {
 	it := &f.reader.item
-	f.known.version = cmp.Or(it.text(atVersion), f.known.version)
-	var c change
+	// Resuming from an old version that some servers put on an event would replay all since.
+	if version := it.text(atVersion); version != "" && !isOlder(version, f.known.version) {
+		f.known.version = version
+	}
 	switch typ {
 	case Added, Modified:
-		c = f.onUpdate(it)
+		if c = f.onUpdate(it); c.modifies() && isOlder(c.now.version, c.was.version) {
+			c.now = c.was
+		}
 	case Deleted:
 		c = f.onDelete(it)
 	}
@@ -115,6 +118,7 @@ func (f *feed) onEvent(typ EventType) {
 		b.changes = []change{c}
 	}
 	f.out.send(b)
+	return c
 }
 
 // onDelete returns the change for a deleted object, with its final state if that decodes.

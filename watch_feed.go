@@ -10,12 +10,18 @@ import (
 
 const (
 	maxRetryDelay = 30 * time.Second
-	briefStream   = 500 * time.Millisecond // a stream that ends sooner, with no event, has failed
-	outageCheck   = 5 * time.Second        // from the end of an outage to the list that checks for lost data
+	outageCheck   = 5 * time.Second // from the end of an outage to the list that checks for lost data
+	// maxStepFailures is how often a step fails in a row before the feed tries a list instead.
+	maxStepFailures = 3
 )
 
-// A feed keeps up with one namespace, or with all, by stepping through the states
-// in watch_states.go. Only the feed's own goroutine uses it.
+// A feed keeps up with one namespace, or with all. It is a state machine, and only
+// the feed's own goroutine uses it.
+//
+//	listing ──▶ streaming ──▶ resuming ──▶ streaming ...
+//	   ▲            │           │  │
+//	   └────────────┴───────────┘  └──▶ checking ──▶ catchingUp ──▶ streaming
+//	  if the version is of no use           every Relist
 type feed struct {
 	// These never change.
 	ctx       context.Context
@@ -29,21 +35,30 @@ type feed struct {
 	health health
 }
 
+// A state is what a feed does next. Its step does that, and returns the state after
+// it. With an error, the feed backs off before it takes the next step.
+type state interface {
+	step(*feed) (next state, err error)
+}
+
 // known is what the consumer has been told.
 type known struct {
-	entries     map[Key]*entry // nil before the first list
-	version     string         // of entries
-	listVersion string         // of the last list
-	checkAt     time.Time      // when to compare entries with a list again
+	entries   map[Key]*entry // nil before the first list
+	version   string         // of entries
+	resumable bool           // the last list had a version
+	listedAt  time.Time
+	checkAt   time.Time // when to compare entries with a list again
 }
 
 // health is how the feed's requests have gone.
 type health struct {
-	connected    bool      // a stream has been opened at least once
-	unreachable  bool      // the server could not be reached, and may have lost data meanwhile
-	failures     int       // in a row
-	emptyStreams int       // in a row
-	behindSince  time.Time // zero while streams work
+	connected    bool          // a stream has been opened at least once
+	unreachable  bool          // the server could not be reached, and may have lost data meanwhile
+	behindSince  time.Time     // zero while streams work
+	failures     int           // in a row, of any step
+	brokenLists  int           // in a row, that had to start again after their first page
+	emptyStreams int           // in a row, that ended early without an event
+	listPause    time.Duration // the least time from a list to one that empty streams cause
 }
 
 func newFeed(ctx context.Context, w *watcher, namespace string) *feed {
@@ -55,7 +70,7 @@ func newFeed(ctx context.Context, w *watcher, namespace string) *feed {
 
 func (f *feed) run() {
 	defer forwardPanic(f.out.run)
-	var current state = listing{version: f.opts.startVersion()}
+	var current state = listing{}
 	for f.ctx.Err() == nil {
 		next, err := current.step(f)
 		if err != nil && f.ctx.Err() == nil {
@@ -84,8 +99,11 @@ func (f *feed) retry(err error) error {
 	return f.source.client.sleep(f.ctx, delay)
 }
 
-func isVersionUnavailable(err error) bool {
-	return errors.Is(err, ErrExpired) || hasCause(err, "ResourceVersionTooLarge")
+// pager returns a pager that leaves retries to the feed.
+func (f *feed) pager(first pageQuery) *pager {
+	pages := f.source.pager(f.namespace, first)
+	pages.reader, pages.once = f.reader, true
+	return pages
 }
 
 // noteUnreachable records a request that failed, and returns its error.
@@ -95,10 +113,6 @@ func (f *feed) noteUnreachable(err error) error {
 }
 
 func (f *feed) noteConnected() {
-	// Restored storage that has already passed our version resumes without an error.
-	if soon := time.Now().Add(outageCheck); f.health.unreachable && soon.Before(f.known.checkAt) {
-		f.known.checkAt = soon
-	}
 	f.health.connected, f.health.unreachable = true, false
 	f.out.setOutage(outage{})
 	f.out.report(WatchReport{Type: WatchConnected})

@@ -22,21 +22,25 @@ var errSilent = errors.Join(errRoutine, errNoResponse)
 
 // A stream is one watch request.
 type stream struct {
-	request  *request
-	body     io.ReadCloser
-	cancel   context.CancelCauseFunc
-	lifetime time.Duration
+	request *request
+	body    io.ReadCloser
+	cancel  context.CancelCauseFunc
+	timeout time.Duration // after which the server was asked to end it
+}
+
+// streamTimers say when the client ends a stream.
+type streamTimers struct {
+	idle      time.Duration // without a line
+	idleCause error
+	planned   time.Duration // in all
 }
 
 func (s scope) openStream(ctx context.Context, namespace, version string, serverTimeout time.Duration) (*stream, error) {
 	seconds := wholeSeconds(randomBetween(serverTimeout-serverTimeout/10, serverTimeout))
-	req, err := s.collection(namespace, "PartialObjectMetadata", url.Values{
+	req := s.collection(namespace, "PartialObjectMetadata", url.Values{
 		"watch": {"true"}, "allowWatchBookmarks": {"true"},
 		"resourceVersion": {version}, "timeoutSeconds": {strconv.FormatInt(seconds, 10)},
 	})
-	if err != nil {
-		return nil, err
-	}
 	req.stream, req.once = true, true
 	ctx, cancel := context.WithCancelCause(ctx)
 	body, err := s.client.open(ctx, req)
@@ -44,23 +48,23 @@ func (s scope) openStream(ctx context.Context, namespace, version string, server
 		cancel(nil)
 		return nil, err
 	}
-	return &stream{req, body, cancel, time.Duration(seconds) * 1100 * time.Millisecond}, nil
+	return &stream{req, body, cancel, time.Duration(seconds) * time.Second}, nil
 }
 
 // read gives visit each event, with its object in p, and then closes the stream.
-// It returns nil if the server ended it, and errRoutine if one of our timers did.
-func (s *stream) read(p *pruner, idle, planned time.Duration, visit func(EventType)) error {
+// It returns nil if the server ended it, and errRoutine if visit or a timer did.
+func (s *stream) read(p *pruner, timers streamTimers, visit func(EventType) (more bool)) error {
 	defer s.cancel(nil)
 	defer func() { _ = s.body.Close() }()
-	defer time.AfterFunc(planned, func() { s.cancel(errRoutine) }).Stop()
-	defer time.AfterFunc(s.lifetime, func() { s.cancel(errSilent) }).Stop()
-	silence := time.AfterFunc(idle, func() { s.cancel(errSilent) })
+	defer time.AfterFunc(timers.planned, func() { s.cancel(errRoutine) }).Stop()
+	defer time.AfterFunc(s.timeout+s.timeout/10, func() { s.cancel(errSilent) }).Stop()
+	silence := time.AfterFunc(timers.idle, func() { s.cancel(timers.idleCause) })
 	defer silence.Stop()
 
 	lines := bufio.NewScanner(s.body)
 	lines.Buffer(make([]byte, 64<<10), maxObjectSize+len("\n"))
 	lines.Split(wholeLines())
-	for ; lines.Scan(); silence.Reset(idle) {
+	for ; lines.Scan(); silence.Reset(timers.idle) {
 		silence.Stop() // a slow consumer is not a silent server
 		if len(bytes.TrimSpace(lines.Bytes())) == 0 {
 			continue
@@ -74,7 +78,9 @@ func (s *stream) read(p *pruner, idle, planned time.Duration, visit func(EventTy
 			status.Code = cmp.Or(status.Code, 500)
 			return status
 		}
-		visit(typ)
+		if !visit(typ) {
+			return errRoutine
+		}
 	}
 	switch err := lines.Err(); {
 	case err == nil || errors.Is(err, errRoutine):

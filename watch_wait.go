@@ -10,7 +10,8 @@ import (
 
 // Wait blocks until the object of that name meets a condition, and returns it. It
 // waits for a missing object to appear, but if the object is deleted meanwhile the
-// error is [ErrNotFound]. It needs the rights to list and watch.
+// error is [ErrNotFound]. If ctx ends first, the error wraps its cause, and says
+// whether the object existed. Wait needs permission to list and watch.
 func (r Resource[T]) Wait(ctx context.Context, name string, done func(T) bool) (obj T, err error) {
 	key, err := r.locate(Key{Name: name})
 	if err != nil {
@@ -19,8 +20,8 @@ func (r Resource[T]) Wait(ctx context.Context, name string, done func(T) bool) (
 	if done == nil {
 		return obj, r.errorf("Wait needs a condition")
 	}
-	for event, err := range r.watchOne(ctx, name, false) {
-		if err != nil || done(event.Object) {
+	for event, err := range r.watchOne(ctx, name) {
+		if err != nil || event.Type != Synced && done(event.Object) {
 			return event.Object, err
 		}
 		if event.Type == Deleted {
@@ -37,7 +38,7 @@ func (r Resource[T]) WaitGone(ctx context.Context, name string) error {
 		return err
 	}
 	exists := false
-	for event, err := range As[struct{}](r).watchOne(ctx, name, true) {
+	for event, err := range As[struct{}](r).watchOne(ctx, name) {
 		if err != nil || event.Type == Deleted || event.Type == Synced && !exists {
 			return err
 		}
@@ -46,27 +47,45 @@ func (r Resource[T]) WaitGone(ctx context.Context, name string) error {
 	return nil
 }
 
-// watchOne ends if the object does not decode. If it ends during an outage, the
-// error says so.
-func (r Resource[T]) watchOne(ctx context.Context, name string, sendSynced bool) iter.Seq2[WatchEvent[T], error] {
+// watchOne watches one object, with a Synced event. It ends if the object does not
+// decode. If ctx ends it, the error says what was known by then.
+func (r Resource[T]) watchOne(ctx context.Context, name string) iter.Seq2[WatchEvent[T], error] {
 	return func(yield func(WatchEvent[T], error) bool) {
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
 		var outage error
-		opts := &WatchOptions{SendSynced: sendSynced, OnReport: func(report WatchReport) { outage = report.Err }, OnError: func(err error) {
+		opts := &WatchOptions{SendSynced: true, OnReport: func(report WatchReport) { outage = report.Err }, OnError: func(err error) {
 			if errors.As(err, new(decodeError)) {
 				cancel(err)
 			}
 		}}
+		seen := waitProgress{}
 		for event, err := range r.WithName(name).Watch(ctx, opts) {
 			if err != nil && ctx.Err() != nil {
-				if err = causeOf(ctx); outage != nil {
-					err = fmt.Errorf("%w; the last failure: %v", err, outage)
-				}
+				err = seen.explain(r.kind, name, causeOf(ctx), outage)
 			}
+			seen.synced, seen.exists = seen.synced || event.Type == Synced, seen.exists || event.Type == Added
 			if !yield(event, err) {
 				return
 			}
 		}
 	}
+}
+
+type waitProgress struct{ synced, exists bool }
+
+func (p waitProgress) explain(kind Kind, name string, cause, outage error) error {
+	found := "has not been read yet"
+	switch {
+	case errors.As(cause, new(decodeError)):
+		return cause
+	case p.exists:
+		found = "exists, but has not reached that state"
+	case p.synced:
+		found = "does not exist"
+	}
+	if outage != nil {
+		found += "; the last failure: " + outage.Error()
+	}
+	return shortened(fmt.Errorf("kube: waiting for %s %q: %w; the object %s", kind, name, cause, found))
 }

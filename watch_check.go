@@ -1,0 +1,72 @@
+package kube
+
+import "time"
+
+// catchUpSilence is how long a stream must be silent to count as having sent all
+// that it is going to.
+const catchUpSilence = 5 * time.Second
+
+// checking compares what is known with the current state, to find what a stream has
+// dropped. Unlike listing, it skips no event that a stream can still bring.
+type checking struct {
+	snapshot *snapshot // the pages so far, if one has failed
+}
+
+func (s checking) step(f *feed) (state, error) {
+	snapshot, err := f.read(s.snapshot)
+	switch {
+	case err != nil && snapshot != nil:
+		return checking{snapshot}, err
+	case err != nil:
+		f.postponeCheck()
+		return resuming{}, f.noteUnreachable(err)
+	}
+	version := snapshot.pages.version
+	switch {
+	case version == f.known.version || isOlder(version, f.known.version): // older if storage was restored
+		f.adopt(snapshot, version)
+	case len(difference(f.known.entries, snapshot.entries)) == 0:
+		f.adopt(snapshot, f.known.version) // an object may have come and gone in between
+	default:
+		return catchingUp{snapshot}, nil
+	}
+	return streaming{}, nil
+}
+
+func (f *feed) postponeCheck() {
+	if later := time.Now().Add(min(f.opts.Relist, maxRetryDelay)); later.After(f.known.checkAt) {
+		f.known.checkAt = later
+	}
+}
+
+// catchingUp streams up to the version of a list that differs from what is known. The
+// difference may be only the latest events. What is left of it afterwards was dropped.
+type catchingUp struct{ snapshot *snapshot }
+
+func (s catchingUp) step(f *feed) (state, error) {
+	target, from := s.snapshot.pages.version, f.known.version
+	timers := streamTimers{idle: min(f.opts.IdleTimeout, catchUpSilence), idleCause: errRoutine, planned: forever}
+	_, ordered := compareVersions(from, target)
+	if !ordered { // no event can show that the stream has got there
+		timers.planned = maxRetryDelay
+	}
+	end := f.stream(timers, func(typ EventType) (more bool) {
+		c := f.onEvent(typ)
+		// The event outranks the list if it is newer, or if the list had no news of the object.
+		if c.key.Name != "" && (!ordered || isOlder(target, f.known.version) || c.was != nil && s.snapshot.entries[c.key] == c.was) {
+			c.applyTo(s.snapshot.entries)
+		}
+		return !ordered || isOlder(f.known.version, target)
+	})
+	// Where a proxy closes all quiet streams early, waiting for a longer silence is futile.
+	if gaveAll := end.routine || end.noHeaders || end.err == nil && !end.progressed && f.health.emptyStreams > 0; !gaveAll {
+		f.postponeCheck()
+		return f.afterStream(end)
+	}
+	version := f.known.version
+	if dropped := len(difference(f.known.entries, s.snapshot.entries)) > 0; dropped && (isOlder(version, target) || !ordered && version == from) {
+		version = target
+	}
+	f.adopt(s.snapshot, version)
+	return f.afterStream(end)
+}
