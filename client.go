@@ -23,7 +23,8 @@ type Client struct {
 	auth      *authenticator
 	transport *transport
 	http      *http.Client
-	shapes    sync.Map // reflect.Type to *shape
+	targets   sync.Map  // reflect.Type to *target
+	scratch   sync.Pool // of *scratch
 }
 
 // NewClient checks config and reads the files that it names. It makes no request

@@ -2,137 +2,253 @@ package kube
 
 import (
 	"encoding/json"
-	"errors"
-	"fmt"
 	"reflect"
+	"strconv"
+	"strings"
+	"unicode/utf8"
 )
 
-// unmarshal is json.Unmarshal for text that is known to be valid, in half the
-// time. It walks plain structs, slices, pointers and strings itself, and gives
-// every other value to encoding/json. If anything fails, that does all the work
-// again, so the errors are its own too.
-func unmarshal[T any](sh *shape, text []byte) (T, error) {
-	var quick T
-	if s := (scanner{buf: text}); s.populate(sh, reflect.ValueOf(&quick).Elem()) {
-		return quick, nil
-	}
-	var obj T
-	err := json.Unmarshal(text, &obj)
-	return obj, err
+// A target says how to decode JSON into one Go type.
+type target struct {
+	method  decodeMethod
+	typ     reflect.Type
+	shape   *shape
+	pointee *target // of a pointer
 }
 
-// populate decodes one value into v, and reports whether it could.
-func (s *scanner) populate(sh *shape, v reflect.Value) bool {
-	switch c, t := s.peek(), v.Type(); {
-	case c == '{' && t == reflect.TypeFor[map[string]string]() && v.IsNil():
-		return s.populateStrings(v)
-	case c == '{' && sh != nil && sh.typ == t && sh.direct:
-		return s.populateStruct(sh, v)
-	case c == '[' && sh != nil && t.Kind() == reflect.Slice && v.IsNil():
-		return s.populateSlice(sh, v)
-	case c != 'n' && t.Kind() == reflect.Pointer && t.Name() == "" && t.Elem().Kind() != reflect.Pointer && v.IsNil():
-		v.Set(reflect.New(t.Elem()))
-		return s.populate(sh, v.Elem())
-	case sh == nil && t.Kind() == reflect.Struct && t.Name() == "":
-		return false // whether its embedded methods count depends on what holds it
+type decodeMethod uint8
+
+const (
+	viaEncodingJSON decodeMethod = iota
+	viaUnmarshaler
+	asString
+	asBool
+	asInt
+	asStringMap
+	asStruct
+	asSlice
+	asPointer
+	giveUp // the whole object is left to encoding/json
+)
+
+// newTarget needs the shape of t, which for a pointer is that of what it points to.
+func newTarget(t reflect.Type, sh *shape) *target {
+	if t == nil {
+		return &target{method: giveUp}
 	}
-	text := s.raw()
-	return text != nil && populateWhole(text, v)
+	to := &target{typ: t, shape: sh}
+	switch kind, plain := t.Kind(), reflect.PointerTo(t).NumMethod() == 0; {
+	case t == reflect.TypeFor[map[string]string]():
+		to.method = asStringMap
+	case kind == reflect.Struct && sh != nil && sh.direct:
+		to.method = asStruct
+	case kind == reflect.Struct && sh == nil && t.Name() == "":
+		to.method = giveUp // whether its embedded methods count depends on what holds it
+	case kind == reflect.Slice && sh != nil:
+		to.method = asSlice
+	case kind == reflect.Pointer && t.Name() == "" && t.Elem().Kind() != reflect.Pointer:
+		to.method, to.pointee = asPointer, newTarget(t.Elem(), sh)
+	case reflect.PointerTo(t).Implements(reflect.TypeFor[json.Unmarshaler]()):
+		to.method = viaUnmarshaler
+	case plain && kind == reflect.String:
+		to.method = asString
+	case plain && kind == reflect.Bool:
+		to.method = asBool
+	case plain && reflect.Int <= kind && kind <= reflect.Int64:
+		to.method = asInt
+	}
+	return to
 }
 
-func populateWhole(text []byte, v reflect.Value) bool {
-	to := v.Addr()
-	if custom, ok := to.Interface().(json.Unmarshaler); ok && text[0] != 'n' {
-		return custom.UnmarshalJSON(text) == nil
+// unmarshal is json.Unmarshal for text that is known to be valid, into the zero value
+// that ptr points to. It decodes the commonest types itself, which is several times
+// faster. If anything fails, encoding/json starts again, so all errors are its own.
+func (t *target) unmarshal(text string, ptr reflect.Value) error {
+	if d := (decoder{text: text}); d.value(t, ptr.Elem()) {
+		return nil
 	}
-	switch plain := to.NumMethod() == 0; {
-	case plain && v.Kind() == reflect.String && text[0] == '"':
-		v.SetString(string(unquote(text)))
-	case plain && v.Kind() == reflect.Bool && (text[0] == 't' || text[0] == 'f'):
-		v.SetBool(text[0] == 't')
-	default:
-		return json.Unmarshal(text, to.Interface()) == nil
-	}
-	return true
+	ptr.Elem().SetZero()
+	return json.Unmarshal([]byte(text), ptr.Interface())
 }
 
-func (s *scanner) populateStruct(sh *shape, v reflect.Value) bool {
-	for more := s.open('{', '}'); more; more = s.more('}') {
-		if f, wanted := sh.member(unquote(s.key())); !wanted {
-			s.skip()
-		} else if !s.populate(f.shape, v.FieldByIndex(f.index)) {
+// fits reports whether unmarshal would certainly succeed, without building the value.
+func (t *target) fits(text string) bool {
+	d := decoder{text: text}
+	return d.value(t, reflect.Value{})
+}
+
+// maxSharedText is the longest text whose decoded strings point into it. That saves
+// their allocations, but one string that the caller keeps then keeps all of the text.
+const maxSharedText = 2 << 10
+
+// A decoder reads valid JSON, so it checks no syntax. Its methods decode one value
+// into v and report whether they could. If v is the zero Value, they only report.
+type decoder struct {
+	text string
+	pos  int
+}
+
+func (d *decoder) value(t *target, v reflect.Value) bool {
+	unset := func() bool { return !v.IsValid() || v.IsNil() } // a repeated key is left to encoding/json
+	switch c := d.peek(); {
+	case t.method == asString && c == '"':
+		if s := d.string(); v.IsValid() {
+			v.SetString(d.own(s))
+		}
+		return true
+	case t.method == asStruct && c == '{':
+		return d.object(t.shape, v)
+	case t.method == asStringMap && c == '{' && unset():
+		return d.stringMap(v)
+	case t.method == asSlice && c == '[' && unset():
+		return d.slice(t.shape.elemTarget, v)
+	case t.method == asPointer && c != 'n' && unset():
+		if v.IsValid() {
+			v.Set(reflect.New(t.pointee.typ))
+			v = v.Elem()
+		}
+		return d.value(t.pointee, v)
+	}
+	return t.method != giveUp && t.decodeWhole(d.raw(), v)
+}
+
+func (t *target) decodeWhole(text string, v reflect.Value) bool {
+	switch {
+	case t.method == asBool && (text == "true" || text == "false"):
+		if v.IsValid() {
+			v.SetBool(text == "true")
+		}
+		return true
+	case t.method == asInt && text != "null":
+		n, err := strconv.ParseInt(text, 10, t.typ.Bits())
+		if v.IsValid() {
+			v.SetInt(n)
+		}
+		return err == nil
+	case !v.IsValid():
+		v = reflect.New(t.typ).Elem()
+	}
+	if t.method == viaUnmarshaler && text != "null" {
+		return v.Addr().Interface().(json.Unmarshaler).UnmarshalJSON([]byte(text)) == nil
+	}
+	return json.Unmarshal([]byte(text), v.Addr().Interface()) == nil
+}
+
+func (d *decoder) object(sh *shape, v reflect.Value) bool {
+	for d.pos++; d.more('}'); {
+		f, member := sh.field(d.string()), reflect.Value{}
+		if f == nil {
+			d.raw()
+			continue
+		}
+		if v.IsValid() {
+			member = v.FieldByIndex(f.index)
+		}
+		if !d.value(f.target, member) {
 			return false
 		}
 	}
 	return true
 }
 
-func (s *scanner) populateSlice(sh *shape, v reflect.Value) bool {
-	for more := s.open('[', ']'); more; more = s.more(']') {
-		n := v.Len()
-		v.Grow(1)
-		if v.SetLen(n + 1); !s.populate(sh.elem, v.Index(n)) {
+func (d *decoder) slice(elem *target, v reflect.Value) bool {
+	for d.pos++; d.more(']'); {
+		var element reflect.Value
+		if v.IsValid() {
+			v.Grow(1)
+			v.SetLen(v.Len() + 1)
+			element = v.Index(v.Len() - 1)
+		}
+		if !d.value(elem, element) {
 			return false
 		}
 	}
-	if v.IsNil() {
+	if v.IsValid() && v.IsNil() {
 		v.Set(reflect.MakeSlice(v.Type(), 0, 0))
 	}
 	return true
 }
 
-func (s *scanner) populateStrings(v reflect.Value) bool {
-	members := map[string]string{}
-	for more := s.open('{', '}'); more; more = s.more('}') {
-		key := string(unquote(s.key()))
-		if s.peek() != '"' {
+func (d *decoder) stringMap(v reflect.Value) bool {
+	var members map[string]string
+	if v.IsValid() {
+		members = map[string]string{}
+		v.Set(reflect.ValueOf(members))
+	}
+	for d.pos++; d.more('}'); {
+		key := d.string()
+		if d.peek() != '"' {
 			return false
 		}
-		members[key] = string(unquote(s.raw()))
+		if value := d.string(); members != nil {
+			members[d.own(key)] = d.own(value)
+		}
 	}
-	v.Set(reflect.ValueOf(members))
 	return true
 }
 
-// parse decodes a whole object.
-func (r Resource[T]) parse(body []byte) (obj T, err error) {
-	p := r.pruner()
-	p.buf = body
-	p.object()
-	if err := p.finish(); err != nil {
-		return obj, fmt.Errorf("kube: reading a %s: %w", r.kind, err)
+// peek passes white space, commas and colons, and returns the byte after them.
+func (d *decoder) peek() byte {
+	for {
+		if c := d.text[d.pos]; c > ' ' && c != ',' && c != ':' {
+			return c
+		}
+		d.pos++
 	}
-	return r.decode(p.item.key(), p.pruned)
 }
 
-// decode is the one place where JSON from the server becomes a T.
-func (r Resource[T]) decode(key Key, pruned []byte) (obj T, err error) {
-	if obj, err = unmarshal[T](r.shape, pruned); err == nil {
-		return obj, nil
+// more reports whether an object or array goes on, and else passes its closer.
+func (d *decoder) more(closer byte) bool {
+	if d.peek() != closer {
+		return true
 	}
-	if holdsSecrets(r.kind) {
-		err = withoutValues(err)
-	}
-	var zero T
-	return zero, decodeError{shortened(fmt.Errorf("kube: %s %s does not fit %s: %w", r.kind, key, typeName[T](), err))}
+	d.pos++
+	return false
 }
 
-type decodeError struct{ error }
-
-func (e decodeError) Unwrap() error { return e.error }
-
-func typeName[T any]() string {
-	if t := reflect.TypeFor[T](); t.Name() != "" {
-		return t.String()
+// string passes the string at pos, and returns its content.
+func (d *decoder) string() string {
+	start, plain := d.pos, true
+	end := start + 1
+	for c := d.text[end]; c != '"'; c = d.text[end] {
+		if end++; c == '\\' {
+			end++
+		}
+		plain = plain && c != '\\' && c < utf8.RuneSelf
 	}
-	return "the declared type"
+	if d.pos = end + 1; plain {
+		return d.text[start+1 : end]
+	}
+	return string(unquote([]byte(d.text[start:d.pos])))
 }
 
-// withoutValues keeps what a decoding error says of the field, and no more.
-func withoutValues(err error) error {
-	var mismatch *json.UnmarshalTypeError
-	if errors.As(err, &mismatch) {
-		return &json.UnmarshalTypeError{Value: "value", Type: mismatch.Type, Struct: mismatch.Struct, Field: mismatch.Field}
+// own returns a string that the caller may keep.
+func (d *decoder) own(s string) string {
+	if len(d.text) > maxSharedText {
+		return strings.Clone(s)
 	}
-	return fmt.Errorf("%T %s", err, withheld)
+	return s
+}
+
+// raw passes one value and returns its text.
+func (d *decoder) raw() string {
+	d.peek()
+	start := d.pos
+	for depth := 0; d.pos < len(d.text); d.pos++ {
+		switch c := d.text[d.pos]; {
+		case c == '"':
+			for d.pos++; d.text[d.pos] != '"'; d.pos++ {
+				if d.text[d.pos] == '\\' {
+					d.pos++
+				}
+			}
+		case c == '{' || c == '[':
+			depth++
+		case depth == 0 && (c == ',' || c == '}' || c == ']' || c <= ' '):
+			return d.text[start:d.pos]
+		case c == '}' || c == ']':
+			depth--
+		}
+	}
+	return d.text[start:]
 }

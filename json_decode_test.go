@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/kube/kube"
+	"github.com/kube/kube/internal/testkit"
 )
 
 type (
@@ -59,6 +60,7 @@ type (
 		S        []direct
 		Both     *direct
 		Name     string
+		X        int8
 		Kind     *verbatim
 		Metadata struct {
 			A    []byte
@@ -92,6 +94,9 @@ func agrees[T any](t *testing.T, c *kube.Client, data []byte) {
 	got, err := kube.Decode[T](c, data)
 	if (err == nil) != (wantErr == nil) || err == nil && !reflect.DeepEqual(got, want) {
 		t.Errorf("%T from %s:\n got %+v, %v\nwant %+v, %v", want, data, got, err, want, wantErr)
+	}
+	if err := kube.CheckDecodes[T](c, data); (err == nil) != (wantErr == nil) {
+		t.Errorf("%T from %s: checking without decoding gives %v, want %v", want, data, err, wantErr)
 	}
 }
 
@@ -166,14 +171,45 @@ type smallPod struct {
 	Status   struct{ Phase, PodIP string }
 }
 
-func BenchmarkList(b *testing.B) {
+func podClient(b *testing.B, body func(pod string) string) kube.Resource[smallPod] {
 	var pod bytes.Buffer
 	check(b, json.Compact(&pod, must(os.ReadFile("testdata/pod.json"))(b)))
-	body := `{"items":[` + strings.Repeat(pod.String()+",", 499) + pod.String() + "]}"
-	pods := kube.For[smallPod](faulty(b, func(*http.Request) (*http.Response, error) { return answer(200, body) }), kube.Pods)
-	b.SetBytes(int64(len(body)))
+	text := body(pod.String())
+	b.SetBytes(int64(len(text)))
 	b.ReportAllocs()
+	return kube.For[smallPod](faulty(b, func(req *http.Request) (*http.Response, error) {
+		if isWatch(req) {
+			return hanging(req.Context(), "")
+		}
+		return answer(200, text)
+	}), kube.Pods)
+}
+
+func BenchmarkList(b *testing.B) {
+	pods := podClient(b, func(pod string) string { return `{"items":[` + strings.Repeat(pod+",", 499) + pod + "]}" })
 	for b.Loop() {
 		must(pods.List(b.Context()))(b)
+	}
+}
+
+func BenchmarkGet(b *testing.B) {
+	pods := podClient(b, func(pod string) string { return pod })
+	for b.Loop() {
+		if _, err := pods.Get(b.Context(), "web"); err != nil {
+			b.Fatal(err)
+		}
+	}
+}
+
+func BenchmarkDecode(b *testing.B) {
+	pods := podClient(b, func(pod string) string { return `{"metadata":{"resourceVersion":"1"},"items":[` + pod + "]}" })
+	cache := kube.NewCache(pods, nil)
+	testkit.Go(b, cache.Run)
+	check(b, cache.WaitSynced(b.Context()))
+	all, _ := cache.Snapshot()
+	key := kube.Key{Namespace: all[0].Metadata.Namespace, Name: all[0].Metadata.Name}
+	b.SetBytes(0)
+	for b.Loop() {
+		cache.Get(key)
 	}
 }

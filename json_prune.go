@@ -75,6 +75,13 @@ type pruner struct {
 	kind  Kind // for objects that do not say theirs
 }
 
+// readObject reads text, which must be one object, into p.item.
+func (p *pruner) readObject(text []byte) error {
+	p.scanner = scanner{buf: text}
+	p.object()
+	return p.finish()
+}
+
 // object reads the next value, which must be an object, into p.item.
 func (p *pruner) object() {
 	if p.peek() != '{' {

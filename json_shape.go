@@ -14,28 +14,30 @@ import (
 // type. It may keep too much, never too little: wherever the rules are subtle,
 // it is nil, which keeps the whole value and leaves the rules to encoding/json.
 type shape struct {
-	typ      reflect.Type
-	fields   map[string]*field // of a struct, by name and by folded name
-	elem     *shape            // of a map, slice or array
-	initials uint32            // a bit for the first letter of each field, which rules most other keys out
-	direct   bool              // a struct in which each name leads to one field, that can simply be set
+	typ        reflect.Type
+	fields     map[string]*field // of a struct, by name and by folded name
+	elem       *shape            // of a map, slice or array
+	elemTarget *target           // likewise
+	initials   uint32            // a bit for the first letter of each field, which rules most other keys out
+	direct     bool              // a struct in which each name leads to one field, that can simply be set
 }
 
 type field struct {
 	typ      reflect.Type // nil if several fields share the name
 	shape    *shape
+	target   *target
 	index    []int
 	untagged bool
 	quoted   bool // it has the option "string"
 }
 
-// shapeOf returns the shape of a type, which it derives once for each client.
-func (c *Client) shapeOf(t reflect.Type) *shape {
-	known, ok := c.shapes.Load(t)
+// targetOf returns the target and shape of a type, which it derives once for each client.
+func (c *Client) targetOf(t reflect.Type) *target {
+	known, ok := c.targets.Load(t)
 	if !ok {
-		known, _ = c.shapes.LoadOrStore(t, shapes{}.of(t))
+		known, _ = c.targets.LoadOrStore(t, newTarget(t, shapes{}.of(t)))
 	}
-	return known.(*shape)
+	return known.(*target)
 }
 
 // shapes remembers the types that were met, which ends recursion.
@@ -53,6 +55,7 @@ func (seen shapes) of(t reflect.Type) *shape {
 		s := &shape{typ: t}
 		seen[t] = s
 		s.elem = seen.of(t.Elem())
+		s.elemTarget = newTarget(t.Elem(), s.elem)
 	case reflect.Struct:
 		s := &shape{typ: t, fields: map[string]*field{}, direct: true}
 		if !s.collectFields(t, nil, map[reflect.Type]bool{}) {
@@ -61,6 +64,7 @@ func (seen shapes) of(t reflect.Type) *shape {
 		seen[t] = s
 		for _, f := range s.fields {
 			f.shape = seen.of(f.typ)
+			f.target = newTarget(f.typ, f.shape)
 		}
 	}
 	return seen[t]
@@ -169,6 +173,15 @@ func (s *shape) member(key []byte) (field, bool) {
 		}
 	}
 	return *f, true
+}
+
+// field returns the field of a struct that a key is decoded into, or nil.
+func (s *shape) field(key string) *field {
+	if f := s.fields[key]; f != nil {
+		return f
+	}
+	var space [64]byte
+	return s.fields[string(fold(space[:0], []byte(key)))]
 }
 
 func (s *shape) element() *shape {

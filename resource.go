@@ -2,7 +2,6 @@ package kube
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -25,8 +24,9 @@ type Resource[T any] struct {
 type scope struct {
 	client *Client
 	kind   Kind
-	shape  *shape
-	err    error // the first mistake
+	shape  *shape  // of T
+	target *target // likewise
+	err    error   // the first mistake
 
 	namespaces        []string // nil for the client's; one empty string for all
 	name, subresource string
@@ -49,7 +49,8 @@ type filter func(*item) (bool, error)
 func For[T any](c *Client, kind Kind) Resource[T] {
 	r := Resource[T]{scope: scope{client: c, kind: kind}}
 	if c != nil {
-		r.shape = c.shapeOf(reflect.TypeFor[T]())
+		r.target = c.targetOf(reflect.TypeFor[T]())
+		r.shape = r.target.shape
 	}
 	return r
 }
@@ -57,7 +58,8 @@ func For[T any](c *Client, kind Kind) Resource[T] {
 // As returns the same objects, seen as values of type U. All filters still apply.
 func As[U, T any](r Resource[T]) Resource[U] {
 	u := Resource[U]{scope: r.scope}
-	u.shape = For[U](r.client, r.kind).shape
+	plain := For[U](r.client, r.kind)
+	u.shape, u.target = plain.shape, plain.target
 	if len(r.where) > 0 {
 		u.filters = appendCopy(u.filters, func(it *item) (bool, error) {
 			obj, err := r.parse(it.found[atRoot])
@@ -185,15 +187,6 @@ func (r Resource[T]) requestFor(method, name string) (*request, error) {
 		return nil, err
 	}
 	return r.request(method, key)
-}
-
-// fetch sends a request whose answer is one object.
-func (r Resource[T]) fetch(ctx context.Context, req *request) (obj T, err error) {
-	body, err := r.client.call(ctx, req)
-	if err != nil {
-		return obj, err
-	}
-	return r.parse(body)
 }
 
 // statusError is for what the server's answers show, though it did not refuse.

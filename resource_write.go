@@ -47,7 +47,7 @@ func (r Resource[T]) objectRequest(method string, value any, o options) (*reques
 	if err := cmp.Or(r.check(), r.checkNoSelectors()); err != nil {
 		return nil, err
 	}
-	obj, err := toBody(r.client.shapeOf(reflect.TypeOf(value)), value)
+	obj, err := toBody(r.client.targetOf(reflect.TypeOf(value)).shape, value)
 	if err != nil {
 		return nil, err
 	}

@@ -82,7 +82,7 @@ func (r Resource[T]) decodeSelected(it *item) (obj T, ok bool, err error) {
 	if ok, err := r.passesFilters(it); !ok {
 		return obj, false, err
 	}
-	obj, err = r.decode(it.key(), it.pruned)
+	obj, err = r.decode(it.key(), string(it.pruned))
 	return obj, err == nil && r.passes(obj), err
 }
 

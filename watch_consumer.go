@@ -12,24 +12,18 @@ import (
 // A source is what a watch needs of a Resource, without its type parameter.
 type source struct {
 	scope
-	// selects applies the client's filters to an item. Its error is for an item that
-	// does not decode into T.
-	selects func(*item) (bool, error)
-	decodes func(*item) bool
+	// where applies the Where functions to an object, and fails if that does not decode.
+	where func(key Key, pruned string) (bool, error)
 }
 
 func (r Resource[T]) source() source {
-	return source{
-		scope: r.scope,
-		selects: func(it *item) (bool, error) {
-			_, ok, err := r.decodeSelected(it)
-			return ok, err
-		},
-		decodes: func(it *item) bool {
-			_, err := r.decode(it.key(), it.pruned)
-			return err == nil
-		},
+	if len(r.where) == 0 {
+		return source{r.scope, func(key Key, pruned string) (bool, error) { return true, r.checkDecodes(key, pruned) }}
 	}
+	return source{r.scope, func(key Key, pruned string) (bool, error) {
+		obj, err := r.decode(key, pruned)
+		return err == nil && r.passes(obj), err
+	}}
 }
 
 // A consumer receives the results of a watch. Its methods are called one at a time,

@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"bytes"
 	"reflect"
 	"slices"
 	"strconv"
@@ -13,21 +12,21 @@ type entry struct {
 	uid, version string
 	generation   int64
 	deleting     bool
-	pruned       []byte // nil if the object has never decoded into T
+	pruned       string // empty if the object has never decoded into T
 }
 
-func (e *entry) readable() bool { return e != nil && e.pruned != nil }
+func (e *entry) readable() bool { return e != nil && e.pruned != "" }
 
 // sameAs compares content too, because a restored server uses versions again.
 func (e *entry) sameAs(other *entry) bool {
 	if e == nil || e.uid != other.uid || e.version != other.version || e.readable() != other.readable() {
 		return false
 	}
-	if bytes.Equal(e.pruned, other.pruned) {
+	if e.pruned == other.pruned {
 		return true
 	}
-	a, _ := parseTree(e.pruned) // lists and watches order some keys differently
-	b, _ := parseTree(other.pruned)
+	a, _ := parseTree([]byte(e.pruned)) // lists and watches order some keys differently
+	b, _ := parseTree([]byte(other.pruned))
 	return reflect.DeepEqual(a, b)
 }
 
@@ -74,10 +73,14 @@ func difference(was, now map[Key]*entry) (changes []change) {
 func (f *feed) onUpdate(it *item) change {
 	c := change{key: it.key()}
 	c.was, c.now = f.known.entries[c.key], newEntry(it)
-	switch ok, err := f.source.selects(it); {
+	ok, err := f.source.passesFilters(it)
+	if ok {
+		ok, err = f.source.where(c.key, c.now.pruned)
+	}
+	switch {
 	case err != nil:
 		f.out.skipObject(err)
-		if c.now.pruned = nil; c.was != nil && c.was.uid == c.now.uid {
+		if c.now.pruned = ""; c.was != nil && c.was.uid == c.now.uid {
 			c.now = c.was // it still exists, so its last good state stands
 		}
 	case !ok:
@@ -89,7 +92,7 @@ func (f *feed) onUpdate(it *item) change {
 }
 
 func newEntry(it *item) *entry {
-	e := &entry{uid: it.text(atUID), version: it.text(atVersion), deleting: it.deleting(), pruned: bytes.Clone(it.pruned)}
+	e := &entry{uid: it.text(atUID), version: it.text(atVersion), deleting: it.deleting(), pruned: string(it.pruned)}
 	if text := it.found[atGeneration]; text != nil {
 		e.generation, _ = strconv.ParseInt(string(text), 10, 64)
 	}
@@ -124,8 +127,8 @@ func (f *feed) onEvent(typ EventType) (c change) {
 // onDelete returns the change for a deleted object, with its final state if that decodes.
 func (f *feed) onDelete(it *item) change {
 	c := change{key: it.key(), was: f.known.entries[it.key()]}
-	if c.was.readable() && c.was.uid == it.text(atUID) && f.source.decodes(it) {
-		c.was = newEntry(it)
+	if last := newEntry(it); c.was.readable() && c.was.uid == last.uid && f.source.checkDecodes(c.key, last.pruned) == nil {
+		c.was = last
 	}
 	return c
 }
