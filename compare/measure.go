@@ -2,8 +2,8 @@ package main
 
 import (
 	"bufio"
-	"fmt"
 	"log"
+	"maps"
 	"os"
 	"os/exec"
 	"slices"
@@ -11,93 +11,103 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kube/kube"
 	"github.com/kube/kube/compare/internal/work"
-	"github.com/kube/kube/internal/controlplane"
 )
 
-type bench struct {
-	plane  *controlplane.Plane
-	client *kube.Client
-	runs   int
+// figures maps a name, such as "cpu" or "peak", to seconds, bytes or a count.
+type figures map[string]float64
+
+// measure returns the median figures of each task.
+func (s *server) measure(tasks []task, runs int) map[task]figures {
+	relay := startDelayRelay(s.address(), 20*time.Millisecond)
+	defer func() { _ = relay.Close() }()
+	urls := map[bool]string{false: s.URL, true: "https://" + relay.Addr().String()}
+	samples := map[task][]figures{}
+	watches := slices.DeleteFunc(slices.Clone(tasks), func(t task) bool { return t.name != "watch" })
+	// The tasks take turns, so that a slow minute of the machine hits them all.
+	for run := range runs {
+		log.Printf("run %d of %d", run+1, runs)
+		for _, t := range tasks {
+			if !slices.Contains(watches, t) {
+				samples[t] = append(samples[t], s.start(t, urls[t.delayed]).wait())
+			}
+		}
+	}
+	if len(watches) > 0 {
+		maps.Copy(samples, s.measureWatches(watches))
+	}
+	results := map[task]figures{}
+	for t, all := range samples {
+		results[t] = medians(all)
+	}
+	return results
 }
 
-type job struct {
-	work, client             string // for the table
-	program, name, namespace string
-	count                    int
+// measureWatches has three processes of each task watch the same writes, because
+// the writes take far longer than the watching.
+func (s *server) measureWatches(tasks []task) map[task][]figures {
+	var watchers []process
+	for _, t := range slices.Repeat(tasks, 3) {
+		p := s.start(t, s.URL)
+		work.Must(p.out.ReadString('\n')) // it is ready
+		watchers = append(watchers, p)
+	}
+	s.change(tasks[0].data, tasks[0].count)
+	samples := map[task][]figures{}
+	for _, p := range watchers {
+		f := p.wait()
+		delete(f, "wall") // both of these measure the writes
+		delete(f, "server")
+		samples[p.task] = append(samples[p.task], f)
+	}
+	return samples
 }
-
-// A cost is that of a whole process, in seconds and bytes.
-type cost struct{ cpu, wall, peak, heap float64 }
 
 type process struct {
-	cmd     *exec.Cmd
-	out     *bufio.Reader
-	started time.Time
+	task      task
+	server    *server
+	cmd       *exec.Cmd
+	out       *bufio.Reader
+	started   time.Time
+	serverCPU float64 // at the start
 }
 
-func (b *bench) start(j job) process {
-	name, eager := strings.CutSuffix(j.name, "-gogc")
-	cmd := exec.Command(b.plane.Path(j.program), name, j.namespace, strconv.Itoa(j.count))
-	cmd.Env = []string{"KUBECONFIG=" + b.plane.Kubeconfig, "SERVER=" + b.plane.URL, "TOKEN=" + b.plane.AdminToken, "CA=" + string(b.plane.CA.PEM)}
-	if cmd.Stderr = os.Stderr; eager {
+func (s *server) start(t task, url string) process {
+	cmd := exec.Command(binary(t.program), t.name, t.data.namespace(), strconv.Itoa(t.count))
+	cmd.Env = []string{"KUBECONFIG=" + s.kubeconfig(url), "SERVER=" + url, "TOKEN=" + s.Token, "CA=" + string(s.CA)}
+	if t.lowGOGC {
 		cmd.Env = append(cmd.Env, "GOGC=25")
 	}
-	p := process{cmd, bufio.NewReader(work.Must(cmd.StdoutPipe())), time.Now()}
+	cmd.Stderr = os.Stderr
+	p := process{task: t, server: s, cmd: cmd, out: bufio.NewReader(work.Must(cmd.StdoutPipe())), serverCPU: s.cpu(), started: time.Now()}
 	work.Check(cmd.Start())
 	return p
 }
 
-func (p process) wait() (c cost) {
-	work.Must(fmt.Fscanln(p.out, &c.peak, &c.heap))
-	work.Check(p.cmd.Wait())
-	c.wall, c.cpu = time.Since(p.started).Seconds(), (p.cmd.ProcessState.UserTime() + p.cmd.ProcessState.SystemTime()).Seconds()
-	return c
+// wait collects the figures that the process prints. The first one comes when the
+// measured work is done, which stops the clocks for wall time and the server's CPU.
+func (p process) wait() figures {
+	_, _ = p.out.Peek(1) // if the process has failed, Wait says so
+	f := figures{"wall": time.Since(p.started).Seconds(), "server": p.server.cpu() - p.serverCPU}
+	for lines := bufio.NewScanner(p.out); lines.Scan(); {
+		name, value, _ := strings.Cut(lines.Text(), " ")
+		f[name] = work.Must(strconv.ParseFloat(value, 64))
+	}
+	if err := p.cmd.Wait(); err != nil {
+		log.Fatalf("%s by %s: %v", p.task.work, p.task.client, err)
+	}
+	return f
 }
 
-// inTurn goes round the jobs, so that a slow minute of the machine hits them all.
-func (b *bench) inTurn(jobs []job) []cost {
-	costs := make([][]cost, len(jobs))
-	for run := range b.runs {
-		log.Printf("run %d of %d", run+1, b.runs)
-		for i, j := range jobs {
-			costs[i] = append(costs[i], b.start(j).wait())
+func medians(samples []figures) figures {
+	middle := figures{}
+	for name := range samples[0] {
+		var values []float64
+		for _, f := range samples {
+			values = append(values, f[name])
 		}
-	}
-	return medians(costs)
-}
-
-// watching has three processes for each job watch the same writes.
-func (b *bench) watching(jobs []job) []cost {
-	var watchers []process
-	for range 3 {
-		for _, j := range jobs {
-			p := b.start(j)
-			work.Must(p.out.ReadString('\n'))
-			watchers = append(watchers, p)
-		}
-	}
-	b.churn(jobs[0].namespace, jobs[0].count)
-	costs := make([][]cost, len(jobs))
-	for i, p := range watchers {
-		costs[i%len(jobs)] = append(costs[i%len(jobs)], p.wait())
-	}
-	return medians(costs)
-}
-
-func medians(costs [][]cost) (middle []cost) {
-	for _, runs := range costs {
-		var cpu, wall, peak, heap []float64
-		for _, c := range runs {
-			cpu, wall, peak, heap = append(cpu, c.cpu), append(wall, c.wall), append(peak, c.peak), append(heap, c.heap)
-		}
-		middle = append(middle, cost{median(cpu), median(wall), median(peak), median(heap)})
+		slices.Sort(values)
+		middle[name] = (values[(len(values)-1)/2] + values[len(values)/2]) / 2
 	}
 	return middle
-}
-
-func median(values []float64) float64 {
-	slices.Sort(values)
-	return values[len(values)/2]
 }

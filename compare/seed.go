@@ -2,16 +2,28 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"log"
 	"maps"
 	"os"
-	"strconv"
 	"sync"
 
 	"github.com/kube/kube"
+	"github.com/kube/kube/compare/internal/small"
 	"github.com/kube/kube/compare/internal/work"
 )
+
+// A dataset is a namespace with copies of testdata/pod.json. They are pods, unless
+// the name is "widgets": then they are custom resources with the same fields.
+type dataset struct {
+	name  string
+	count int
+}
+
+func (d dataset) namespace() string { return fmt.Sprintf("%s-%d", d.name, d.count) }
 
 func inParallel(n int, do func(i int)) {
 	const workers = 4
@@ -26,29 +38,57 @@ func inParallel(n int, do func(i int)) {
 	all.Wait()
 }
 
-// seed has one manager create each pod and another give it its status, as in a cluster.
-func (b *bench) seed(namespace string, count int) {
-	log.Printf("creating %d pods", count)
+func readObject(path string) (obj kube.Object) {
+	work.Check(json.Unmarshal(work.Must(os.ReadFile(path)), &obj))
+	return obj
+}
+
+// seedFor creates the datasets that the tasks need and the server lacks. A label
+// on the namespace marks a dataset as complete.
+func (s *server) seedFor(tasks []task) {
 	ctx := context.Background()
-	var template kube.Object
-	work.Check(json.Unmarshal(work.Must(os.ReadFile("../testdata/pod.json")), &template))
-	work.Must(kube.For[kube.Object](b.client, kube.Namespaces).WithName(namespace).Create(ctx, kube.Object{}))
-	pods := kube.For[kube.Object](b.client, kube.Pods).InNamespace(namespace)
-	inParallel(count, func(i int) {
+	for _, t := range tasks {
+		name, namespaces := t.data.namespace(), kube.For[kube.Object](s.client, kube.Namespaces)
+		if work.Must(namespaces.WithName(name).Apply(ctx, "compare", kube.Object{})).Meta().Labels["seeded"] == "" {
+			s.seed(ctx, t.data)
+			work.Must(namespaces.Patch(ctx, name, kube.MergePatch(kube.Object{"metadata": kube.ObjectMeta{Labels: map[string]string{"seeded": "yes"}}})))
+		}
+	}
+}
+
+// seed has one manager create each pod and another give it its status, as in a cluster.
+func (s *server) seed(ctx context.Context, data dataset) {
+	log.Printf("seeding %s", data.namespace())
+	kind, template := kube.Pods, readObject("../testdata/pod.json")
+	if data.name == "widgets" {
+		kind = small.Widgets
+		s.installWidgets(ctx)
+	}
+	template["apiVersion"], template["kind"] = kind.APIVersion(), kind.Name
+	pods := kube.For[kube.Object](s.client, kind).InNamespace(data.namespace())
+	inParallel(data.count, func(i int) {
 		pod, meta := maps.Clone(template), template.Meta()
-		meta.Name = "web-" + strconv.Itoa(i)
+		meta.Name = work.PodName(i)
 		pod["metadata"] = meta
-		work.Must(pods.Create(ctx, pod))
+		if _, err := pods.Create(ctx, pod); !errors.Is(err, kube.ErrAlreadyExists) { // from an interrupted run
+			work.Check(err)
+		}
 		work.Must(pods.Subresource("status").Patch(ctx, meta.Name, kube.MergePatch(kube.Object{"status": template["status"]})))
 	})
 }
 
-// churn makes changes to the first 100 pods.
-func (b *bench) churn(namespace string, changes int) {
-	log.Printf("making %d changes", changes)
-	pods := kube.For[struct{}](b.client, kube.Pods).InNamespace(namespace)
-	inParallel(changes, func(i int) {
-		patch := kube.MergePatch(kube.Object{"metadata": kube.ObjectMeta{Annotations: map[string]string{"change": strconv.Itoa(i)}}})
-		work.Must(pods.Patch(context.Background(), "web-"+strconv.Itoa(i%100), patch))
+func (s *server) installWidgets(ctx context.Context) {
+	crd := readObject("../testdata/widgets.json")
+	crd["apiVersion"], crd["kind"] = kube.CustomResourceDefinitions.APIVersion(), kube.CustomResourceDefinitions.Name
+	work.Must(s.client.ApplyManifest(ctx, "compare", []kube.Object{crd}))
+}
+
+// change makes n changes, spread over the pods of a dataset.
+func (s *server) change(data dataset, n int) {
+	log.Printf("making %d changes", n)
+	pods := kube.For[struct{}](s.client, kube.Pods).InNamespace(data.namespace())
+	inParallel(n, func(i int) {
+		patch := kube.MergePatch(kube.Object{"metadata": kube.ObjectMeta{Annotations: map[string]string{"change": rand.Text()}}})
+		work.Must(pods.Patch(context.Background(), work.PodName(i%data.count), patch))
 	})
 }

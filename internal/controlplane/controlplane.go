@@ -81,8 +81,8 @@ func (p *Plane) start(ctx context.Context) error {
 	return p.startControllers(ctx)
 }
 
-// PID returns the process id of the API server, which must be running.
-func (p *Plane) PID() int { return p.apiserver.cmd.Process.Pid }
+// PIDs returns the process ids of the API server and etcd, which must be running.
+func (p *Plane) PIDs() []int { return []int{p.apiserver.cmd.Process.Pid, p.etcd.cmd.Process.Pid} }
 
 // Path returns the path of one of the server's files. The server reloads
 // server.crt, server.key and ca.crt when they change.

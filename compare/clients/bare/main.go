@@ -23,19 +23,19 @@ type podList struct {
 
 func main() { work.Main(run) }
 
-func run(job work.Job) (seen int, held any) {
+func run(task *work.Task) (seen int, held any) {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(os.Getenv("CA")))
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, ForceAttemptHTTP2: true}}
-	req := work.Must(http.NewRequest(http.MethodGet, os.Getenv("SERVER")+"/api/v1/namespaces/"+job.Namespace+"/pods", nil))
+	req := work.Must(http.NewRequest(http.MethodGet, os.Getenv("SERVER")+"/api/v1/namespaces/"+task.Namespace+"/pods", nil))
 	req.Header.Set("Authorization", "Bearer "+os.Getenv("TOKEN"))
 	resp := work.Must(client.Do(req))
 	if resp.StatusCode != http.StatusOK {
 		log.Fatal(resp.Status)
 	}
-	if job.Name == "drop" {
+	if task.Name == "drop" {
 		work.Must(io.Copy(io.Discard, resp.Body))
-		return job.Count, nil // it cannot count what it does not look at
+		return task.Count, nil // it cannot count what it does not look at
 	}
 	var list podList
 	work.Check(json.NewDecoder(resp.Body).Decode(&list))

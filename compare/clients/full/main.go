@@ -10,8 +10,8 @@ import (
 )
 
 func main() {
-	work.Main(func(job work.Job) (seen int, held any) {
-		pods := kube.For[corev1.Pod](work.Must(kube.Connect()), kube.Pods).InNamespace(job.Namespace)
+	work.Main(func(task *work.Task) (seen int, held any) {
+		pods := kube.For[corev1.Pod](work.Must(kube.Connect()), kube.Pods).InNamespace(task.Namespace)
 		for _, p := range work.Must(pods.List(context.Background())) {
 			seen += work.Running(p.Name, p.Spec.NodeName, string(p.Status.Phase), p.Status.PodIP)
 		}

@@ -1,65 +1,59 @@
-// Ours does the benchmark's jobs with this library and a small struct.
+// Ours does the tasks that listcache does not, with this library and a small struct.
 package main
 
 import (
 	"context"
 
 	"github.com/kube/kube"
+	"github.com/kube/kube/compare/internal/small"
 	"github.com/kube/kube/compare/internal/work"
 )
 
-type pod struct {
-	Metadata kube.ObjectMeta
-	Spec     struct{ NodeName string }
-	Status   struct{ Phase, PodIP string }
-}
-
-func (p pod) running() int {
-	return work.Running(p.Metadata.Name, p.Spec.NodeName, p.Status.Phase, p.Status.PodIP)
-}
-
 func main() { work.Main(run) }
 
-func run(job work.Job) (seen int, held any) {
-	ctx, config := context.Background(), work.Must(kube.LoadConfig())
-	config.DisableCompression = !job.Gzip
-	pods := kube.For[pod](work.Must(kube.NewClient(config)), kube.Pods).InNamespace(job.Namespace)
-	switch job.Name {
-	case "list":
-		for _, p := range work.Must(pods.List(ctx)) {
-			seen += p.running()
-		}
+func run(task *work.Task) (seen int, held any) {
+	ctx, kind := context.Background(), kube.Pods
+	if task.Name == "list-custom" {
+		kind = small.Widgets
+	}
+	pods := small.Connect(task, kind)
+	switch task.Name {
+	case "list-custom":
+		seen = small.Running(work.Must(pods.List(ctx))...)
 	case "all":
 		for p, err := range pods.All(ctx) {
-			seen += work.Must(p, err).running()
+			seen += small.Running(work.Must(p, err))
 		}
 	case "get":
-		for range job.Count {
-			seen += work.Must(pods.Get(ctx, "web-0")).running()
+		for range task.Count {
+			seen += small.Running(work.Must(pods.Get(ctx, work.PodName(0))))
 		}
-	case "cache":
-		cache := kube.NewCache(pods, nil)
-		go func() { work.Check(cache.Run(ctx)) }()
-		work.Check(cache.WaitSynced(ctx))
-		all, _ := cache.Snapshot()
-		for _, p := range all {
-			seen += p.running()
-		}
-		held = cache
+	case "reads":
+		seen = timeReads(task, small.Sync(ctx, pods))
 	case "watch":
-		seen = watch(ctx, pods, job.Count)
+		seen = watch(ctx, task, pods)
 	}
-	return seen, held
+	return seen, nil
 }
 
-func watch(ctx context.Context, pods kube.Resource[pod], count int) (seen int) {
+func timeReads(task *work.Task, cache *kube.Cache[small.Pod]) (seen int) {
+	byGroup := cache.Index(func(p small.Pod) []string { return []string{work.Group(p.Metadata.Name)} })
+	task.TimeReads("get-copy", 1, func(name string) int {
+		p, _ := cache.Get(kube.Key{Namespace: task.Namespace, Name: name})
+		return small.Running(p)
+	})
+	task.TimeReads("index-copy", work.GroupSize, func(name string) int { return small.Running(byGroup.Get(work.Group(name))...) })
+	return cache.Len()
+}
+
+func watch(ctx context.Context, task *work.Task, pods kube.Resource[small.Pod]) (seen int) {
 	for event, err := range pods.Watch(ctx, &kube.WatchOptions{SendSynced: true}) {
 		if work.Check(err); event.Type == kube.Synced {
-			work.Ready()
+			task.Ready()
 		} else if event.Type == kube.Modified {
-			seen += event.Object.running()
+			seen += small.Running(event.Object)
 		}
-		if seen == count {
+		if seen == task.Count {
 			break
 		}
 	}

@@ -1,4 +1,4 @@
-// Peer does the benchmark's jobs with client-go: over protobuf, with no rate limit.
+// Peer does the benchmark's tasks with client-go: over protobuf, with no rate limit.
 package main
 
 import (
@@ -8,8 +8,13 @@ import (
 	"github.com/kube/kube/compare/internal/work"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
+	listers "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/clientcmd"
 )
@@ -20,48 +25,89 @@ func running(p *corev1.Pod) int {
 
 func main() { work.Main(run) }
 
-func run(job work.Job) (seen int, held any) {
+func run(task *work.Task) (seen int, held any) {
 	ctx, config := context.Background(), work.Must(clientcmd.BuildConfigFromFlags("", os.Getenv("KUBECONFIG")))
-	config.QPS, config.DisableCompression, config.ContentType = -1, !job.Gzip, "application/vnd.kubernetes.protobuf"
-	if job.Name == "list-json" {
+	config.QPS, config.DisableCompression, config.ContentType = -1, !task.Gzip, "application/vnd.kubernetes.protobuf"
+	if task.Name == "list-json" {
 		config.ContentType = "application/json"
 	}
 	client := work.Must(kubernetes.NewForConfig(config))
-	pods := client.CoreV1().Pods(job.Namespace)
-	switch job.Name {
+	pods := client.CoreV1().Pods(task.Namespace)
+	switch task.Name {
 	case "list", "list-json":
 		list := work.Must(pods.List(ctx, metav1.ListOptions{}))
 		for i := range list.Items {
 			seen += running(&list.Items[i])
 		}
+	case "list-custom":
+		seen = listWidgets(ctx, task, config)
 	case "get":
-		for range job.Count {
-			seen += running(work.Must(pods.Get(ctx, "web-0", metav1.GetOptions{})))
+		for range task.Count {
+			seen += running(work.Must(pods.Get(ctx, work.PodName(0), metav1.GetOptions{})))
 		}
 	case "cache":
-		return inform(ctx, client, job.Namespace, nil)
+		return inform(ctx, task, client, nil)
 	case "cache-stripped":
-		return inform(ctx, client, job.Namespace, strip)
+		return inform(ctx, task, client, strip)
+	case "reads":
+		seen = timeReads(ctx, task, client, nil)
+	case "reads-stripped":
+		seen = timeReads(ctx, task, client, strip)
 	case "watch":
 		version := work.Must(pods.List(ctx, metav1.ListOptions{Limit: 1})).ResourceVersion
 		events := work.Must(pods.Watch(ctx, metav1.ListOptions{ResourceVersion: version})).ResultChan()
-		work.Ready()
-		for range job.Count {
+		task.Ready()
+		for range task.Count {
 			seen += running((<-events).Object.(*corev1.Pod))
 		}
 	}
 	return seen, nil
 }
 
-func inform(ctx context.Context, client kubernetes.Interface, namespace string, transform cache.TransformFunc) (seen int, held any) {
-	factory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithNamespace(namespace), informers.WithTransform(transform))
-	store := factory.Core().V1().Pods().Informer().GetStore()
+func listWidgets(ctx context.Context, task *work.Task, config *rest.Config) (seen int) {
+	widgets := work.Must(dynamic.NewForConfig(config)).Resource(schema.GroupVersionResource{Group: "example.com", Version: "v1", Resource: "widgets"})
+	for _, w := range work.Must(widgets.Namespace(task.Namespace).List(ctx, metav1.ListOptions{})).Items {
+		field := func(path ...string) string {
+			value, _, err := unstructured.NestedString(w.Object, path...)
+			return work.Must(value, err)
+		}
+		seen += work.Running(w.GetName(), field("spec", "nodeName"), field("status", "phase"), field("status", "podIP"))
+	}
+	return seen
+}
+
+// inform runs an informer until it has synced.
+func inform(ctx context.Context, task *work.Task, client kubernetes.Interface, transform cache.TransformFunc) (seen int, store cache.Indexer) {
+	factory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithNamespace(task.Namespace), informers.WithTransform(transform))
+	informer := factory.Core().V1().Pods().Informer()
 	factory.Start(ctx.Done())
-	factory.WaitForCacheSync(ctx.Done())
-	for _, p := range store.List() {
+	<-informer.HasSyncedChecker().Done() // without polling, which would add to the time
+	task.Done()
+	for _, p := range informer.GetStore().List() {
 		seen += running(p.(*corev1.Pod))
 	}
-	return seen, store
+	return seen, informer.GetIndexer()
+}
+
+// timeReads times reads with the copy that a caller needs before changing a pod,
+// and without that copy.
+func timeReads(ctx context.Context, task *work.Task, client kubernetes.Interface, transform cache.TransformFunc) (seen int) {
+	seen, store := inform(ctx, task, client, transform)
+	work.Check(store.AddIndexers(cache.Indexers{"group": func(p any) ([]string, error) { return []string{work.Group(p.(*corev1.Pod).Name)}, nil }}))
+	lister := listers.NewPodLister(store)
+	for suffix, take := range map[string]func(*corev1.Pod) *corev1.Pod{
+		"-copy":   (*corev1.Pod).DeepCopy,
+		"-shared": func(p *corev1.Pod) *corev1.Pod { return p },
+	} {
+		task.TimeReads("get"+suffix, 1, func(name string) int { return running(take(work.Must(lister.Pods(task.Namespace).Get(name)))) })
+		task.TimeReads("index"+suffix, work.GroupSize, func(name string) (seen int) {
+			for _, p := range work.Must(store.ByIndex("group", work.Group(name))) {
+				seen += running(take(p.(*corev1.Pod)))
+			}
+			return seen
+		})
+	}
+	return seen
 }
 
 // strip keeps the fields that our struct declares.

@@ -1,4 +1,5 @@
-// Package work is the frame of each program that the benchmark measures.
+// Package work is the frame of each program that the benchmark measures. A program
+// prints its figures as lines of a name and a number.
 package work
 
 import (
@@ -8,45 +9,100 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"syscall"
+	"time"
 )
 
-// Job is what the command line asks for.
-type Job struct {
+// Task is what the command line asks for.
+type Task struct {
 	Name, Namespace string
 	Count           int // of the objects or events to see
 	Gzip            bool
+
+	cpuBefore time.Duration // spent before Ready, and not counted
+	done      bool
 }
 
-// Main runs the job, and prints the bytes of peak memory and of live heap. Run
-// returns how many pods it saw, and whatever must stay in the heap.
-func Main(run func(Job) (seen int, held any)) {
+// Main runs the task and prints its figures. The function run returns how many
+// pods it saw, and any cache whose live heap is to be measured.
+func Main(run func(*Task) (seen int, cache any)) {
 	if len(os.Args) != 4 {
-		log.Fatal("usage: JOB NAMESPACE COUNT")
+		log.Fatal("usage: TASK NAMESPACE COUNT")
 	}
 	name, plain := strings.CutSuffix(os.Args[1], "-plain")
-	job := Job{name, os.Args[2], Must(strconv.Atoi(os.Args[3])), !plain}
-	seen, held := run(job)
-	if seen != job.Count {
-		log.Fatalf("%s saw %d, not %d", job.Name, seen, job.Count)
+	task := &Task{Name: name, Namespace: os.Args[2], Count: Must(strconv.Atoi(os.Args[3])), Gzip: !plain}
+	seen, cache := run(task)
+	if seen != task.Count {
+		log.Fatalf("%s saw %d pods, want %d", task.Name, seen, task.Count)
 	}
-	var stats runtime.MemStats
-	if held != nil {
+	if !task.done {
+		task.Done()
+	}
+	if cache != nil {
 		runtime.GC()
 		runtime.GC() // the second empties the pools
-		runtime.ReadMemStats(&stats)
-		runtime.KeepAlive(held)
+		fmt.Println("heap", memStats().HeapAlloc)
+		runtime.KeepAlive(cache)
 	}
-	fmt.Println(peak(), stats.HeapAlloc)
 }
 
-// peak does not use getrusage, whose figure starts at the parent's.
-func peak() int {
+// Ready tells the benchmark that a watch has started. CPU time counts from here.
+func (t *Task) Ready() {
+	t.cpuBefore = cpuTime()
+	fmt.Println("ready")
+}
+
+// Done ends the measured part of a task. Main calls it unless the task has.
+func (t *Task) Done() {
+	t.done = true
+	fmt.Println("cpu", (cpuTime() - t.cpuBefore).Seconds())
+	fmt.Println("peak", peakMemory())
+}
+
+// TimeReads prints the seconds and the allocations that one call of read takes.
+// It passes the name of each pod in turn, and read must see want pods each time.
+func (t *Task) TimeReads(figure string, want int, read func(name string) (seen int)) {
+	names := make([]string, t.Count)
+	for i := range names {
+		names[i] = PodName(i)
+	}
+	calls := 50_000 / want
+	runtime.GC() // so that the garbage of the sync is not collected on this clock
+	allocations, start := memStats().Mallocs, time.Now()
+	for i := range calls {
+		if seen := read(names[i%len(names)]); seen != want {
+			log.Fatalf("%s saw %d pods, want %d", figure, seen, want)
+		}
+	}
+	fmt.Println(figure, time.Since(start).Seconds()/float64(calls))
+	fmt.Println(figure+"-allocations", float64(memStats().Mallocs-allocations)/float64(calls))
+}
+
+func memStats() (stats runtime.MemStats) {
+	runtime.ReadMemStats(&stats)
+	return stats
+}
+
+func cpuTime() time.Duration {
+	var usage syscall.Rusage
+	Check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+// peakMemory does not use getrusage, whose figure starts at the parent's.
+func peakMemory() int {
 	_, rest, _ := strings.Cut(string(Must(os.ReadFile("/proc/self/status"))), "VmHWM:")
 	return Must(strconv.Atoi(strings.Fields(rest)[0])) << 10
 }
 
-// Ready tells the benchmark that a watch has started.
-func Ready() { fmt.Println("ready") }
+// PodName returns the name of the pod with that number.
+func PodName(i int) string { return "web-" + strconv.Itoa(i) }
+
+// GroupSize is how many pods have the same Group.
+const GroupSize = 10
+
+// Group is the value by which pods are indexed: the name without its last digit.
+func Group(name string) string { return name[:len(name)-1] }
 
 // Running returns 1 for a pod whose fields were decoded.
 func Running(name, node, phase, ip string) int {

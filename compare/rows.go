@@ -1,0 +1,159 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+)
+
+// A task is one run of a program in clients/.
+type task struct {
+	work, client  string // for the tables
+	program, name string
+	data          dataset
+	count         int  // of the objects or events that the program must see
+	delayed       bool // go through the relay
+	lowGOGC       bool // set GOGC=25
+}
+
+// A row is a set of measurements that -rows can select.
+type row struct {
+	name   string
+	ratios []ratio
+	others []task // measured besides those that the ratios need
+}
+
+// A ratio compares one figure of two tasks.
+type ratio struct {
+	what, figure string
+	a, b         task
+}
+
+const (
+	// These rows only build programs, so they have no tasks.
+	binaryRow    = "binary"
+	footprintRow = "footprint"
+
+	watchedPods = 100
+)
+
+func (t task) by(client, program, name string) task {
+	t.client, t.program, t.name = client, program, name
+	return t
+}
+
+func over(format string, data dataset) task {
+	return task{work: fmt.Sprintf(format, data.count), data: data, count: data.count}
+}
+
+// allRows returns the rows for a benchmark whose large list has that many pods.
+func allRows(pods int) []row {
+	many, few := dataset{"pods", pods}, dataset{"pods", pods / 10}
+	return slices.Concat(listRows(many, few), cacheRows(many, few), requestRows(pods/5), []row{{name: binaryRow}, {name: footprintRow}})
+}
+
+// sideBySide returns the ratios of the usual figures of a list.
+func sideBySide(what string, ours, peer task) []ratio {
+	return []ratio{
+		{what + ", wall time", "wall", ours, peer},
+		{what + ", CPU", "cpu", ours, peer},
+		{what + ", peak memory", "peak", ours, peer},
+		{what + ", the server's CPU", "server", ours, peer},
+	}
+}
+
+func listRows(many, few dataset) []row {
+	list, plain := over("List %d pods", many), over("List %d pods, no gzip", many)
+	far, custom := over("List %d pods, 20 ms away", many), over("List %d custom resources", dataset{"widgets", many.count / 5})
+	far.delayed = true
+	ours, oursFew := list.by("kube", "listcache", "list"), over("List %d pods", few).by("kube", "listcache", "list")
+	all := func(format string, data dataset, lowGOGC bool) task {
+		t := over(format, data).by("kube", "ours", "all")
+		t.lowGOGC = lowGOGC
+		return t
+	}
+	return []row{
+		{name: "list", ratios: sideBySide("List", ours, list.by("client-go", "peer", "list"))},
+		{name: "list-delay", ratios: sideBySide("List 20 ms away", far.by("kube", "listcache", "list"), far.by("client-go", "peer", "list"))},
+		{name: "list-custom", ratios: sideBySide("List of custom resources", custom.by("kube", "ours", "list-custom"), custom.by("dynamic client", "peer", "list-custom"))},
+		{name: "list-plain", ratios: sideBySide("List without gzip", plain.by("kube", "listcache", "list-plain"), plain.by("client-go", "peer", "list-plain"))},
+		{name: "list-json", ratios: []ratio{
+			{"List into corev1.Pod, CPU, to client-go over JSON", "cpu", list.by("kube, corev1.Pod", "full", "list"), list.by("client-go, JSON", "peer", "list-json")},
+		}},
+		{name: "list-bare", others: []task{list.by("read and drop", "bare", "drop"), list.by("encoding/json, small struct", "bare", "list")}},
+		{name: "list-scale", ratios: []ratio{
+			{"List, wall time for ten times the pods", "wall", ours, oursFew},
+			{"List, CPU for ten times the pods", "cpu", ours, oursFew},
+		}},
+		{name: "all", ratios: []ratio{
+			{"All, peak memory for ten times the pods", "peak", all("All over %d pods", many, false), all("All over %d pods", few, false)},
+			{"All, peak memory for ten times the pods, GOGC=25", "peak", all("All over %d pods, GOGC=25", many, true), all("All over %d pods, GOGC=25", few, true)},
+		}},
+	}
+}
+
+func cacheRows(many, few dataset) []row {
+	cache, reads := over("Cache %d pods", many), over("Read from %d cached pods", many)
+	ours, informer := cache.by("kube", "listcache", "cache"), cache.by("informer", "peer", "cache")
+	oursFew := over("Cache %d pods", few).by("kube", "listcache", "cache")
+	ourReads, lister := reads.by("kube", "ours", "reads"), reads.by("lister", "peer", "reads")
+	return []row{
+		{name: "cache", ratios: []ratio{
+			{"Cache, time to sync", "wall", ours, informer},
+			{"Cache, CPU to sync", "cpu", ours, informer},
+			{"Cache, live heap, without indexes", "heap", ours, informer},
+			{"Cache, the server's CPU", "server", ours, informer},
+		}},
+		{name: "cache-stripped", ratios: []ratio{
+			{"Cache, live heap, to an informer with a stripping transform", "heap", ours, cache.by("informer, stripping transform", "peer", "cache-stripped")},
+		}},
+		{name: "cache-scale", ratios: []ratio{
+			{"Cache, time to sync for ten times the pods", "wall", ours, oursFew},
+			{"Cache, CPU to sync for ten times the pods", "cpu", ours, oursFew},
+			{"Cache, live heap for ten times the pods", "heap", ours, oursFew},
+		}},
+		{name: "reads", ratios: []ratio{
+			{"Cache.Get, to a lister's Get with its DeepCopy", "get-copy", ourReads, lister},
+			{"Index.Get, to ByIndex with a DeepCopy of each pod", "index-copy", ourReads, lister},
+		}},
+		{name: "reads-stripped", ratios: []ratio{
+			{"Cache.Get, to Get and DeepCopy with a stripping transform", "get-copy", ourReads, reads.by("lister, stripping transform", "peer", "reads-stripped")},
+		}},
+	}
+}
+
+// requestRows returns the rows about single objects, with n Gets and n watch events.
+func requestRows(n int) []row {
+	pair := func(work, name string, data dataset, count int) (ours, peer task) {
+		t := task{work: work, data: data, count: count}
+		return t.by("kube", "ours", name), t.by("client-go", "peer", name)
+	}
+	ourGets, peerGets := pair(fmt.Sprint(n, " Gets"), "get", dataset{"pods", 1}, n)
+	ourStart, peerStart := pair("Start, and one Get", "get", dataset{"pods", 1}, 1)
+	ourWatch, peerWatch := pair(fmt.Sprint(n, " watch events"), "watch", dataset{"watched", watchedPods}, n)
+	return []row{
+		{name: "get", ratios: []ratio{{ourGets.work + ", CPU", "cpu", ourGets, peerGets}}},
+		{name: "start", ratios: []ratio{
+			{"Start, time to the first Get", "wall", ourStart, peerStart},
+			{"Start, peak memory", "peak", ourStart, peerStart},
+		}},
+		{name: "watch", ratios: []ratio{{"Watch, CPU", "cpu", ourWatch, peerWatch}}},
+	}
+}
+
+// tasksOf returns the tasks that the rows need, each once.
+func tasksOf(rows []row) (tasks []task) {
+	add := func(more ...task) {
+		for _, t := range more {
+			if !slices.Contains(tasks, t) {
+				tasks = append(tasks, t)
+			}
+		}
+	}
+	for _, r := range rows {
+		for _, ratio := range r.ratios {
+			add(ratio.a, ratio.b)
+		}
+		add(r.others...)
+	}
+	return tasks
+}
