@@ -17,10 +17,13 @@ import (
 const (
 	deploymentJSON = `{"metadata":{"name":"web","ownerReferences":[%s]},"spec":{"selector":{"matchLabels":{"app":"web"}},
 		"template":{"metadata":{"labels":{"app":"web"}},"spec":{"containers":[{"name":"web","image":"web:1"}]}}}}`
-	ownerCRD = `{"metadata":{"name":"owners.example.com"},"spec":{"group":"example.com","scope":"Namespaced",
+	ownerCRD = `{"apiVersion":"apiextensions.k8s.io/v1","kind":"CustomResourceDefinition",
+		"metadata":{"name":"owners.example.com"},"spec":{"group":"example.com","scope":"Namespaced",
 		"names":{"kind":"Owner","plural":"owners"},
 		"versions":[{"name":"v1","served":true,"storage":true,"schema":{"openAPIV3Schema":{"type":"object"}}}]}}`
 )
+
+var owners = kube.Kind{Group: "example.com", Version: "v1", Name: "Owner", Plural: "owners", Namespaced: true}
 
 // The parts share one server, because each start costs seconds.
 func TestOwnServer(t *testing.T) {
@@ -34,14 +37,12 @@ func TestOwnServer(t *testing.T) {
 	})
 	t.Run("a custom resource's Deployment gets a Pod and is collected", func(t *testing.T) {
 		c, ctx := s.Client(t), t.Context()
-		kind := kube.Kind{Group: "example.com", Version: "v1", Name: "Owner", Plural: "owners", Namespaced: true}
-		create(t, c, kube.CustomResourceDefinitions, ownerCRD)
-		testkit.Eventually(t, "the CRD", func() bool { _, err := objects(c, kind).List(ctx); return err == nil })
-		owner := testkit.Must(kube.NewOwnerReference(kind, create(t, c, kind, `{"metadata":{"name":"a"}}`).Meta()))(t)
+		kubetest.Apply(t, c, folder(t, map[string]string{"crd.json": ownerCRD}))
+		owner := testkit.Must(kube.NewOwnerReference(owners, create(t, c, owners, `{"metadata":{"name":"a"}}`).Meta()))(t)
 		create(t, c, kube.Deployments, fmt.Sprintf(deploymentJSON, testkit.Must(json.Marshal(owner))(t)))
 		pods := func() int { return len(testkit.Must(objects(c, kube.Pods).List(ctx))(t)) }
 		testkit.Eventually(t, "a Pod", func() bool { return pods() == 1 })
-		testkit.Check(t, objects(c, kind).Delete(ctx, "a"))
+		testkit.Check(t, objects(c, owners).Delete(ctx, "a"))
 		testkit.Eventually(t, "the Pod to be collected", func() bool { return pods() == 0 })
 	})
 	t.Run("a namespace finishes deleting", func(t *testing.T) {
