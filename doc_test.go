@@ -29,14 +29,35 @@ func TestExamples(t *testing.T) {
 	contains(t, field(t, must(deployments.Get(t.Context(), "web"))(t), "spec"), "web:2")
 }
 
-// A snippet in the docs is a whole program, or statements that may use these names.
+// A snippet in the docs is a whole file, or statements that may use these names.
 const snippetFrame = `package snippet
 
-import ("context"; "errors"; "fmt"; "log"; "time"; "github.com/kube/kube")
+import (
+	"bytes"; "cmp"; "context"; "errors"; "fmt"; "io"; "log"; "net/http"; "os"; "slices"; "strings"; "testing"; "time"
+	"github.com/kube/kube"
+	"github.com/kube/kube/kubetest"
+)
 
-var _, _, _, _ = errors.Is, fmt.Print, log.Print, time.Now
+var _ = []any{bytes.Equal, cmp.Or[error], errors.Is, fmt.Print, io.Copy, log.Print, http.Get, os.Open, slices.Sort[[]int], strings.Cut, time.Now, kubetest.Client}
+
+var t *testing.T
 
 type Pod struct{ Metadata kube.ObjectMeta }
+
+// These are for docs/operator.md.
+type Website struct {
+	Metadata kube.ObjectMeta
+	Spec     struct{ ConfigMap string }
+	Status   struct{ Conditions []kube.Condition }
+}
+
+var (
+	Websites      kube.Kind
+	key           kube.Key
+	site          *Website
+	reconcile     func(context.Context, kube.Key, *Website) error
+	startOperator func(*testing.T, *kube.Client)
+)
 
 func _(ctx context.Context, c *kube.Client, pods kube.Resource[Pod]) (err error) {
 %s
@@ -58,6 +79,6 @@ func TestSnippetsCompile(t *testing.T) {
 		}
 	}
 	if out, err := goTool(dir, "vet", "./...").CombinedOutput(); err != nil || snippets == 0 {
-		t.Errorf("%d snippets: %v\n%s", snippets, err, out)
+		t.Errorf("found %d snippets, and want all of them to pass go vet: %v\n%s", snippets, err, out)
 	}
 }

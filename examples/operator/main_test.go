@@ -2,147 +2,154 @@ package main
 
 import (
 	"errors"
-	"io"
-	"net/http"
+	"fmt"
+	"net/http/httptest"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
-	"sync/atomic"
-	"syscall"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/controlplane"
-	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
-func TestMain(m *testing.M) {
-	if os.Getenv("BE_THE_OPERATOR") != "" {
-		main()
-		return
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
 	}
-	testkit.Main(m)
 }
 
-func grantDocumentedRights(t *testing.T, admin *kube.Client) (token string) {
-	token = testkit.Account(t, admin, "operator")
+// eventually waits until describe returns want.
+func eventually(t *testing.T, want string, describe func() string) {
+	t.Helper()
+	ticks, deadline := time.Tick(20*time.Millisecond), time.Now().Add(90*time.Second)
+	for got := describe(); got != want; got = describe() {
+		if (<-ticks).After(deadline) {
+			t.Fatalf("gave up waiting: got %q, want %q", got, want)
+		}
+	}
+}
+
+// install applies the CRD, and returns an account with only the permissions in README.md.
+func install(t *testing.T, config *kube.Config) *kube.Config {
+	admin, account := kubetest.Connect(t, config), kubetest.ServiceAccount(t, config, "operator")
+	kubetest.Apply(t, admin, "crd.yaml")
 	readme, err := os.ReadFile("README.md")
-	testkit.Check(t, err)
+	check(t, err)
+	namespaces := map[string]string{"cluster": "", "namespace": config.Namespace}
 	for line := range strings.Lines(string(readme)) {
-		if cells := strings.Split(strings.ReplaceAll(line, " ", ""), "|"); len(cells) == 6 && (cells[1] == "cluster" || cells[1] == "namespace") {
-			rule := testkit.Allow(kube.Kind{Group: cells[2], Plural: cells[3]}, strings.Split(cells[4], ",")...)
-			testkit.Grant(t, admin, "operator", map[string]string{"namespace": admin.Namespace()}[cells[1]], rule)
+		if cells := strings.Split(strings.ReplaceAll(line, " ", ""), "|"); len(cells) == 6 {
+			if namespace, ok := namespaces[cells[1]]; ok {
+				rule := kubetest.Rule{APIGroups: cells[2:3], Resources: cells[3:4], Verbs: strings.Split(cells[4], ",")}
+				kubetest.Grant(t, admin, "operator", namespace, rule)
+			}
 		}
 	}
-	return token
+	return account
 }
 
-type replica struct {
-	cmd   *exec.Cmd
-	relay *controlplane.Relay
-	log   string
-	ended chan struct{}
+// A user has one Website, "shop", in a namespace of their own.
+type user struct {
+	t *testing.T
+	c *kube.Client
 }
 
-// A trap catches one replica in mid-work: after it has deployed, as it writes the status.
-type trap struct {
-	armed  atomic.Bool
-	caught chan *replica
+func (u user) objects(kind kube.Kind) kube.Resource[kube.Object] {
+	return kube.For[kube.Object](u.c, kind)
 }
 
-func (trap *trap) startReplica(t *testing.T, config *kube.Config) *replica {
-	plane, dir := testkit.Plane(t), t.TempDir()
-	r := &replica{cmd: exec.CommandContext(t.Context(), os.Args[0], "-lease=3s"), log: filepath.Join(dir, "log"), ended: make(chan struct{})}
-	r.relay, _ = testkit.Relay(t, plane, config, true)
-	r.relay.Intercept(func(_ http.ResponseWriter, req *http.Request) bool {
-		if req.Method != http.MethodPatch || !strings.HasSuffix(req.URL.Path, "/status") || !trap.armed.CompareAndSwap(true, false) {
-			return false
+func (u user) apply(kind kube.Kind, name string, obj kube.Object) kube.Object {
+	u.t.Helper()
+	applied, err := u.objects(kind).WithName(name).Apply(u.t.Context(), "user", obj)
+	check(u.t, err)
+	return applied
+}
+
+func (u user) setSite(replicas int) {
+	u.apply(websiteKind, "shop", kube.Object{"spec": kube.Object{"image": "web:1", "replicas": replicas, "configMap": "pages"}})
+}
+
+func (u user) setPages(text string) (version string) {
+	return u.apply(kube.ConfigMaps, "pages", kube.Object{"data": kube.Object{"index.html": text}}).Meta().ResourceVersion
+}
+
+func (u user) site() website {
+	site, err := kube.For[website](u.c, websiteKind).Get(u.t.Context(), "shop")
+	check(u.t, err)
+	return site
+}
+
+func (u user) ready() string {
+	ready, _ := kube.FindCondition(u.site().Status.Conditions, "Ready")
+	return ready.Status + " " + ready.Reason
+}
+
+func (u user) deployedPages() string {
+	d, _ := u.objects(kube.Deployments).Get(u.t.Context(), "website-shop") // empty until it exists
+	return d.GetString("spec", "template", "metadata", "annotations", "example.com/pages")
+}
+
+func (u user) events() []kube.Object {
+	events, err := u.objects(kube.CoreEvents).WithField("involvedObject.uid", u.site().Metadata.UID).List(u.t.Context())
+	check(u.t, err)
+	return events
+}
+
+// startPods does what a kubelet would, since the server has no nodes.
+func (u user) startPods() {
+	pods, err := u.objects(kube.Pods).List(u.t.Context())
+	check(u.t, err)
+	running := kube.MergePatch(kube.Object{"status": kube.Object{"phase": "Running", "conditions": []kube.Object{{"type": "Ready", "status": "True"}}}})
+	for _, pod := range pods {
+		if _, err := u.objects(kube.Pods).Subresource("status").Patch(u.t.Context(), pod.Meta().Name, running); !errors.Is(err, kube.ErrNotFound) {
+			check(u.t, err)
 		}
-		_, _ = io.Copy(io.Discard, req.Body)
-		trap.caught <- r
-		<-req.Context().Done()
-		return true
-	})
-	kubeconfig := filepath.Join(dir, "kubeconfig")
-	log, err := os.Create(r.log)
-	testkit.Check(t, errors.Join(err, os.WriteFile(kubeconfig, plane.KubeconfigFor(r.relay.URL, config.Token, config.Namespace), 0o600)))
-	r.cmd.Env, r.cmd.Stderr = append(os.Environ(), "BE_THE_OPERATOR=1", "KUBECONFIG="+kubeconfig), log
-	testkit.Check(t, errors.Join(r.cmd.Start(), log.Close()))
-	go func() {
-		_ = r.cmd.Wait() // the test looks at the exit code
-		close(r.ended)
-	}()
-	t.Cleanup(func() {
-		if <-r.ended; t.Failed() || r.logged("Forbidden") || r.logged("DATA RACE") {
-			text, _ := os.ReadFile(r.log)
-			t.Errorf("a replica logged:\n%s", text)
-		}
-	})
-	return r
-}
-
-func (r *replica) logged(part string) bool {
-	text, _ := os.ReadFile(r.log)
-	return strings.Contains(string(text), part)
+	}
 }
 
 func TestOperator(t *testing.T) {
-	config, ctx := testkit.Config(t, testkit.Plane(t)), t.Context()
-	admin := testkit.Connect(t, config)
-	config.Token = grantDocumentedRights(t, admin)
-	trap := &trap{caught: make(chan *replica, 1)}
-	replicas := []*replica{trap.startReplica(t, config), trap.startReplica(t, config), trap.startReplica(t, config)}
-	sites, deployments := kube.For[website](admin, websiteKind), kube.For[kube.Object](admin, kube.Deployments)
-	want := func(replicas int) bool {
-		_, err := sites.WithName("shop").Apply(ctx, "user", kube.Object{"spec": kube.Object{"image": "web:1", "replicas": replicas}})
-		return err == nil
+	t.Parallel()
+	server := kubetest.Start(t, &kubetest.Options{Controllers: true})
+	o := newOperator(kubetest.Connect(t, install(t, server.Config(t))))
+	readyz := func() string {
+		answer := httptest.NewRecorder()
+		o.readyz(answer, nil)
+		return answer.Result().Status
 	}
-	settles := func(generation int64, terms int) {
-		t.Helper()
-		testkit.Eventually(t, "the status, the Deployment and the Event", func() bool {
-			site, _ := sites.Get(ctx, "shop")
-			scale, _ := deployments.GetScale(ctx, "website-shop")
-			events, _ := kube.For[kube.Object](admin, kube.CoreEvents).WithField("involvedObject.uid", site.Metadata.UID).List(ctx)
-			return site.Status.ObservedGeneration == generation && scale.Desired == site.Spec.Replicas && len(events) == int(generation)
-		})
-		for _, r := range replicas {
-			if r.logged("leading") {
-				terms--
-			}
+	eventually(t, "503 Service Unavailable", readyz)
+	var running sync.WaitGroup
+	t.Cleanup(running.Wait)
+	running.Go(func() {
+		if err := o.run(t.Context(), time.Minute); t.Context().Err() == nil {
+			t.Errorf("the operator ended early: %v", err)
 		}
-		if terms != 0 {
-			t.Errorf("%d replicas too many have led", -terms)
+	})
+	eventually(t, "200 OK", readyz)
+
+	// Two namespaces use the same names, and only one has the ConfigMap.
+	ann, bob := user{t, server.Client(t)}, user{t, server.Client(t)}
+	ann.setSite(2)
+	bob.setSite(1)
+	eventually(t, "False ConfigMapMissing", ann.ready)
+	eventually(t, ann.setPages("hello"), ann.deployedPages)
+	eventually(t, "False Deploying", ann.ready)
+	eventually(t, "True Deployed", func() string { ann.startPods(); return ann.ready() })
+	eventually(t, "False ConfigMapMissing", bob.ready)
+
+	// New pages start a rollout, whose Event is counted on that of the first one.
+	eventually(t, ann.setPages("goodbye"), ann.deployedPages)
+	eventually(t, "map[ConfigMapMissing:1 Deployed:1 Deploying:2]", func() string {
+		counts := map[string]int64{}
+		for _, event := range ann.events() {
+			counts[event.GetString("reason")], _ = event.GetInt("count")
 		}
-	}
-	testkit.Eventually(t, "the CRD", func() bool { return want(2) })
-	settles(1, 1)
-	testkit.Check(t, deployments.SetScale(ctx, "website-shop", 9))
-	settles(1, 1)
+		return fmt.Sprint(counts)
+	})
+	check(t, ann.objects(kube.ConfigMaps).Delete(t.Context(), "pages"))
+	eventually(t, "False ConfigMapMissing", ann.ready)
 
-	trap.armed.Store(true)
-	want(3)
-	testkit.Check(t, testkit.Receive(t, trap.caught).cmd.Process.Kill())
-	settles(2, 2)
-
-	trap.armed.Store(true)
-	want(4)
-	cutOff := testkit.Receive(t, trap.caught)
-	cutOff.relay.CutOff(true)
-	settles(3, 3)
-	if testkit.Receive(t, cutOff.ended); !cutOff.logged("lease lost") {
-		t.Error("the leader that was cut off did not notice")
-	}
-
-	testkit.Check(t, errors.Join(sites.Delete(ctx, "shop"), sites.WaitGone(ctx, "shop")))
-	if _, err := deployments.Get(ctx, "website-shop"); !errors.Is(err, kube.ErrNotFound) {
-		t.Errorf("the finalizer left the Deployment: %v", err)
-	}
-	for _, r := range replicas {
-		_ = r.cmd.Process.Signal(syscall.SIGTERM) // two have ended already
-		testkit.Receive(t, r.ended)
-	}
-	if lease, err := kube.For[kube.Object](admin, kube.Leases).Get(ctx, manager); err != nil || lease.GetString("spec", "holderIdentity") != "" {
-		t.Errorf("the last leader did not release the Lease: %v", err)
-	}
+	server.Kill()
+	eventually(t, "503 Service Unavailable", readyz)
 }
