@@ -13,9 +13,9 @@ import (
 	"github.com/kube/kube/compare/internal/work"
 )
 
-// binary returns the path of a built program. The folder stays between runs, so
+// programPath returns the path of a built program. The folder stays between runs, so
 // that go build links only what has changed.
-func binary(program string) string { return work.Must(filepath.Abs(filepath.Join("bin", program))) }
+func programPath(program string) string { return work.Must(filepath.Abs(filepath.Join("bin", program))) }
 
 func goTool(dir string, env []string, args ...string) string {
 	cmd := exec.Command("go", args...)
@@ -40,7 +40,7 @@ func buildFor(rows []row) {
 	slices.Sort(programs)
 	for _, program := range slices.Compact(programs) {
 		log.Printf("building %s", program)
-		goBuild(filepath.Join("clients", program), binary(program))
+		goBuild(filepath.Join("clients", program), programPath(program))
 	}
 }
 

@@ -73,7 +73,7 @@ type process struct {
 }
 
 func (s *server) start(t task, url string) process {
-	cmd := exec.Command(binary(t.program), t.name, t.data.namespace(), strconv.Itoa(t.count))
+	cmd := exec.Command(programPath(t.program), t.name, t.data.namespace(), strconv.Itoa(t.count))
 	cmd.Env = []string{"KUBECONFIG=" + s.kubeconfig(url), "SERVER=" + url, "TOKEN=" + s.Token, "CA=" + string(s.CA)}
 	if t.lowGOGC {
 		cmd.Env = append(cmd.Env, "GOGC=25")

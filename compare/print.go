@@ -45,7 +45,7 @@ func printRatios(rows []row, results map[task]figures) {
 			out.line(ratio.what, quotient(results[ratio.a][ratio.figure], results[ratio.b][ratio.figure]))
 		}
 		if r.name == binaryRow {
-			out.line("Stripped binary that lists and caches, to the bare program", quotient(size(binary("listcache")), size(binary("bare"))))
+			out.line("Stripped binary that lists and caches, to the bare program", quotient(size(programPath("listcache")), size(programPath("bare"))))
 		}
 	}
 }

@@ -44,8 +44,8 @@ func openServer(path string) (s *server, stop func()) {
 func startServer() (s *server, stop func()) {
 	if os.Getenv("CONTROLPLANE_ETCD") == "" {
 		log.Print("building etcd")
-		goTool("../internal/controlplane/etcd", nil, "build", "-o", binary("etcd"), ".")
-		work.Check(os.Setenv("CONTROLPLANE_ETCD", binary("etcd")))
+		goTool("../internal/controlplane/etcd", nil, "build", "-o", programPath("etcd"), ".")
+		work.Check(os.Setenv("CONTROLPLANE_ETCD", programPath("etcd")))
 	}
 	plane := work.Must(controlplane.Start(context.Background(), os.Stderr, controlplane.Options{}))
 	s = &server{URL: plane.URL, Token: plane.AdminToken, CA: plane.CA.PEM, Dir: plane.Path(""), PIDs: plane.PIDs()}
