@@ -21,7 +21,9 @@ func TestEvict(t *testing.T) {
 		before := len(sent.all())
 		err := pods.Evict(ctx, "web")
 		fails(t, err, kube.ErrDisruptionBudget)
-		equal(t, errors.Is(err, kube.ErrThrottled), false)
+		if errors.Is(err, kube.ErrThrottled) {
+			t.Errorf("got %v, which should not match ErrThrottled", err)
+		}
 		equal(t, len(sent.all()), before+1)
 		must(budgets.Subresource("status").Patch(ctx, "web", merge(`{"status":{"observedGeneration":1}}`)))(t)
 	}

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"time"
 )
 
 // LogOptions selects part of a pod's log.
@@ -14,6 +15,10 @@ type LogOptions struct {
 	Follow    bool   // go on until the container or the context ends
 	TailLines int    // start that many lines from the end; zero for the whole log, negative for new lines only
 	Previous  bool   // the log of the container's last run
+
+	Timestamps bool      // begin each line with its time in RFC 3339 form, and a space
+	Since      time.Time // leave out earlier lines; the server rounds it down to a whole second
+	LimitBytes int64     // stop after that many bytes, even within a line; zero for no limit
 }
 
 // Logs streams a pod's log, which the caller closes. A pod that has no node yet
@@ -28,12 +33,26 @@ func (r Resource[T]) Logs(ctx context.Context, name string, opts *LogOptions) (i
 	}
 	o := orZero(opts)
 	req.stream = o.Follow
-	req.query = url.Values{"follow": {strconv.FormatBool(o.Follow)}, "previous": {strconv.FormatBool(o.Previous)}}
+	req.query = o.query()
+	return r.client.open(ctx, req)
+}
+
+func (o LogOptions) query() url.Values {
+	query := url.Values{"follow": {strconv.FormatBool(o.Follow)}, "previous": {strconv.FormatBool(o.Previous)}}
 	if o.Container != "" {
-		req.query.Set("container", o.Container)
+		query.Set("container", o.Container)
 	}
 	if o.TailLines != 0 {
-		req.query.Set("tailLines", strconv.Itoa(max(o.TailLines, 0)))
+		query.Set("tailLines", strconv.Itoa(max(o.TailLines, 0)))
 	}
-	return r.client.open(ctx, req)
+	if o.Timestamps {
+		query.Set("timestamps", "true")
+	}
+	if !o.Since.IsZero() {
+		query.Set("sinceTime", o.Since.UTC().Format(time.RFC3339))
+	}
+	if o.LimitBytes != 0 {
+		query.Set("limitBytes", strconv.FormatInt(o.LimitBytes, 10))
+	}
+	return query
 }

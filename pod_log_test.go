@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
@@ -37,6 +38,10 @@ func TestLogs(t *testing.T) {
 	must(pods.Subresource("binding").WithName("web").Create(ctx, kube.Object{"target": kube.Object{"name": c.Namespace()}}))(t)
 	equal(t, read(nil), "/web \n")
 	equal(t, read(&kube.LogOptions{Container: "web", TailLines: 7, Previous: true}), "/web previous=true&tailLines=7\n")
+	since := time.Date(2025, 3, 4, 7, 6, 7, 890, time.FixedZone("east", 2*60*60))
+	equal(t, read(&kube.LogOptions{Timestamps: true, Since: since, LimitBytes: 1 << 33}),
+		"/web limitBytes=8589934592&sinceTime=2025-03-04T05%3A06%3A07Z&timestamps=true\n")
+	fails(t, errOf(pods.Logs(ctx, "web", &kube.LogOptions{LimitBytes: -1})), kube.ErrInvalid, "limitBytes")
 	fails(t, errOf(pods.Logs(ctx, "web", &kube.LogOptions{Container: "other"})), kube.ErrInvalid)
 
 	following, cancel := context.WithCancel(ctx)
