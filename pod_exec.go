@@ -1,0 +1,152 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"strconv"
+	"strings"
+)
+
+// StreamOptions connects [Resource.Exec] or [Resource.Attach] to a process.
+type StreamOptions struct {
+	Container string // may be empty if the pod has only one
+
+	// Stdin is the process's input, and its end closes that input. Servers before
+	// Kubernetes 1.30 cannot close it: there, after Stdin has ended, the call fails
+	// if the process goes on without writing for 5 to 10 seconds.
+	//
+	// A Read that is still blocked when the call returns is left to finish, and what it
+	// reads is dropped.
+	Stdin io.Reader
+
+	// KeepStdinOpen keeps the end of Stdin from the process. Set it for a process that
+	// ends by itself, such as an interactive shell. The exit status then comes straight
+	// from the node, so that every cut is noticed, and old servers work like new ones.
+	KeepStdinOpen bool
+
+	// Stdout and Stderr get the output, which is dropped for one that is nil. One
+	// goroutine writes to both, and begins no Write after the call has returned. A Write
+	// that is blocked when the context ends delays the return by one second at most.
+	Stdout, Stderr io.Writer
+
+	TTY    bool                // give the process a terminal, whose output all goes to Stdout
+	Resize <-chan TerminalSize // the terminal's first size and each change; needs TTY
+}
+
+// TerminalSize is the size of a terminal, in characters.
+type TerminalSize struct{ Width, Height uint16 }
+
+// ExitError is a command that ran to its end and exited with a code other than zero.
+type ExitError struct {
+	Code int
+}
+
+func (e *ExitError) Error() string { return fmt.Sprintf("the command exited with code %d", e.Code) }
+
+// Exec runs a command in a pod and waits for it. No shell reads the arguments. The
+// error is nil for exit code zero and wraps an [*ExitError] for another code. After any
+// other error the command may have run, or may still be running: Kubernetes does not
+// stop it when the context ends. Exec never starts a command twice.
+//
+// A stream that is cut is an error, with one gap. To close Stdin, the API server must
+// translate the stream, and it then reports success if it loses the node's report. Exec
+// believes such a success only if no input was left unsent and the node can still be
+// reached, which takes a second request. A break that leaves neither sign passes for
+// success. Without Stdin, or with KeepStdinOpen, there is no gap.
+//
+// Exec needs the permissions get and create on pods/exec.
+func (r Resource[T]) Exec(ctx context.Context, name string, command []string, opts *StreamOptions) error {
+	req, err := r.streamRequest("exec", name)
+	if err != nil {
+		return err
+	}
+	if len(command) == 0 || command[0] == "" {
+		return r.errorf("Exec needs a command")
+	}
+	req.query = url.Values{"command": command}
+	return r.client.streamProcess(ctx, req, orZero(opts))
+}
+
+// Attach connects to the main process of a container, until that process or the
+// context ends. It is otherwise like [Resource.Exec], but reports no exit code: that
+// is in the pod's status. Stdin and TTY need the same settings in the container's spec.
+//
+// Attach needs the permissions get and create on pods/attach.
+func (r Resource[T]) Attach(ctx context.Context, name string, opts *StreamOptions) error {
+	req, err := r.streamRequest("attach", name)
+	if err != nil {
+		return err
+	}
+	req.query = url.Values{}
+	return r.client.streamProcess(ctx, req, orZero(opts))
+}
+
+func (c *Client) streamProcess(ctx context.Context, req *request, o StreamOptions) error {
+	if o.Resize != nil && !o.TTY {
+		return req.wrap(errors.New("StreamOptions.Resize needs TTY"))
+	}
+	o.addTo(req.query)
+	ws, err := c.upgrade(ctx, req, o.protocols()...)
+	if err != nil {
+		return err
+	}
+	s := &processStream{StreamOptions: o, ws: ws}
+	status, err := s.run(ctx)
+	if err != nil {
+		return req.wrap(err)
+	}
+	if err := exitError(req, status); err != nil || ws.protocol == protocolV4 {
+		return err
+	}
+	// The API server made this success up if its own stream to the node broke.
+	if err := c.checkNodeAnswers(ctx, req); err != nil {
+		return req.wrap(fmt.Errorf("the stream may have been cut, since the node did not answer afterwards: %w", err))
+	}
+	if s.unsentInput.Load() {
+		return req.wrap(errUnsentInput)
+	}
+	return nil
+}
+
+var errUnsentInput = errors.New("the process ended while Stdin was still being sent, which can lose its exit code; " +
+	"set KeepStdinOpen if it need not read all of its input")
+
+func (o StreamOptions) addTo(query url.Values) {
+	if o.Container != "" {
+		query.Set("container", o.Container)
+	}
+	stderr := o.Stderr != nil && !o.TTY
+	query.Set("stdin", strconv.FormatBool(o.Stdin != nil))
+	query.Set("stdout", strconv.FormatBool(o.Stdout != nil || !stderr)) // the node demands a stream
+	query.Set("stderr", strconv.FormatBool(stderr))
+	query.Set("tty", strconv.FormatBool(o.TTY))
+}
+
+// protocols offers version 5 only where stdin must be closed, because only version 4
+// brings the node's own status.
+func (o StreamOptions) protocols() []string {
+	if o.Stdin == nil || o.KeepStdinOpen {
+		return []string{protocolV4}
+	}
+	return []string{protocolV5, protocolV4}
+}
+
+// checkNodeAnswers returns an error if the API server cannot reach the pod's node. It
+// asks for neither a command nor a stream, which a node refuses without starting
+// anything. Other refusals, such as a pod that is gone by now, are no sign of a cut.
+func (c *Client) checkNodeAnswers(ctx context.Context, req *request) error {
+	check := &request{method: req.method, path: req.path, query: url.Values{"container": req.query["container"]}}
+	ws, err := c.upgrade(ctx, check, protocolV4)
+	if err == nil {
+		ws.end(nil)
+		return nil
+	}
+	status := statusOf(err)
+	if status.Code == 0 || errors.Is(err, ErrUnavailable) || errors.Is(err, ErrTimeout) || strings.Contains(status.Message, "error dialing backend") {
+		return err
+	}
+	return nil
+}
