@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -113,14 +114,16 @@ func ignoreNotFound(err error) error {
 // object's namespace or else the client's. It ignores a namespace on a
 // cluster-scoped object. Each call asks the server, as [Client.Resolve] does.
 func (c *Client) ResourceFor(ctx context.Context, obj Object) (Resource[Object], error) {
-	kind, err := declaredKind(obj)
+	kind, kindErr := declaredKind(obj)
+	key, keyErr := declaredKey(obj)
+	err := cmp.Or(kindErr, keyErr)
 	if err != nil {
 		return Resource[Object]{}, fmt.Errorf("kube: %w", err)
 	}
 	if kind, err = c.Resolve(ctx, kind); err != nil {
 		return Resource[Object]{}, err
 	}
-	r := c.resourceIn(kind, obj.Meta().Namespace)
+	r := c.resourceIn(kind, key.Namespace)
 	return r, r.check()
 }
 
@@ -137,6 +140,21 @@ func declaredKind(obj Object) (Kind, error) {
 		return k, errors.New(`the object's apiVersion must look like "v1" or "apps/v1"`)
 	}
 	return k, nil
+}
+
+// declaredKey returns an object's namespace and name. It refuses "namespace: 2024",
+// which would otherwise pass for no namespace, and so mean the client's.
+func declaredKey(obj Object) (Key, error) {
+	var meta Object
+	if convert(obj["metadata"], &meta) != nil {
+		return Key{}, errors.New("the object's metadata is not a JSON object")
+	}
+	for _, field := range []string{"name", "namespace"} {
+		if _, isString := meta[field].(string); meta[field] != nil && !isString {
+			return Key{}, fmt.Errorf("metadata.%s must be a string; put it in quotes", field)
+		}
+	}
+	return Key{meta.GetString("namespace"), meta.GetString("name")}, nil
 }
 
 func (c *Client) resourceIn(kind Kind, namespace string) Resource[Object] {

@@ -29,11 +29,52 @@ func TestResolve(t *testing.T) {
 		equal(t, must(c.Resolve(ctx, candidates...))(t), want)
 	}
 	fails(t, errOf(c.Resolve(ctx, absent)), kube.ErrNotServed, "absent.example.com")
+	fails(t, errOf(c.Resolve(ctx, kube.Kind{Name: "Pod", Plural: "services"})), kube.ErrNotServed)
+	fails(t, errOf(c.Resolve(ctx, kube.Kind{Name: "Deployment"})), kube.ErrNotServed, `Deployment needs the Group "apps"`)
+	fails(t, errOf(c.Resolve(ctx, kube.Kind{Plural: "widgets"})), kube.ErrNotServed, "set the Group")
+	lacks(t, errOf(c.Resolve(ctx, absent)).Error(), "Group")
 
 	relay.Intercept(refuse(1, http.StatusForbidden, func(req *http.Request) bool { return strings.Contains(req.URL.Path, "example.com") }))
 	fails(t, errOf(c.Resolve(ctx, widget, kube.Pods)), kube.ErrForbidden)
 	relay.Intercept(func(http.ResponseWriter, *http.Request) bool { panic(http.ErrAbortHandler) })
-	err := errOf(c.Resolve(ctx, widget, kube.Pods))
-	fails(t, err, nil, "example.com")
-	equal(t, errors.Is(err, kube.ErrNotServed), false)
+	leavesOpen(t, errOf(c.Resolve(ctx, widget, kube.Pods)), nil, "example.com")
+}
+
+// leavesOpen is fails for an error that must not claim that something is not served.
+func leavesOpen(t *testing.T, err, target error, parts ...string) {
+	t.Helper()
+	if fails(t, err, target, parts...); errors.Is(err, kube.ErrNotServed) {
+		t.Errorf("got %v, want an error other than ErrNotServed", err)
+	}
+}
+
+// OpenShift serves one kind as two resources, which a CRD cannot do.
+func TestResolveAmongResourcesOfOneKind(t *testing.T) {
+	c := faulty(t, func(*http.Request) (*http.Response, error) {
+		return answer(200, `{"resources":[
+			{"name":"processedtemplates","kind":"Template","verbs":["create"]},
+			{"name":"templates","kind":"Template","verbs":["create","get","list"]}]}`)
+	})
+	for plural, want := range map[string]string{"": "templates", "templates": "templates", "processedtemplates": "processedtemplates"} {
+		equal(t, must(c.Resolve(t.Context(), kube.Kind{Group: "example.com", Version: "v1", Name: "Template", Plural: plural}))(t).Plural, want)
+	}
+}
+
+func TestResourceFor(t *testing.T) {
+	t.Parallel()
+	c, other, ctx := testkit.Client(t), testkit.Client(t), t.Context()
+	for namespace, want := range map[string]string{"": c.Namespace(), other.Namespace(): other.Namespace()} {
+		obj := kube.Object{"apiVersion": "v1", "kind": "ConfigMap", "metadata": kube.ObjectMeta{Name: "a", Namespace: namespace}}
+		r := must(c.ResourceFor(ctx, obj))(t)
+		must(r.Create(ctx, obj))(t)
+		equal(t, must(r.Get(ctx, "a"))(t).Meta().Namespace, want)
+	}
+	role := object(t, `{"apiVersion":"rbac.authorization.k8s.io/v1","kind":"ClusterRole","metadata":{"name":"`+c.Namespace()+`","namespace":"ignored"}}`)
+	equal(t, must(must(c.ResourceFor(ctx, role))(t).Apply(ctx, "test", role))(t).Meta().Namespace, "")
+
+	fails(t, errOf(c.ResourceFor(ctx, nil)), nil, "needs an apiVersion and a kind")
+	fails(t, errOf(c.ResourceFor(ctx, object(t, `{"apiVersion":"apps/","kind":"Deployment"}`))), nil, "apiVersion must look like")
+	fails(t, errOf(c.ResourceFor(ctx, object(t, `{"apiVersion":"apps/v9","kind":"Deployment"}`))), kube.ErrNotServed, "apps/v9")
+	fails(t, errOf(c.ResourceFor(ctx, object(t, `{"apiVersion":"v1","kind":"Pod","metadata":{"namespace":".."}}`))), nil, "invalid namespace")
+	fails(t, errOf(c.ResourceFor(ctx, object(t, `{"apiVersion":"v1","kind":"Pod","metadata":{"namespace":2024}}`))), nil, "metadata.namespace must be a string")
 }

@@ -16,7 +16,31 @@ func TestKubeconfigListsMerge(t *testing.T) {
 	third := writeFile(t, filepath.Join(dir, "config"), "current-context: loses")
 	t.Setenv("KUBECONFIG", strings.Join([]string{"", filepath.Join(dir, "missing"), first, second, third}, string(filepath.ListSeparator)))
 	got := must(kube.LoadConfig())(t)
-	equal(t, []string{got.Server, got.Token, got.TokenFile, got.CAFile}, []string{"https://b", "", filepath.Join(dir, "a", "token"), filepath.Join(dir, "b", "ca")})
+	equal(t, got.Server, "https://b")
+	equal(t, got.Token, "")
+	equal(t, got.TokenFile, filepath.Join(dir, "a", "token"))
+	equal(t, got.CAFile, filepath.Join(dir, "b", "ca"))
+}
+
+func TestContexts(t *testing.T) {
+	dir := t.TempDir()
+	first := writeFile(t, filepath.Join(dir, "first"), "contexts: [{name: shop}, {name: broken}]")
+	names, current, err := kube.Contexts(first)
+	check(t, err)
+	equal(t, names, []string{"broken", "shop"})
+	equal(t, current, "")
+
+	missing := filepath.Join(dir, "missing")
+	t.Setenv("KUBECONFIG", strings.Join([]string{missing, first, "testdata/kubeconfig.yaml"}, string(filepath.ListSeparator)))
+	names, current, err = kube.Contexts()
+	check(t, err)
+	equal(t, names, []string{"broken", "cloud", "shop"})
+	equal(t, current, "shop")
+
+	_, _, err = kube.Contexts(missing)
+	fails(t, err, nil, "no kubeconfig", missing)
+	_, _, err = kube.Contexts(writeFile(t, first, "contexts: ["))
+	fails(t, err, nil, first, "line 1")
 }
 
 func TestWhereConfigIsSought(t *testing.T) {

@@ -84,8 +84,9 @@ func appendObjects(objects []Object, value *yamlValue, implied typeMeta) ([]Obje
 	if err != nil {
 		return nil, err
 	}
+	// kubectl takes anything with items for a list, and so loses a custom resource that has such a field.
 	itemKind, endsInList := strings.CutSuffix(meta.Kind, "List")
-	if _, items := value.member("items"); endsInList && items != nil {
+	if _, items := value.member("items"); items != nil && (endsInList || !hasName(value)) {
 		return appendItems(objects, items, typeMeta{meta.APIVersion, itemKind})
 	}
 	tree, err := value.tree()
@@ -95,6 +96,15 @@ func appendObjects(objects []Object, value *yamlValue, implied typeMeta) ([]Obje
 	obj := tree.(map[string]any)
 	obj["apiVersion"], obj["kind"] = meta.APIVersion, meta.Kind
 	return append(objects, obj), nil
+}
+
+func hasName(object *yamlValue) bool {
+	_, metadata := object.member("metadata")
+	if metadata == nil || metadata.kind != mapKind {
+		return false
+	}
+	_, name := metadata.member("name")
+	return name != nil
 }
 
 func appendItems(objects []Object, items *yamlValue, implied typeMeta) (_ []Object, err error) {

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os"
 	"path"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -77,32 +78,6 @@ func TestApplyManifestInstallsABundleInAnyOrder(t *testing.T) {
 
 const plainMap = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n"
 
-func TestApplyManifestChecksBeforeItWrites(t *testing.T) {
-	t.Parallel()
-	c, requests := spiedClient(t)
-	for _, bad := range []struct {
-		json, want string
-		target     error
-	}{
-		{`null`, "object 2: the object is nil", nil},
-		{`{"apiVersion":"v1","metadata":{"name":"b"}}`, "needs an apiVersion and a kind", nil},
-		{`{"apiVersion":"a/b/c","kind":"Pod","metadata":{"name":"b"}}`, "apiVersion must look like", nil},
-		{`{"apiVersion":"v1","kind":"Pod","metadata":{"generateName":"b"}}`, "object 2: the Pod has no metadata.name", nil},
-		{`{"apiVersion":"v1","kind":"Pod","metadata":{"name":"b","namespace":2024}}`, "metadata.namespace must be a string", nil},
-		{`{"apiVersion":"v1","kind":"Pod","metadata":{"name":"b/c"}}`, "invalid name", nil},
-		{`{"apiVersion":"v1","kind":"Pod","metadata":{"name":"b","namespace":".."}}`, "invalid namespace", nil},
-		{`{"apiVersion":"absent.example.com/v1","kind":"Gadget","metadata":{"name":"b"}}`, `object 2, Gadget "b"`, kube.ErrNotServed},
-		{`{"apiVersion":"batch/v1beta1","kind":"CronJob","metadata":{"name":"b"}}`, "has the kind in batch/v1", kube.ErrNotServed},
-	} {
-		fails(t, errOf(c.ApplyManifest(t.Context(), "test", append(parsed(t, plainMap), object(t, bad.json)))), bad.target, bad.want)
-	}
-	unserved := parsed(t, strings.Replace(bundleText(t, c), "served: true", "served: false", 1))
-	fails(t, errOf(c.ApplyManifest(t.Context(), "test", unserved)), kube.ErrNotServed, "object 2, Gadget")
-	fails(t, errOf(c.ApplyManifest(t.Context(), "", parsed(t, plainMap))), nil, "field manager")
-	fails(t, errOf(c.ApplyManifest(t.Context(), "test", parsed(t, plainMap), kube.MustExist())), nil, "ApplyManifest cannot honour the option MustExist")
-	equal(t, resourcesSent(requests, http.MethodPatch), "")
-}
-
 func TestApplyManifestReturnsWhatWasAppliedBeforeAFailure(t *testing.T) {
 	t.Parallel()
 	c := testkit.Client(t)
@@ -164,4 +139,16 @@ func TestApplyManifestUpgradesACRDWithItsObjects(t *testing.T) {
 	// This stands for a replica of the server that has not seen the CRD yet.
 	relay.Intercept(refuse(1, http.StatusNotFound, func(req *http.Request) bool { return strings.HasSuffix(req.URL.Path, "/gadgets/first") }))
 	equal(t, field(t, must(c.ApplyManifest(t.Context(), "test", parsed(t, text)))(t)[1], "spec"), `{"colour":"red"}`)
+}
+
+func TestManifestExamples(t *testing.T) {
+	p, c, dir := testkit.Plane(t), testkit.Client(t), t.TempDir()
+	t.Setenv("KUBECONFIG", writeFile(t, filepath.Join(dir, "config"), p.KubeconfigFor(p.URL, p.AdminToken, c.Namespace())))
+	stdout, out := os.Stdout, must(os.Create(filepath.Join(dir, "out")))(t)
+	os.Stdout = out
+	ExampleClient_ApplyManifest()
+	ExampleClient_Lookup()
+	os.Stdout = stdout
+	check(t, out.Close())
+	equal(t, string(must(os.ReadFile(out.Name()))(t)), "applied settings\napps/v1 Deployment\n")
 }

@@ -74,16 +74,11 @@ func (e *manifestEntry) read(obj Object) (err error) {
 	if e.object, err = toObject(obj); err != nil {
 		return err
 	}
-	e.key = Key{e.object.GetString("metadata", "namespace"), e.object.GetString("metadata", "name")}
 	if e.kind, err = declaredKind(e.object); err != nil {
 		return err
 	}
-	// Otherwise "namespace: 2024" would pass for no namespace, and mean the client's.
-	for _, field := range []string{"name", "namespace"} {
-		value, _ := e.object.Get("metadata", field)
-		if _, isString := value.(string); value != nil && !isString {
-			return fmt.Errorf("metadata.%s must be a string; put it in quotes", field)
-		}
+	if e.key, err = declaredKey(e.object); err != nil {
+		return err
 	}
 	if e.key.Name == "" {
 		return fmt.Errorf("the %s has no metadata.name", printable(e.kind.Name))

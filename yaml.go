@@ -42,9 +42,28 @@ func (p *yamlParser) fail(cause string) { p.failAt(p.pos, cause) }
 
 func (p *yamlParser) failAt(pos int, cause string) {
 	if p.err == nil {
-		p.err = fmt.Errorf("line %d: %s", 1+strings.Count(p.src[:pos], "\n"), cause)
+		p.err = fmt.Errorf("line %d: %s%s", 1+strings.Count(p.src[:pos], "\n"), cause, p.hint(pos))
 	}
 	p.pos = len(p.src)
+}
+
+// hint names a mistake that is hard to see. It looks at the line of pos and the two
+// before, since the parser may have taken the mistake for the start of a string.
+func (p *yamlParser) hint(pos int) string {
+	start := pos
+	for range 3 {
+		start = max(strings.LastIndexByte(p.src[:start], '\n'), 0)
+	}
+	rest, _, _ := strings.Cut(p.src[pos:], "\n")
+	for line := range strings.Lines(p.src[start : pos+len(rest)]) {
+		switch {
+		case strings.Contains(line, "\u00a0"):
+			return " (a no-break space, U+00A0, stands here or just above)"
+		case strings.HasPrefix(strings.TrimSpace(line), "//"):
+			return " (a comment starts with #, not //)"
+		}
+	}
+	return ""
 }
 
 // char returns the byte at an offset from pos, or 0 beyond the end.

@@ -41,20 +41,22 @@ var yamlValues = map[string]string{
 }
 
 var yamlRefusals = map[string]string{
-	"a: 1\n\tb: 2":         "line 2: ",
-	"a:\n\t- b":            "line 2: a tab cannot indent",
-	"a:\n    b: 1\n  c: 2": "line 3: the indentation",
-	"a: b: c":              `line 1: unexpected ":"`,
-	"a: 1\nb: \"c\n":       "line 2: no closing quote",
-	"a: 1\nb: [c,\n":       "line 2: no closing ]",
-	"a: \"C:\\Users\"":     "line 1: invalid escape",
-	"a: *b":                "line 1: an alias names no earlier anchor",
-	"a: &b [*b]":           "line 1: an alias names no earlier anchor",
-	"a: !!int b":           "line 1: the value does not fit its tag",
-	"<<: a":                "line 1: << takes a mapping",
-	"a: 1\nb: \x00":        "line 2: character U+0000",
-	"a: 1\nb: caf\xe9":     "line 2: the text is not valid UTF-8",
-	"\xff\xfea":            "not valid UTF-16",
+	"a: 1\n\tb: 2":          "line 2: ",
+	"a:\n\t- b":             "line 2: a tab cannot indent",
+	"a:\n    b: 1\n  c: 2":  "line 3: the indentation",
+	"a: b: c":               `line 1: unexpected ":"`,
+	"a: 1\nb: \"c\n":        "line 2: no closing quote",
+	"a: 1\nb: [c,\n":        "line 2: no closing ]",
+	"a: \"C:\\Users\"":      "line 1: invalid escape",
+	"a:\u00a0b\nc: d":       "no-break space",
+	"// note\n{\n\"a\": 1}": "a comment starts with #",
+	"a: *b":                 "line 1: an alias names no earlier anchor",
+	"a: &b [*b]":            "line 1: an alias names no earlier anchor",
+	"a: !!int b":            "line 1: the value does not fit its tag",
+	"<<: a":                 "line 1: << takes a mapping",
+	"a: 1\nb: \x00":         "line 2: character U+0000",
+	"a: 1\nb: caf\xe9":      "line 2: the text is not valid UTF-8",
+	"\xff\xfea":             "not valid UTF-16",
 }
 
 func inUTF16(text string, order binary.AppendByteOrder) (data []byte) {
@@ -119,15 +121,15 @@ func TestYAMLSuite(t *testing.T) {
 		total++
 		switch got, err := kube.YAMLToJSON([]byte(doc.YAML)); {
 		case err != nil:
-			t.Logf("%s is refused: %v", doc.ID, err)
+			t.Errorf("%s is refused: %v", doc.ID, err)
 		case sameJSON(got, string(doc.JSON)):
 			read++
 		default:
 			t.Errorf("%s is misread as %s, want %s", doc.ID, got, doc.JSON)
 		}
 	}
-	if t.Logf("%d of %d documents give the expected value", read, total); total == 0 || read*10 < total*9 {
-		t.Error("that is less than 90%")
+	if t.Logf("%d of %d documents give the expected value", read, total); total == 0 {
+		t.Error("the file holds no document")
 	}
 }
 

@@ -1,5 +1,5 @@
 # A bundle in the worst order. Tests replace "unique" with a name of their own.
-# The webhook would refuse the ConfigMap below, since nothing answers at its address.
+# The webhook would refuse the ConfigMap below, since its Service does not exist.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata: {name: unique}
@@ -10,7 +10,7 @@ webhooks:
   namespaceSelector:
     matchLabels: {kubernetes.io/metadata.name: unique}
   clientConfig:
-    url: https://127.0.0.1:1
+    service: {name: absent, namespace: unique}
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE]}
 ---
