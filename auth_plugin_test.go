@@ -114,8 +114,22 @@ func TestWhatAPluginIsGiven(t *testing.T) {
 	fails(t, errOf(kube.NewClient(p.config)), nil, "ForbidExec")
 }
 
+func TestPluginMayAnswerInYAMLAndWithoutAKind(t *testing.T) {
+	t.Parallel()
+	p := newPlugin(t)
+	p.prints("apiVersion: " + execV1 + "\nstatus:\n  token: " + testkit.Plane(t).AdminToken)
+	equal(t, whoAmI(t, testkit.Connect(t, p.config)).GetString("username"), "admin")
+}
+
 func TestPluginFailures(t *testing.T) {
 	p := newPlugin(t)
+	stderr := must(os.Create(filepath.Join(t.TempDir(), "stderr")))(t)
+	defer func(old *os.File) {
+		os.Stderr = old
+		check(t, stderr.Close())
+		contains(t, string(must(os.ReadFile(stderr.Name()))(t)), "please log in")
+	}(os.Stderr)
+	os.Stderr = stderr
 	c := testkit.Connect(t, p.config)
 	const head = `{"kind":"ExecCredential","apiVersion":"` + execV1 + `",`
 	for output, want := range map[string]string{
@@ -123,6 +137,7 @@ func TestPluginFailures(t *testing.T) {
 		"flood":    "more than 1 MiB",
 		"hunter22": "not an ExecCredential",
 		`{"kind":"ExecCredential","apiVersion":"v0","status":{"token":"hunter22"}}`: `apiVersion "v0"`,
+		`{"kind":"Secret","apiVersion":"` + execV1 + `"}`:                           "not of kind ExecCredential",
 		head + `"status":{}}`:                           "neither a token nor",
 		head + `"status":{"clientKeyData":"hunter22"}}`: "its client certificate",
 		head + `"status":{"token":"hunter22\nx"}}`:      "line break",

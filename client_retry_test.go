@@ -95,3 +95,16 @@ func TestWriteIsRetriedIfTheProxyIsDown(t *testing.T) {
 		equal(t, dials, 5)
 	})
 }
+
+func TestWriteIsRetriedWhileTheServerShutsDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		requests := 0
+		c := faulty(t, func(*http.Request) (*http.Response, error) {
+			if requests++; requests == 1 {
+				return answer(503, statusJSON(503, "ServiceUnavailable", "apiserver is shutting down", ""), "Retry-After", "1")
+			}
+			return answer(201, itemJSON("a", "1"))
+		})
+		check(t, errOf(kube.For[configMap](c, kube.Secrets).Create(t.Context(), newMap("a"))))
+	})
+}

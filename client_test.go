@@ -71,9 +71,11 @@ func TestDoVersionAndCan(t *testing.T) {
 	testkit.Grant(t, c, "reader", c.Namespace(), testkit.Allow(kube.Pods, "list"))
 	reader := testkit.Connect(t, config)
 	here := kube.Ref{Kind: kube.Pods, Namespace: c.Namespace()}
-	equal(t, must(reader.Can(ctx, "list", here))(t), true)
-	equal(t, must(reader.Can(ctx, "delete", here))(t), false)
-	equal(t, must(reader.Can(ctx, "list", kube.Ref{Kind: kube.Pods}))(t), false)
+	equal(t, map[string]bool{
+		"list here":       must(reader.Can(ctx, "list", here))(t),
+		"delete here":     must(reader.Can(ctx, "delete", here))(t),
+		"list everywhere": must(reader.Can(ctx, "list", kube.Ref{Kind: kube.Pods}))(t),
+	}, map[string]bool{"list here": true, "delete here": false, "list everywhere": false})
 }
 
 func TestCredentialsStayOnTheServer(t *testing.T) {
@@ -111,4 +113,20 @@ func TestDoUpgradesAConnection(t *testing.T) {
 	must(io.WriteString(resp.Body.(io.Writer), "ping"))(t)
 	equal(t, string(must(io.ReadAll(resp.Body))(t)), "ping")
 	check(t, resp.Body.Close())
+}
+
+func TestZeroClientGivesErrors(t *testing.T) {
+	for _, c := range []*kube.Client{{}, nil} {
+		errs := []error{errOf(c.ServerVersion(t.Context())), errOf(c.Do(must(http.NewRequest("GET", "/", nil))(t)))}
+		for _, verb := range verbs(t.Context(), c) {
+			errs = append(errs, verb())
+		}
+		for _, err := range configMaps(c).Watch(t.Context(), nil) {
+			errs = append(errs, err)
+		}
+		for _, err := range errs {
+			fails(t, err, nil, "NewClient")
+		}
+		c.Close()
+	}
 }

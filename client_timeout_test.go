@@ -2,7 +2,9 @@ package kube_test
 
 import (
 	"context"
+	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -10,6 +12,7 @@ import (
 	"time"
 
 	"github.com/kube/kube"
+	"github.com/kube/kube/internal/testkit"
 )
 
 func TestTimeouts(t *testing.T) {
@@ -65,5 +68,17 @@ func TestTimeoutCountsOnlyWaiting(t *testing.T) {
 		fails(t, errOf(io.ReadAll(log)), context.DeadlineExceeded)
 		equal(t, time.Since(start), 24*time.Hour)
 		check(t, log.Close())
+	})
+}
+
+func TestTimeoutBlamesNoWebhookIfNothingWasSent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := testkit.Connect(t, &kube.Config{Server: "https://127.0.0.1:1", Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			<-ctx.Done()
+			return nil, ctx.Err()
+		}})
+		err := errOf(configMaps(c).Create(t.Context(), newMap("a")))
+		fails(t, err, kube.ErrTimeout, "unreachable", "Timeouts.Create")
+		lacks(t, fmt.Sprint(err), "webhook")
 	})
 }

@@ -2,7 +2,6 @@ package kube_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"testing"
 
@@ -21,7 +20,7 @@ func TestCancelCauseIsNotTheServersAnswer(t *testing.T) {
 		errOf(maps.Wait(ctx, "a", func(configMap) bool { return true })), errOf(c.Resolve(ctx, kube.Pods)),
 	} {
 		fails(t, err, context.Canceled, "missing")
-		equal(t, errors.Is(err, kube.ErrNotFound), false)
+		isNot(t, err, kube.ErrNotFound)
 	}
 }
 

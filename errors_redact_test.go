@@ -48,3 +48,17 @@ func TestSecretsStayOutOfErrors(t *testing.T) {
 	}
 	check(t, bindings.Delete(ctx, c.Namespace()))
 }
+
+func TestRefusedSecretKeepsWhatHelps(t *testing.T) {
+	t.Parallel()
+	secrets, ctx := kube.For[kube.Object](testkit.Client(t), kube.Secrets), t.Context()
+	for want, err := range map[string]error{
+		`metadata.name: Invalid value: "Not_Valid"`: errOf(secrets.Create(ctx, object(t, `{"metadata":{"name":"Not_Valid"},"stringData":{"k":"hunter2"}}`))),
+		`metadata.labels: Invalid value: "a b"`:     errOf(secrets.Create(ctx, object(t, `{"metadata":{"name":"a","labels":{"k":"a b"},"annotations":{"c d":"hunter2"}}}`))),
+		"stringData: wrong type":                    errOf(secrets.Create(ctx, object(t, `{"metadata":{"name":"a"},"stringData":{"pin":8675309}}`))),
+		"stringData.pin: wrong type":                errOf(secrets.Apply(ctx, "m", object(t, `{"metadata":{"name":"a"},"stringData":{"pin":8675309}}`))),
+	} {
+		fails(t, err, kube.ErrInvalid, want)
+		lacks(t, fmt.Sprintf("%v %#[1]v", err), "hunter2", "aHVudGVyMg", "8675309")
+	}
+}

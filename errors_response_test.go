@@ -3,12 +3,14 @@ package kube_test
 import (
 	"cmp"
 	"errors"
+	"io"
 	"net/http"
 	"strings"
 	"testing"
 	"testing/synctest"
 
 	"github.com/kube/kube"
+	"github.com/kube/kube/internal/testkit"
 )
 
 func TestErrorsFromProxies(t *testing.T) {
@@ -37,8 +39,32 @@ func TestErrorsFromProxies(t *testing.T) {
 			equal(t, status.Code, tc.code)
 			equal(t, status.Message, cmp.Or(tc.message, tc.body))
 			for _, target := range all {
-				equal(t, errors.Is(err, target), target == tc.want)
+				if target == tc.want {
+					fails(t, err, target)
+				} else {
+					isNot(t, err, target)
+				}
 			}
 		})
 	}
+}
+
+func TestCheckResponse(t *testing.T) {
+	t.Parallel()
+	c := testkit.Client(t)
+	post := func(body string) *http.Response {
+		path := must(kube.Ref{Kind: kube.Secrets, Namespace: c.Namespace()}.Path())(t)
+		return must(c.Do(must(http.NewRequestWithContext(t.Context(), "POST", path, strings.NewReader(body)))(t)))(t)
+	}
+	created := post(`{"metadata":{"name":"a"}}`)
+	check(t, kube.CheckResponse(created))
+	contains(t, string(must(io.ReadAll(created.Body))(t)), `"name":"a"`)
+	check(t, created.Body.Close())
+	fails(t, kube.CheckResponse(post(`{"metadata":{"name":"a"}}`)), kube.ErrAlreadyExists, "POST /api/v1/namespaces/", "already exists")
+	fails(t, kube.CheckResponse(post(`{"metadata":{"name":"b"},"stringData":{"a b":"hunter2"}}`)), kube.ErrInvalid, "withheld")
+	fails(t, kube.CheckResponse(&http.Response{StatusCode: 403}), kube.ErrForbidden)
+	fails(t, kube.CheckResponse(nil), nil, "needs a response")
+
+	echo := faulty(t, func(req *http.Request) (*http.Response, error) { return answer(403, req.Header.Get("Authorization")) }, func(c *kube.Config) { c.Token = "open-sesame" })
+	fails(t, kube.CheckResponse(must(echo.Do(must(http.NewRequest("GET", "/", nil))(t)))(t)), kube.ErrForbidden, "Bearer [redacted]")
 }

@@ -2,6 +2,8 @@ package kube_test
 
 import (
 	"errors"
+	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -35,4 +37,19 @@ func TestErrorsFromTheServer(t *testing.T) {
 	sent := spy(config)
 	fails(t, errOf(configMaps(testkit.Connect(t, config)).List(ctx)), nil, "unknown authority")
 	equal(t, len(sent.all()), 1)
+}
+
+func TestErrorsAreBounded(t *testing.T) {
+	long, ctx := strings.Repeat("é", 1<<20), t.Context()
+	maps := configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+		if req.Method == http.MethodGet {
+			return answer(200, `{"metadata":{"name":"a","creationTimestamp":"`+long+`"}}`)
+		}
+		return answer(422, statusJSON(422, "Invalid", "the start"+long+"the end", ""))
+	}))
+	refused := maps.Delete(ctx, "a")
+	fails(t, refused, kube.ErrInvalid, "the start", "the end")
+	for _, err := range []error{refused, maps.Delete(ctx, long+"/"), errOf(maps.Get(ctx, "a")), errOf(maps.WithLabel(long, "").List(ctx)), errOf(kube.ParsePath(long))} {
+		inRange(t, "the length of an error", len(fmt.Sprint(err)), 1900, 2000)
+	}
 }

@@ -343,3 +343,52 @@ func kubeconfigWith(cluster, user string) string {
 }
 
 type mapEvent = kube.WatchEvent[configMap]
+
+// isNot checks that err is not target.
+func isNot(t testing.TB, err, target error) {
+	t.Helper()
+	if errors.Is(err, target) {
+		t.Errorf("got error %v, which should not be %v", err, target)
+	}
+}
+
+// inRange checks that a number or a duration is from low to high.
+func inRange[N ~int | ~int32 | ~int64](t testing.TB, what string, got, low, high N) {
+	t.Helper()
+	if got < low || got > high {
+		t.Errorf("%s: got %v, want %v to %v", what, got, low, high)
+	}
+}
+
+// statusJSON is a Status as the server sends it. Details is JSON, or empty for none.
+func statusJSON(code int, reason, message, details string) string {
+	if details != "" {
+		details = `,"details":` + details
+	}
+	return fmt.Sprintf(`{"kind":"Status","code":%d,"reason":%q,"message":%q%s}`, code, reason, message, details)
+}
+
+// pageJSON is a page of a list with the order of keys that built-in kinds have.
+func pageJSON(version, next string, items ...string) string {
+	return fmt.Sprintf(`{"metadata":{"resourceVersion":%q,"continue":%q},"items":[%s]}`, version, next, strings.Join(items, ","))
+}
+
+// slowly answers with text, is silent for a while, and then ends with err.
+func slowly(req *http.Request, text string, silence time.Duration, err error) (*http.Response, error) {
+	return &http.Response{StatusCode: 200, Body: io.NopCloser(io.MultiReader(strings.NewReader(text), silentReader{req.Context(), silence, err}))}, nil
+}
+
+type silentReader struct {
+	ctx     context.Context
+	silence time.Duration
+	err     error
+}
+
+func (r silentReader) Read([]byte) (int, error) {
+	select {
+	case <-r.ctx.Done():
+		return 0, r.ctx.Err()
+	case <-time.After(r.silence):
+		return 0, r.err
+	}
+}

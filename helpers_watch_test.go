@@ -120,3 +120,13 @@ func scripted(t *testing.T, kind kube.Kind) (kube.Resource[configMap], func(typ,
 }
 
 var untiring = &kube.WatchOptions{IdleTimeout: -1, Relist: -1, ServerTimeout: 1000 * time.Hour}
+
+// watchTotals counts what a watch has told its OnReport and OnError.
+type watchTotals struct{ Errors, Delays, Relists, Missed, GaveUp int }
+
+func (w *watching[T]) totals() watchTotals {
+	return watchTotals{len(w.problems.all()), len(w.delays()), w.count(kube.WatchRelisted), w.missed(), w.count(kube.WatchGaveUp)}
+}
+
+// isFullList tells a list from a watch, and from the one-item list before a resume.
+func isFullList(req *http.Request) bool { return !isWatch(req) && req.URL.Query().Get("limit") != "1" }

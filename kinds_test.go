@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/kube/kube"
@@ -15,7 +16,8 @@ func TestTableMatchesDiscovery(t *testing.T) {
 	served := map[kube.Kind]bool{}
 	for _, path := range []string{"/api", "/apis"} {
 		req := must(http.NewRequestWithContext(t.Context(), "GET", path, nil))(t)
-		req.Header.Set("Accept", "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList")
+		req.Header.Set("Accept", "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,"+
+			"application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList")
 		resp := must(c.Do(req))(t)
 		var groups struct {
 			Items []struct {
@@ -33,7 +35,7 @@ func TestTableMatchesDiscovery(t *testing.T) {
 		for _, g := range groups.Items {
 			for _, v := range g.Versions {
 				for _, r := range v.Resources {
-					if g.Metadata.Name != "example.com" {
+					if !strings.HasSuffix(g.Metadata.Name, "example.com") && !strings.Contains(v.Version, "beta") {
 						served[kube.Kind{Group: g.Metadata.Name, Version: v.Version, Name: r.ResponseKind.Kind, Plural: r.Resource, Namespaced: r.Scope == "Namespaced"}] = true
 					}
 				}
@@ -45,13 +47,27 @@ func TestTableMatchesDiscovery(t *testing.T) {
 		found, _ := kube.LookupKind(kind.APIVersion(), kind.Name)
 		table[found] = true
 	}
-	equal(t, table, served)
+	for kind := range served {
+		if !table[kind] {
+			t.Errorf("the server serves %#v, which the table lacks", kind)
+		}
+	}
+	t.Run("all of the table is served", func(t *testing.T) {
+		testkit.NeedKubernetes(t, c, 34, "the kinds that were added up to then")
+		for _, later := range []kube.Kind{
+			kube.MutatingAdmissionPolicies, kube.MutatingAdmissionPolicyBindings, kube.ClusterTrustBundles,
+			kube.PodCertificateRequests, kube.DeviceTaintRules, kube.StorageVersionMigrations,
+		} {
+			served[later] = true // the tests in compare check these against k8s.io/api
+		}
+		equal(t, table, served)
+	})
 }
 
 func TestLookupKind(t *testing.T) {
 	for apiVersion, want := range map[string]kube.Kind{"v1": kube.CoreEvents, "events.k8s.io/v1": kube.Events, "apps/v1": {}} {
-		got, ok := kube.LookupKind(apiVersion, "Event")
-		equal(t, got, want)
-		equal(t, ok, want != kube.Kind{})
+		if got, ok := kube.LookupKind(apiVersion, "Event"); got != want || ok != (want != kube.Kind{}) {
+			t.Errorf("Event in %s: got %v, %v; want %v", apiVersion, got, ok, want)
+		}
 	}
 }

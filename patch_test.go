@@ -50,3 +50,12 @@ func TestPatchFormats(t *testing.T) {
 		equal(t, n, 1<<63-1)
 	}
 }
+
+func TestApplyWhatWasRead(t *testing.T) {
+	t.Parallel()
+	maps := kube.For[kube.Object](testkit.Client(t), kube.ConfigMaps).WithName("a")
+	read := must(maps.Apply(t.Context(), "m", object(t, `{"data":{"k":"1"}}`)))(t)
+	check(t, read.Set("2", "data", "k"))
+	equal(t, must(maps.Apply(t.Context(), "m", read))(t).GetString("data", "k"), "2")
+	contains(t, field(t, read, "metadata"), "managedFields")
+}

@@ -120,7 +120,7 @@ func (r Resource[T]) Subresource(name string) Resource[T] {
 // check returns the first mistake in building the resource.
 func (s scope) check() error {
 	if s.client == nil {
-		return errors.New("kube: the Resource has no client; make one with For")
+		return errors.New("kube: the Resource has no client; make one with For and NewClient")
 	}
 	return cmp.Or(s.client.check(), s.err)
 }

@@ -1,7 +1,10 @@
 package kube_test
 
 import (
+	"fmt"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -40,4 +43,63 @@ func TestDelete(t *testing.T) {
 	} {
 		fails(t, kube.For[kube.Object](c, kind).Delete(ctx, "a"), kube.ErrNotServed)
 	}
+}
+
+func TestDeleteHonoursFinalizers(t *testing.T) {
+	t.Parallel()
+	const template = `"template":{"metadata":{"labels":{"a":"b"}},"spec":{"restartPolicy":%q,"containers":[{"name":"a","image":"a"}]}}`
+	for kind, body := range map[kube.Kind]string{
+		kube.ConfigMaps:             `{}`,
+		kube.Pods:                   `{"spec":{"containers":[{"name":"a","image":"a"}]}}`,
+		kube.Jobs:                   `{"spec":{` + fmt.Sprintf(template, "Never") + `}}`,
+		kube.ReplicationControllers: `{"spec":{` + fmt.Sprintf(template, "Always") + `}}`,
+	} {
+		for _, verb := range []string{"Evict", "DeleteAll"} { // Evict is Delete for all but pods
+			r, ctx := kube.For[kube.Object](testkit.Client(t), kind), t.Context()
+			for name, finalizers := range map[string][]string{"plain": nil, "orphan": {"orphan"}, "foreground": {"foregroundDeletion"}} {
+				obj := object(t, body)
+				obj["metadata"] = kube.ObjectMeta{Name: name, Finalizers: finalizers, Labels: map[string]string{"a": "b"}}
+				must(r.Create(ctx, obj))(t)
+				if verb == "Evict" {
+					check(t, r.Evict(ctx, name))
+				}
+			}
+			if verb == "DeleteAll" {
+				check(t, r.WithLabel("a", "b").DeleteAll(ctx))
+			}
+			var left []string
+			for _, obj := range must(r.WithDeletionTimestamp().List(ctx))(t) {
+				left = append(left, fmt.Sprint(obj.Meta().Name, obj.Meta().Finalizers))
+			}
+			if got, want := fmt.Sprint(left), "[foreground[foregroundDeletion] orphan[orphan]]"; got != want {
+				t.Errorf("%s of %s leaves %s, want %s", verb, kind, got, want)
+			}
+			fails(t, errOf(r.Get(ctx, "plain")), kube.ErrNotFound)
+		}
+	}
+}
+
+func TestMustExistLetsOneDeleteSucceed(t *testing.T) {
+	t.Parallel()
+	c, ctx := testkit.Client(t), t.Context()
+	for _, kind := range []kube.Kind{kube.Secrets, widgets(t, c)} {
+		r := kube.For[kube.Object](c, kind)
+		for range 10 {
+			must(r.WithName("code").Create(ctx, kube.Object{}))(t)
+			var winners atomic.Int32
+			var racers sync.WaitGroup
+			for range 8 {
+				racers.Go(func() {
+					if err := r.Delete(ctx, "code", kube.MustExist()); err == nil {
+						winners.Add(1)
+					} else {
+						fails(t, err, kube.ErrNotFound)
+					}
+				})
+			}
+			racers.Wait()
+			equal(t, winners.Load(), 1)
+		}
+	}
+	fails(t, kube.For[kube.Object](c, kube.Pods).Evict(ctx, "missing", kube.MustExist()), kube.ErrNotFound)
 }

@@ -2,6 +2,7 @@ package kube_test
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"testing"
 
@@ -17,7 +18,10 @@ func TestPages(t *testing.T) {
 	events := kube.For[configMap](c, kube.CoreEvents)
 	fill(t, kube.As[kube.Object](events), 1001, eventIn(c.Namespace()))
 	all := names(must(events.List(ctx))(t))
-	equal(t, []string{all[0], all[500], all[len(all)-1]}, []string{"n0000", "n0500", "n1000"})
+	equal(t, len(all), 1001)
+	for i, name := range all {
+		equal(t, name, fmt.Sprintf("n%04d", i))
+	}
 
 	first := must(events.ListPage(ctx, &kube.PageOptions{Limit: 2}))(t)
 	check(t, events.Delete(ctx, "n0002"))

@@ -1,7 +1,6 @@
 package kube_test
 
 import (
-	"errors"
 	"net/http"
 	"strings"
 	"testing"
@@ -39,7 +38,7 @@ func TestEveryVerb(t *testing.T) {
 			for _, n := range []int{5, 0} {
 				check(t, r.SetScale(ctx, "web", n))
 				scale := must(r.GetScale(ctx, "web"))(t)
-				equal(t, []int{scale.Desired, scale.Current}, []int{n, 1})
+				equal(t, scale, kube.Scale{Desired: n, Current: 1, Selector: map[kube.Kind]string{kube.Deployments: "app=web"}[kind]})
 			}
 			if kind == kube.Deployments { // the server cannot apply a Scale to a kind with two versions
 				must(r.Subresource("scale").Apply(ctx, "m", object(t, `{"metadata":{"name":"web"},"spec":{"replicas":6}}`), kube.Force()))(t)
@@ -55,7 +54,7 @@ func TestEveryVerb(t *testing.T) {
 			check(t, r.Delete(ctx, "web"))
 			err := errOf(r.Get(ctx, "web"))
 			fails(t, err, kube.ErrNotFound)
-			equal(t, errors.Is(err, kube.ErrNotServed), false)
+			isNot(t, err, kube.ErrNotServed)
 		})
 	}
 }

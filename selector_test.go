@@ -1,6 +1,7 @@
 package kube_test
 
 import (
+	"net/http"
 	"strings"
 	"testing"
 
@@ -57,4 +58,14 @@ func TestSelectorsAndFilters(t *testing.T) {
 	fails(t, errOf(maps.WithField("data.name", "a").List(ctx)), kube.ErrInvalid)
 	check(t, maps.WithLabel("tier", "1").DeleteAll(ctx))
 	equal(t, names(must(maps.List(ctx))(t)), []string{"b", "c"})
+}
+
+func TestNameSelectorThatTheServerIgnores(t *testing.T) {
+	maps := configMaps(faulty(t, func(*http.Request) (*http.Response, error) {
+		return answer(200, pageJSON("1", "", itemJSON("a", "1"), itemJSON("b", "1")))
+	}))
+	for _, r := range []kube.Resource[configMap]{maps.WithName("b"), maps.WithField("metadata.name", "b"), maps.WithoutField("metadata.name", "a")} {
+		equal(t, names(must(r.List(t.Context()))(t)), []string{"b"})
+	}
+	fails(t, errOf(maps.WithLabel("app", "web").Get(t.Context(), "c")), kube.ErrNotFound)
 }

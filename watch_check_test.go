@@ -1,11 +1,14 @@
 package kube_test
 
 import (
+	"io"
 	"net/http"
+	"os"
 	"strconv"
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/kube/kube"
@@ -22,7 +25,7 @@ func TestRelistRepairsAMuteStream(t *testing.T) {
 		}
 		return isWatch(req)
 	})
-	w := startWatch(t, configMaps(through), kube.WatchOptions{Relist: 100 * time.Millisecond})
+	w := startWatch(t, configMaps(through), kube.WatchOptions{Relist: 100 * time.Millisecond, IdleTimeout: time.Second})
 	w.connected(1)
 	must(configMaps(direct).Create(t.Context(), newMap("a")))(t)
 	w.expect("ADDED a")
@@ -52,7 +55,8 @@ func TestRelistSkipsNoEventAroundAnOutage(t *testing.T) {
 		})
 		w.expect("ADDED a", "DELETED a")
 	}
-	equal(t, []int{w.missed(), len(w.problems.all())}, []int{0, 6})
+	got := w.totals()
+	equal(t, got, watchTotals{Errors: 6, Delays: 6, Relists: got.Relists})
 }
 
 func TestRelistSkipsNoEventForASlowConsumer(t *testing.T) {
@@ -79,4 +83,68 @@ func TestRelistSkipsNoEventForASlowConsumer(t *testing.T) {
 		equal(t, event.Object.Data["n"], strconv.Itoa(next))
 		next++
 	}
+}
+
+// The list finds b before the stream, which is slow, has brought it. Only c was dropped.
+func TestCheckWaitsForTheStream(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var from journal[string]
+		start := time.Now()
+		w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+			switch late := time.Since(start) > 0; {
+			case !isWatch(req) && late:
+				return answer(200, pageJSON("20", "", itemJSON("b", "14"), itemJSON("c", "15")))
+			case !isWatch(req):
+				return answer(200, pageJSON("10", ""))
+			}
+			if from.add(req.URL.Query().Get("resourceVersion")); len(from.all()) != 2 {
+				return hanging(req.Context(), "")
+			}
+			<-time.After(3 * time.Second)
+			return hanging(req.Context(), eventLine("ADDED", "a", "11")+eventLine("DELETED", "a", "12")+
+				eventLine("ADDED", "b", "13")+eventLine("MODIFIED", "b", "14")+eventLine("MODIFIED", "b", "21"))
+		})), kube.WatchOptions{Relist: time.Minute})
+		equal(t, w.expect("ADDED a", "DELETED a", "ADDED b", "MODIFIED b", "MODIFIED b", "ADDED c").Object.Metadata.ResourceVersion, "15")
+		pass(time.Second)
+		equal(t, w.totals(), watchTotals{Relists: 1, Missed: 1})
+		equal(t, from.all(), []string{"10", "10", "21"})
+		equal(t, len(w.events), 0)
+	})
+}
+
+// fetchedPods returns how many pods the server has read from its cache or storage for lists.
+func fetchedPods(t *testing.T, c *kube.Client) (total int) {
+	resp := must(c.Do(must(http.NewRequestWithContext(t.Context(), "GET", "/metrics", nil))(t)))(t)
+	defer func() { check(t, resp.Body.Close()) }()
+	for line := range strings.Lines(string(must(io.ReadAll(resp.Body))(t))) {
+		if strings.Contains(line, "_list_fetched_objects_total{") && strings.Contains(line, `pods"`) {
+			total += int(must(strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndex(line, " "):]), 64))(t))
+		}
+	}
+	return total
+}
+
+func TestNodeAgentIsCheapForTheServer(t *testing.T) {
+	t.Parallel()
+	if os.Getenv("CONTROLPLANE_ETCD") == "" {
+		t.Skip("needs $CONTROLPLANE_ETCD to name etcd 3.6, without which the server reads current lists from etcd")
+	}
+	c := testkit.Connect(t, testkit.Config(t, testkit.OwnPlane(t)))
+	testkit.NeedKubernetes(t, c, 31, "current lists from its cache")
+	pods := kube.For[kube.Object](c, kube.Pods)
+	fill(t, pods, 499, object(t, `{"spec":{"nodeName":"other","containers":[{"name":"a","image":"a"}]}}`))
+	must(pods.Create(t.Context(), object(t, `{"metadata":{"name":"mine"},"spec":{"nodeName":"here","containers":[{"name":"a","image":"a"}]}}`)))(t)
+	before := fetchedPods(t, c)
+	w := startWatch(t, pods.AllNamespaces().WithField("spec.nodeName", "here"), kube.WatchOptions{ServerTimeout: time.Second, Relist: 2500 * time.Millisecond})
+	w.expect("ADDED mine")
+	for n := range 8 {
+		w.connected(n + 1)
+		must(pods.Patch(t.Context(), "mine", merge(`{"metadata":{"labels":{"n":"`+strconv.Itoa(n)+`"}}}`)))(t)
+		w.expect("MODIFIED mine")
+	}
+	fetched, totals, streams := fetchedPods(t, c)-before, w.totals(), w.count(kube.WatchConnected)
+	t.Logf("%d streams and %d checks made the server fetch %d pods", streams, totals.Relists, fetched)
+	inRange(t, "checks", totals.Relists, 1, streams)
+	inRange(t, "pods fetched", fetched, 1, streams+2)
+	equal(t, totals, watchTotals{Relists: totals.Relists})
 }

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -20,7 +21,7 @@ import (
 )
 
 var (
-	faultCount = flag.Int("faults", 24, "how many faults TestFaults injects")
+	faultCount = flag.Int("faults", 26, "how many faults TestFaults injects")
 	seed       = flag.Uint64("seed", 1, "the seed of the fault and property tests")
 )
 
@@ -80,10 +81,10 @@ type chaos struct {
 	relists atomic.Int64
 }
 
-func (c *chaos) watch(direct, through kube.Resource[kube.Object]) {
+func (c *chaos) watch(direct, through kube.Resource[kube.Object], relist time.Duration) {
 	p := &replay{t: c.t, r: direct, state: map[string]kube.Object{}, ended: map[string]bool{}}
 	c.replays = append(c.replays, p)
-	opts := &kube.WatchOptions{RetryDelay: 2 * time.Millisecond, IdleTimeout: 500 * time.Millisecond, Relist: -1, OnReport: func(r kube.WatchReport) {
+	opts := &kube.WatchOptions{RetryDelay: 2 * time.Millisecond, IdleTimeout: 500 * time.Millisecond, Relist: relist, OnReport: func(r kube.WatchReport) {
 		if r.Type == kube.WatchRelisted {
 			c.relists.Add(1)
 		}
@@ -138,14 +139,28 @@ func (c *chaos) inject(fault string) {
 		case "stall":
 			relay.Stall()
 		case "429", "500", "503":
-			relay.Intercept(refuse(3, must(strconv.Atoi(fault))(c.t), func(*http.Request) bool { return true }))
+			intercept(relay, refuse(3, must(strconv.Atoi(fault))(c.t), func(*http.Request) bool { return true }))
 			relay.Cut()
+		case "throttled pages", "expired pages":
+			code := map[string]int{"throttled pages": 429, "expired pages": 410}[fault]
+			pages, streams := refuse(4, code, func(req *http.Request) bool { return req.URL.Query().Has("continue") }), refuse(2, 410, isWatch)
+			intercept(relay, func(w http.ResponseWriter, req *http.Request) bool { return streams(w, req) || pages(w, req) })
+			relay.Cut()
+		case "early ends":
+			intercept(relay, endStreamsEarly(8))
+			relay.Cut()
+		case "held headers":
+			relay.HoldHeaders(true)
+			relay.Cut()
+			defer relay.HoldHeaders(false)
 		case "compaction":
 			relay.CutOff(true)
 			defer relay.CutOff(false)
 		}
 	}
 	switch fault {
+	case "held headers":
+		c.awaitWrites(8)
 	case "compaction":
 		c.awaitWrites(4)
 		check(c.t, c.plane.Compact(ctx))
@@ -157,6 +172,20 @@ func (c *chaos) inject(fault string) {
 	}
 }
 
+// intercept is Relay.Intercept, and also makes pages so small that most lists have several.
+func intercept(relay *controlplane.Relay, fault func(http.ResponseWriter, *http.Request) bool) {
+	relay.Intercept(func(w http.ResponseWriter, req *http.Request) bool {
+		req.URL.RawQuery = strings.Replace(req.URL.RawQuery, "limit=500", "limit=4", 1)
+		return fault(w, req)
+	})
+}
+
+// endStreamsEarly ends the next n watch requests cleanly, without an event.
+func endStreamsEarly(n int32) func(http.ResponseWriter, *http.Request) bool {
+	var seen atomic.Int32
+	return func(_ http.ResponseWriter, req *http.Request) bool { return isWatch(req) && seen.Add(1) <= n }
+}
+
 func (c *chaos) settle() {
 	c.calm.Lock()
 	defer c.calm.Unlock()
@@ -166,17 +195,18 @@ func (c *chaos) settle() {
 }
 
 // TestFaults watches ConfigMaps, which the server caches, and Events, which it does
-// not, each over both protocols.
+// not, each over both protocols. Those over HTTP/2 also check themselves every second.
 func TestFaults(t *testing.T) {
+	t.Parallel()
 	c := &chaos{t: t, plane: testkit.OwnPlane(t)}
 	config := testkit.Config(t, c.plane)
 	config.Namespace, config.Timeouts = "default", kube.Timeouts{Read: 5 * time.Second, Stream: time.Second}
 	direct := testkit.Connect(t, config)
-	for _, http2 := range []bool{false, true} {
+	for http2, relist := range map[bool]time.Duration{false: -1, true: time.Second} {
 		relay, relayed := testkit.Relay(t, c.plane, config, http2)
 		c.relays = append(c.relays, relay)
 		for _, kind := range []kube.Kind{kube.ConfigMaps, kube.CoreEvents} {
-			c.watch(kube.For[kube.Object](direct, kind), kube.For[kube.Object](testkit.Connect(t, relayed), kind))
+			c.watch(kube.For[kube.Object](direct, kind), kube.For[kube.Object](testkit.Connect(t, relayed), kind), relist)
 		}
 	}
 	c.write(kube.For[kube.Object](direct, kube.ConfigMaps), kube.Object{}, seeded(1))
@@ -184,7 +214,10 @@ func TestFaults(t *testing.T) {
 
 	// Each round has every fault, and the quick ones several times.
 	round := []string{"kill", "wipe", "compaction", "compaction", "stall", "stall"}
-	for range 3 {
+	for range 2 {
+		round = append(round, "throttled pages", "expired pages", "early ends", "held headers")
+	}
+	for range 2 {
 		round = append(round, "tear", "tear", "cut", "429", "500", "503")
 	}
 	random, injected := seeded(3), map[string]int{}

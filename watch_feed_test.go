@@ -23,7 +23,8 @@ func TestWatchBacksOffAndGivesUp(t *testing.T) {
 		})
 		pass(time.Hour)
 		fails(t, w.end(), kube.ErrUnavailable, "giving up after 8 retries")
-		equal(t, []int{len(w.delays()), len(w.problems.all()), w.count(kube.WatchGaveUp)}, []int{8, 8, 1})
+		got := w.totals()
+		equal(t, got, watchTotals{Errors: 8, Delays: 8, GaveUp: 1, Relists: got.Relists})
 		for i, delay := range w.delays() {
 			if low := min(time.Second<<i, 20*time.Second); delay < low || delay > low*3/2 {
 				t.Errorf("retry %d came after %s", i+1, delay)
@@ -46,7 +47,7 @@ func TestWatchRetryCountResets(t *testing.T) {
 		w.expect("ADDED last")
 		equal(t, len(w.delays()), 20)
 		for _, delay := range w.delays() {
-			equal(t, delay >= 2*time.Second, true)
+			inRange(t, "the pause after a Retry-After of 2 s", delay, 2*time.Second, 2200*time.Millisecond)
 		}
 	})
 }
@@ -67,7 +68,7 @@ func TestWatchResumesFromOpaqueBookmarks(t *testing.T) {
 		})
 		w.expect("ADDED a", "ADDED b")
 		equal(t, from.all(), []string{"start", "a&b", "zz"})
-		equal(t, []int{len(w.problems.all()), w.count(kube.WatchRelisted)}, []int{0, 0})
+		equal(t, w.totals(), watchTotals{})
 	})
 }
 
@@ -93,7 +94,7 @@ func TestWatchRelistsWithoutUIDs(t *testing.T) {
 					return hanging(req.Context(), eventLine("DELETED", "b", "3"))
 				})), kube.WatchOptions{})
 				w.expect("ADDED a", "ADDED b", "ADDED c", "DELETED a", "MODIFIED c", "ADDED d", "DELETED b")
-				equal(t, []int{w.missed(), len(w.problems.all())}, []int{3, 0})
+				equal(t, w.totals(), watchTotals{Relists: 1, Missed: 3})
 			})
 		})
 	}
@@ -109,7 +110,20 @@ func TestWatchNoticesUselessStreams(t *testing.T) {
 			w := faultyStreams(t, kube.WatchOptions{MaxRetries: 5}, func(int, *http.Request) (*http.Response, error) { return answer(200, body) })
 			fails(t, w.end(), nil, "giving up", want)
 			equal(t, len(w.delays()), 5)
-			equal(t, w.count(kube.WatchRelisted) > 0, true)
+			inRange(t, "relists", w.count(kube.WatchRelisted), 1, 5)
 		})
 	}
+}
+
+func TestWatchWaitsFiveMinutesAtMostAndEndsWithTheClient(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := faulty(t, func(*http.Request) (*http.Response, error) { return answer(503, "maintenance", "Retry-After", "86400") })
+		w := startWatch(t, configMaps(c), kube.WatchOptions{})
+		pass(6 * time.Minute)
+		equal(t, w.delays(), []time.Duration{5 * time.Minute, 5 * time.Minute})
+		closed := time.Now()
+		c.Close()
+		fails(t, w.end(), nil, "the client is closed")
+		equal(t, time.Since(closed), 0)
+	})
 }

@@ -55,7 +55,7 @@ func TestWatchTimers(t *testing.T) {
 					t.Errorf("the stream lasted %s, want %s to %s", d, tc.low, tc.high)
 				}
 				pass(time.Second)
-				equal(t, []int{w.count(kube.WatchRelisted), len(w.problems.all())}, []int{tc.relists, 0})
+				equal(t, w.totals(), watchTotals{Relists: tc.relists})
 			})
 		})
 	}

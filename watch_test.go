@@ -27,7 +27,9 @@ func TestWatch(t *testing.T) {
 	w.expect("SYNCED")
 	huge := strings.Repeat("<", 1<<20-10) // a line of over 6 MB
 	must(maps.Create(ctx, newMap("b", "k", huge)))(t)
-	equal(t, w.expect("ADDED b").Object.Data["k"] == huge, true)
+	if got := w.expect("ADDED b").Object.Data["k"]; got != huge {
+		t.Errorf("a value of %d bytes came as another, of %d", len(huge), len(got))
+	}
 	must(maps.Patch(ctx, "a", merge(`{"data":{"k":"2"}}`)))(t)
 	check(t, maps.Delete(ctx, "a"))
 	equal(t, w.expect("MODIFIED a", "DELETED a").Object.Data["k"], "2")
@@ -131,7 +133,7 @@ func TestWatchRelistsAfterCompaction(t *testing.T) {
 	must(events.Patch(ctx, "n0002", merge(`{"message":"new"}`)))(t)
 	must(events.WithName("z").Create(ctx, template))(t)
 	check(t, p.Compact(ctx))
-	// Two relists fail on their second page, which must delete nothing.
+	// The relist fails twice on its second page, which must delete nothing.
 	relay.Intercept(refuse(2, 500, func(req *http.Request) bool { return req.URL.Query().Has("continue") }))
 	equal(t, w.expect("DELETED n0000").Object.GetString("message"), "old")
 	if old, fresh := w.expect("DELETED n0001"), w.expect("ADDED n0001"); old.UID == fresh.UID {
@@ -140,7 +142,8 @@ func TestWatchRelistsAfterCompaction(t *testing.T) {
 	w.expect("MODIFIED n0002", "ADDED z")
 	check(t, events.Delete(ctx, "z"))
 	w.expect("DELETED z")
-	equal(t, []int{w.count(kube.WatchRelisted), w.missed()}, []int{1, 4})
+	equal(t, w.count(kube.WatchRelisted), 1)
+	equal(t, w.missed(), 4)
 	fails(t, startWatch(t, events, kube.WatchOptions{ResourceVersion: "2"}).end(), kube.ErrExpired)
 }
 

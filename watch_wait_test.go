@@ -3,6 +3,7 @@ package kube_test
 import (
 	"context"
 	"net/http"
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -47,5 +48,22 @@ func TestWaitNamesAnOutage(t *testing.T) {
 		defer cancel()
 		err := configMaps(faulty(t, func(*http.Request) (*http.Response, error) { return answer(503, "down") })).WaitGone(ctx, "a")
 		fails(t, err, context.DeadlineExceeded, "503")
+	})
+}
+
+func TestWaitSaysWhetherTheObjectExisted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		maps := configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+			if isWatch(req) {
+				return hanging(req.Context(), eventLine("ADDED", "another", "3"))
+			}
+			return answer(200, pageJSON("2", "", itemJSON("here", "1"))) // whatever the selector
+		}))
+		for name, want := range map[string]string{"here": "the object exists, but", "absent": "the object does not exist"} {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			_, err := maps.Wait(ctx, name, func(m configMap) bool { return m.Metadata.Name != name })
+			fails(t, err, context.DeadlineExceeded, strconv.Quote(name), want)
+			cancel()
+		}
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net/http"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -13,8 +14,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	applycorev1 "k8s.io/client-go/applyconfigurations/core/v1"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 )
 
@@ -102,4 +105,35 @@ func TestAPITypesForDeletionAndSubresources(t *testing.T) {
 		equal(t, len(must(io.ReadAll(log))(t)), 0) // it has no node
 		testkit.Check(t, errors.Join(log.Close(), remove(), pods.WaitGone(ctx, "web")))
 	}
+}
+
+// No server that the tests run on is new enough for these.
+func TestNewestKindsMatchClientGo(t *testing.T) {
+	var paths []string
+	peer := kubernetes.NewForConfigOrDie(&rest.Config{Host: "https://127.0.0.1:1", Transport: pathRecorder{&paths}})
+	ctx, all := t.Context(), metav1.ListOptions{}
+	_, _ = peer.AdmissionregistrationV1().MutatingAdmissionPolicies().List(ctx, all)
+	_, _ = peer.AdmissionregistrationV1().MutatingAdmissionPolicyBindings().List(ctx, all)
+	_, _ = peer.CertificatesV1().ClusterTrustBundles().List(ctx, all)
+	_, _ = peer.CertificatesV1().PodCertificateRequests("n").List(ctx, all)
+	_, _ = peer.ResourceV1().DeviceTaintRules().List(ctx, all)
+	_, _ = peer.StoragemigrationV1().StorageVersionMigrations().List(ctx, all)
+	var ours []string
+	for _, kind := range []kube.Kind{
+		kube.MutatingAdmissionPolicies, kube.MutatingAdmissionPolicyBindings, kube.ClusterTrustBundles,
+		kube.PodCertificateRequests, kube.DeviceTaintRules, kube.StorageVersionMigrations,
+	} {
+		ours = append(ours, must(kube.Ref{Kind: kind, Namespace: map[bool]string{true: "n"}[kind.Namespaced]}.Path())(t))
+		if !scheme.Scheme.Recognizes(schema.FromAPIVersionAndKind(kind.APIVersion(), kind.Name)) {
+			t.Errorf("client-go does not know %s", kind)
+		}
+	}
+	equal(t, ours, paths)
+}
+
+type pathRecorder struct{ paths *[]string }
+
+func (r pathRecorder) RoundTrip(req *http.Request) (*http.Response, error) {
+	*r.paths = append(*r.paths, req.URL.Path)
+	return nil, errors.ErrUnsupported
 }

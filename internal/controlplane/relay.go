@@ -1,6 +1,7 @@
 package controlplane
 
 import (
+	"bufio"
 	"io"
 	"log"
 	"net"
@@ -20,6 +21,7 @@ type Relay struct {
 	server   *httptest.Server
 	upstream *http.Transport
 	tears    atomic.Int32
+	holding  atomic.Bool
 
 	mu        sync.Mutex
 	conns     map[*relayConn]bool
@@ -37,7 +39,11 @@ func (p *Plane) NewRelay(http2 bool) *Relay {
 	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(p.URL)))
 	proxy.Transport, proxy.FlushInterval, proxy.ErrorLog = r.upstream, -1, quiet
 	proxy.ModifyResponse = func(resp *http.Response) error {
-		resp.Body = &tearingBody{ReadCloser: resp.Body, tears: &r.tears}
+		body := bufio.NewReader(resp.Body)
+		if r.holding.Load() {
+			_, _ = body.Peek(1) // an error comes again with the first Read
+		}
+		resp.Body = &tearingBody{Reader: body, Closer: resp.Body, tears: &r.tears}
 		return nil
 	}
 	r.server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
@@ -65,6 +71,9 @@ func (r *Relay) Intercept(f func(http.ResponseWriter, *http.Request) bool) {
 
 // Tear breaks off a response halfway through the next piece that the server sends.
 func (r *Relay) Tear() { r.tears.Add(1) }
+
+// HoldHeaders makes the relay keep each response's headers until its body begins.
+func (r *Relay) HoldHeaders(hold bool) { r.holding.Store(hold) }
 
 // Cut closes every open connection.
 func (r *Relay) Cut() {
@@ -165,12 +174,13 @@ func (c *relayConn) Close() error {
 }
 
 type tearingBody struct {
-	io.ReadCloser
+	io.Reader
+	io.Closer
 	tears *atomic.Int32
 }
 
 func (b *tearingBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
+	n, err := b.Reader.Read(p)
 	if left := b.tears.Load(); n > 1 && left > 0 && b.tears.CompareAndSwap(left, left-1) {
 		return n / 2, io.ErrUnexpectedEOF
 	}

@@ -1,0 +1,56 @@
+package kube_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/kube/kube"
+	"github.com/kube/kube/internal/testkit"
+)
+
+func TestStrictRefusesMisspeltFields(t *testing.T) {
+	t.Parallel()
+	c, ctx := testkit.Client(t), t.Context()
+	for _, kind := range []kube.Kind{kube.ConfigMaps, kube.Secrets} {
+		r, strict := kube.For[kube.Object](c, kind).WithName("a"), kube.Strict()
+		good, bad := object(t, `{"data":{"k":"aHVudGVyMg=="}}`), object(t, `{"data":{"k":"aHVudGVyMg=="},"imutable":true}`)
+		refused := []error{errOf(r.Create(ctx, bad, strict))}
+		must(r.Create(ctx, good, strict))(t)
+		for _, err := range append(refused,
+			errOf(r.Replace(ctx, bad, strict)), errOf(r.Apply(ctx, "m", bad, strict)),
+			errOf(r.Patch(ctx, "a", kube.MergePatch(bad), strict)), errOf(r.Patch(ctx, "a", kube.StrategicPatch(bad), strict)),
+			errOf(r.Patch(ctx, "a", kube.JSONPatch(kube.PatchOp{Op: "add", Path: "/imutable", Value: true}), strict)),
+		) {
+			if fails(t, err, kube.ErrInvalid, "imutable"); kind == kube.Secrets {
+				lacks(t, fmt.Sprintf("%v %#[1]v", err), "aHVudGVyMg", "hunter2")
+			}
+		}
+	}
+}
+
+func TestStrictRefusesDroppedChanges(t *testing.T) {
+	t.Parallel()
+	c, ctx, strict := testkit.Client(t), t.Context(), kube.Strict()
+	for _, kind := range []kube.Kind{kube.Deployments, widgets(t, c)} {
+		r, given := kube.For[kube.Object](c, kind).WithName("web"), object(t, deploymentJSON)
+		status := r.Subresource("status")
+		given["status"] = kube.Object{"replicas": 3}
+		fails(t, errOf(r.Create(ctx, given, strict)), kube.ErrInvalid, "/status", `Subresource("status")`)
+		given["status"] = kube.Object{"replicas": 0, "conditions": []string{}}
+		must(r.Create(ctx, given, strict))(t)
+		stored := must(status.Patch(ctx, "web", merge(`{"status":{"replicas":1}}`), strict))(t)
+		stored = must(r.Replace(ctx, stored, strict))(t) // what was read may be sent back, to either
+		stored = must(status.Replace(ctx, stored, strict))(t)
+
+		for _, err := range []error{
+			errOf(r.Patch(ctx, "web", merge(`{"spec":{"replicas":7},"status":{"replicas":3}}`), strict)),
+			errOf(r.Patch(ctx, "web", kube.JSONPatch(kube.PatchOp{Op: "replace", Path: "/status/replicas", Value: 3}), strict)),
+			errOf(r.Apply(ctx, "m", object(t, `{"status":{"replicas":3}}`), strict)),
+		} {
+			fails(t, err, kube.ErrInvalid, "drop the change to /status")
+		}
+		fails(t, errOf(status.Patch(ctx, "web", merge(`{"spec":{"replicas":7}}`), strict)), kube.ErrInvalid, "/spec", "only the status")
+		fails(t, errOf(status.Patch(ctx, "web", merge(`{"metadata":{"labels":{"a":"b"}}}`), strict)), kube.ErrInvalid, "/metadata/labels")
+		equal(t, must(r.Get(ctx, "web"))(t), stored)
+	}
+}
