@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,14 +26,20 @@ type store struct {
 
 	mu       sync.RWMutex
 	started  bool
-	incoming map[Key]*entry    // what the watch writes
-	entries  map[Key]*entry    // what readers see: nil until the first sync, then incoming
-	readable int               // how many of incoming decode into T
-	versions map[string]string // by namespace, the resourceVersion that the watch has reached
+	incoming map[Key]*entry      // what the watch writes
+	entries  map[Key]*entry      // what readers see: nil until the first sync, then incoming
+	readable int                 // how many of incoming decode into T
+	progress map[string]progress // by namespace
 	order    keyOrder
 	changed  chan struct{}     // nil while nobody waits
 	outages  map[string]outage // by namespace
 	final    outage            // why run returned
+}
+
+// progress is how far the watch of one namespace has come.
+type progress struct {
+	version  string
+	listedAt time.Time // when its last list was requested
 }
 
 // An indexer computes what changes mean for one index. The store calls commit
@@ -42,7 +49,7 @@ type indexer func([]change) (commit func())
 func newStore(from source, opts WatchOptions) *store {
 	s := &store{
 		source: from, opts: opts, ready: make(chan struct{}), ended: make(chan struct{}),
-		incoming: map[Key]*entry{}, versions: map[string]string{}, outages: map[string]outage{},
+		incoming: map[Key]*entry{}, progress: map[string]progress{}, outages: map[string]outage{},
 	}
 	namespaces := []string{""}
 	if from.check() == nil {
@@ -85,7 +92,7 @@ func (s *store) end(err error) {
 }
 
 func (s *store) apply(b batch) error {
-	if visible := s.write(b); visible {
+	if visible := s.update(b); visible {
 		s.notifying.Lock()
 		defer s.notifying.Unlock()
 		for _, listener := range s.listeners {
@@ -95,8 +102,8 @@ func (s *store) apply(b batch) error {
 	return nil
 }
 
-// write stores a batch, and reports whether readers can see it yet.
-func (s *store) write(b batch) (visible bool) {
+// update stores a batch, and reports whether readers can see it yet.
+func (s *store) update(b batch) (visible bool) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	var commits []func()
@@ -111,7 +118,7 @@ func (s *store) write(b batch) (visible bool) {
 	for _, commit := range commits {
 		commit()
 	}
-	s.versions[b.namespace] = b.version
+	s.progress[b.namespace] = progress{b.version, cmp.Or(b.listedAt, s.progress[b.namespace].listedAt)}
 	if s.entries != nil && len(b.changes) > 0 {
 		s.signalLocked()
 	}

@@ -3,7 +3,10 @@ package kube_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -23,6 +26,7 @@ func TestCache(t *testing.T) {
 	fails(t, cache.Err(), nil, "not synced yet")
 	objects, changed := cache.Snapshot()
 	equal(t, len(objects), 0)
+	equal(t, cache.Len(), 0)
 	stop := testkit.Go(t, cache.Run)
 	check(t, cache.WaitSynced(ctx))
 	check(t, cache.Err())
@@ -32,23 +36,31 @@ func TestCache(t *testing.T) {
 	got, _ := cache.Get(a)
 	objects, changed = cache.Snapshot()
 	got.Data["k"], objects[0].Data["k"] = "spoilt", "spoilt"
-	got, ok := cache.Get(a)
-	equal(t, ok && got.Data["k"] == "v", true)
+	expectCached := func() {
+		t.Helper()
+		if got, ok := cache.Get(a); !ok || got.Data["k"] != "v" {
+			t.Errorf("Get gave %v and %t, want the object with k: v", got, ok)
+		}
+	}
+	expectCached()
 
 	var stale *kube.StaleError
 	during(relay, func() {
 		must(maps.Create(ctx, newMap("b")))(t)
 		eventually(t, "the cache to be stale", func() bool { return errors.Is(cache.Err(), kube.ErrThrottled) })
-		equal(t, errors.As(cache.Err(), &stale) && !stale.Since.IsZero(), true)
-		_, ok = cache.Get(a)
-		equal(t, ok, true)
+		if err := cache.Err(); !errors.As(err, &stale) || stale.Since.IsZero() {
+			t.Errorf("got %#v, want a *StaleError with its time", err)
+		}
+		expectCached()
 	})
 	testkit.Receive(t, changed)
 	objects, _ = cache.Snapshot()
 	equal(t, names(objects), []string{"a", "b"})
-	check(t, cache.Err())
+	equal(t, cache.Len(), 2)
+	eventually(t, "the cache to be live", func() bool { return cache.Err() == nil })
 	check(t, maps.Delete(ctx, "a"))
 	eventually(t, "a to go", func() bool { _, ok := cache.Get(a); return !ok })
+	equal(t, cache.Len(), 1)
 
 	fails(t, stop(), context.Canceled)
 	fails(t, cache.Err(), context.Canceled)
@@ -94,13 +106,129 @@ func TestCacheAppliesARelistAtOnce(t *testing.T) {
 		}
 		return answer(200, "["+strings.Join(items, ",")+"]")
 	})), nil)
+	index := cache.Index(func(configMap) []string { return []string{"all"} })
 	testkit.Go(t, cache.Run)
 	check(t, cache.WaitSynced(t.Context()))
 	for seen := map[string]bool{}; len(seen) < 50; {
-		objects, _ := cache.Snapshot()
-		if len(objects) != 50 || objects[0].Metadata.ResourceVersion != objects[49].Metadata.ResourceVersion {
-			t.Fatalf("a snapshot has %q", names(objects))
+		snapshot, _ := cache.Snapshot()
+		for read, objects := range map[string][]configMap{"a snapshot": snapshot, "the index": index.Get("all")} {
+			if len(objects) != 50 || objects[0].Metadata.ResourceVersion != objects[49].Metadata.ResourceVersion {
+				t.Fatalf("%s has %q, want the 50 objects of one list", read, names(objects))
+			}
 		}
-		seen[objects[0].Metadata.ResourceVersion] = true
+		seen[snapshot[0].Metadata.ResourceVersion] = true
 	}
+}
+
+func TestCacheDoesNotCountWhatDoesNotDecode(t *testing.T) {
+	t.Parallel()
+	c := testkit.Client(t)
+	r := kube.For[sized](c, widgets(t, c))
+	setSize(t, r, "bad", `"large"`)
+	setSize(t, r, "good", "1")
+	cache := runCache(t, r)
+	equal(t, cache.Len(), 1)
+	setSize(t, r, "bad", "2")
+	eventually(t, "the fixed object to count", func() bool { return cache.Len() == 2 })
+}
+
+// runCache returns a cache that has synced, and runs until the test ends.
+func runCache[T any](t testing.TB, r kube.Resource[T]) *kube.Cache[T] {
+	cache := kube.NewCache(r, untiring)
+	testkit.Go(t, cache.Run)
+	check(t, cache.WaitSynced(t.Context()))
+	return cache
+}
+
+func TestZeroCache(t *testing.T) {
+	for _, cache := range []*kube.Cache[configMap]{{}, nil} {
+		fails(t, cache.Run(t.Context()), nil, "NewCache")
+		fails(t, cache.WaitSynced(t.Context()), nil, "NewCache")
+		fails(t, cache.Err(), nil, "NewCache")
+		fails(t, cache.Reconcile(t.Context(), nil, nil), nil, "NewCache")
+		equal(t, cache.Len(), 0)
+		if got, ok := cache.Get(kube.Key{Name: "a"}); ok {
+			t.Errorf("Get found %v, want nothing", got)
+		}
+		objects, _ := cache.Snapshot()
+		equal(t, objects, nil)
+		equal(t, cache.Index(func(configMap) []string { return nil }).Get("a"), nil)
+	}
+	fails(t, kube.NewCache(configMaps(&kube.Client{}), nil).WaitSynced(t.Context()), nil, "NewClient")
+}
+
+func TestPanicInACacheEndsItsWaiters(t *testing.T) {
+	t.Parallel()
+	maps := configMaps(testkit.Client(t))
+	must(maps.Create(t.Context(), newMap("a")))(t)
+	filtered, indexed := kube.NewCache(maps.Where(func(configMap) bool { panic("oops") }), nil), kube.NewCache(maps, nil)
+	indexed.Index(func(configMap) []string { panic("oops") })
+	for _, cache := range []*kube.Cache[configMap]{filtered, indexed} {
+		recovered := make(chan any, 1)
+		go func() {
+			defer func() { recovered <- recover() }()
+			_ = cache.Run(t.Context())
+		}()
+		fails(t, cache.WaitSynced(t.Context()), nil, "panic: oops")
+		fails(t, cache.Err(), nil, "panic: oops")
+		fails(t, cache.Reconcile(t.Context(), func(context.Context, kube.Key, *configMap) error { return nil }, nil), nil, "panic: oops")
+		contains(t, fmt.Sprint(testkit.Receive(t, recovered)), "oops")
+	}
+}
+
+func TestCachingLinksNoControllerCode(t *testing.T) {
+	t.Parallel()
+	dir := vendorWithout(t, func(string) bool { return false })
+	writeFile(t, filepath.Join(dir, "main.go"), `package main
+import ("context"; "service/internal/kube")
+func main() {
+	c, _ := kube.NewClient(nil)
+	pods := kube.For[kube.Object](c, kube.Pods)
+	pods.List(context.Background())
+	cache := kube.NewCache(pods, nil)
+	go cache.Run(context.Background())
+	cache.WaitSynced(context.Background())
+	cache.Snapshot()
+	cache.Get(kube.Key{})
+}`)
+	if out, err := goTool(dir, "build", "-o", "service.exe", ".").CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	// A binary names the source file of each function that it has.
+	binary := string(must(os.ReadFile(filepath.Join(dir, "service.exe")))(t))
+	for file, want := range map[string]bool{
+		"cache_store.go": true, "controller": false, "cache_index.go": false, "cache_write.go": false, "cache_answer.go": false, "cache_selector.go": false,
+	} {
+		if got := strings.Contains(binary, "internal/kube/"+file); got != want {
+			t.Errorf("the binary has code from %s: %t, want %t", file, got, want)
+		}
+	}
+}
+
+// benchmarkCache runs read on caches of 1,000 and 10,000 objects. The objects' label
+// "group" puts them in groups of ten.
+func benchmarkCache(b *testing.B, read func(*testing.B, *kube.Cache[configMap])) {
+	for _, n := range []int{1000, 10_000} {
+		b.Run(strconv.Itoa(n), func(b *testing.B) {
+			items := make([]string, n)
+			for i := range items {
+				items[i] = fmt.Sprintf(`{"metadata":{"name":"n%d","namespace":"default","labels":{"group":"%d"}},"data":{"k":"v"}}`, i, i/10)
+			}
+			b.ReportAllocs()
+			read(b, runCache(b, configMaps(faulty(b, func(req *http.Request) (*http.Response, error) {
+				if isWatch(req) {
+					return hanging(req.Context(), "")
+				}
+				return answer(200, `{"metadata":{"resourceVersion":"1"},"items":[`+strings.Join(items, ",")+`]}`)
+			}))))
+		})
+	}
+}
+
+func BenchmarkCacheSnapshot(b *testing.B) {
+	benchmarkCache(b, func(b *testing.B, cache *kube.Cache[configMap]) {
+		for b.Loop() {
+			cache.Snapshot()
+		}
+	})
 }

@@ -1,18 +1,35 @@
 package kube
 
-import "net/http"
+import (
+	"context"
+	"net/http"
+	"strings"
+)
 
-// A writeHook is called around each attempt of each write that is made with a
-// context that holds the hook. The path has no prefix from the server's URL.
-type writeHook func(path string, req *http.Request, send func() (*http.Response, error)) (*http.Response, error)
+// A requestHook is called around each attempt of each request that is made with a
+// context from withHook, once the attempt has its credential.
+type requestHook func(hookedAttempt) (*http.Response, error)
 
-type writeHookKey struct{}
+// A hookedAttempt is an attempt that the hook must send.
+type hookedAttempt struct {
+	client *Client
+	path   string // without the prefix from the server's URL
+	req    *http.Request
+	send   func() (*http.Response, error)
+}
 
-// sendHooked sends one attempt of a request, through the context's hook if it is a write.
+type hookKey struct{}
+
+func withHook(ctx context.Context, hook requestHook) context.Context {
+	return context.WithValue(ctx, hookKey{}, hook)
+}
+
+// sendHooked sends one attempt of a request, through the context's hook if it has one.
 func (c *Client) sendHooked(r *request, req *http.Request) (*http.Response, error) {
-	hook, ok := req.Context().Value(writeHookKey{}).(writeHook)
-	if !ok || r.method == http.MethodGet {
+	hook, ok := req.Context().Value(hookKey{}).(requestHook)
+	if !ok {
 		return c.roundTrip(r, req)
 	}
-	return hook(r.path, req, func() (*http.Response, error) { return c.roundTrip(r, req) })
+	path := strings.TrimPrefix(req.URL.EscapedPath(), c.server.EscapedPath())
+	return hook(hookedAttempt{c, path, req, func() (*http.Response, error) { return c.roundTrip(r, req) }})
 }

@@ -1,7 +1,10 @@
 package kube_test
 
 import (
+	"os"
+	"regexp"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/kube/kube"
@@ -27,7 +30,68 @@ func TestOwnerReferencesAndEvents(t *testing.T) {
 			WithField("involvedObject.kind", kind.Name).WithField("involvedObject.name", about.Name).
 			WithField("involvedObject.namespace", about.Namespace).WithField("involvedObject.uid", about.UID).List(ctx))(t)
 		equal(t, len(found), 1)
-		equal(t, []string{found[0].GetString("type"), found[0].GetString("message")}, []string{"Warning", long})
+		equal(t, found[0].GetString("type"), "Warning")
+		equal(t, found[0].GetString("message"), long)
 	}
 	equal(t, must(kube.For[kube.Object](c, kube.Events).List(ctx))(t)[0].GetString("note"), long)
+}
+
+func TestEventNamesAreValid(t *testing.T) {
+	t.Parallel()
+	c := testkit.Client(t)
+	objectNames := []string{"system:Node", "a b?c", "-.-", "é", "a.", strings.Repeat("a.", 200)}
+	for _, name := range objectNames {
+		for _, merge := range []bool{false, true} {
+			about := kube.ObjectMeta{Name: name, Namespace: c.Namespace(), UID: "u"}
+			check(t, c.RecordEvent(t.Context(), kube.Roles, about, kube.Event{Reason: "Seen", Source: "tester", Merge: merge}))
+		}
+	}
+	events := must(kube.For[kube.Object](c, kube.CoreEvents).List(t.Context()))(t)
+	equal(t, len(events), 2*len(objectNames))
+	for _, event := range events {
+		if name := event.Meta().Name; !regexp.MustCompile(`^[a-z0-9][a-z0-9-]{0,61}[a-z0-9]$`).MatchString(name) {
+			t.Errorf("an Event is named %q, want a DNS name", name)
+		}
+		equal(t, event.GetString("reportingComponent"), "tester")
+		equal(t, event.GetString("reportingInstance"), must(os.Hostname())(t))
+	}
+}
+
+func TestMergedEventsCountRepeats(t *testing.T) {
+	t.Parallel()
+	config, ctx := testkit.Config(t, testkit.Plane(t)), t.Context()
+	admin := testkit.Connect(t, config)
+	config.Token = testkit.Account(t, admin, "recorder")
+	testkit.Grant(t, admin, "recorder", admin.Namespace(), testkit.Allow(kube.CoreEvents, "create", "patch"))
+	c, events := testkit.Connect(t, config), kube.For[kube.Object](admin, kube.CoreEvents)
+	record := func(uid, message string) {
+		about := kube.ObjectMeta{Name: "a", Namespace: c.Namespace(), UID: uid}
+		if err := c.RecordEvent(ctx, kube.ConfigMaps, about, kube.Event{Reason: "Seen", Message: message, Merge: true}); err != nil {
+			t.Error(err)
+		}
+	}
+	counts := func() map[string]int64 {
+		counts := map[string]int64{}
+		for _, event := range must(events.List(ctx))(t) {
+			counts[event.GetString("involvedObject", "uid")+" "+event.GetString("message")], _ = event.GetInt("count")
+		}
+		return counts
+	}
+	var callers sync.WaitGroup
+	for range 8 {
+		callers.Go(func() { record("old", "same") })
+	}
+	callers.Wait()
+	record("old", "other")
+	record("new", "same")
+	equal(t, counts(), map[string]int64{"old same": 8, "old other": 1, "new same": 1})
+
+	check(t, events.WithField("reason", "Seen").DeleteAll(ctx)) // as when they expire
+	record("old", "same")
+	equal(t, counts(), map[string]int64{"old same": 1})
+}
+
+func TestRecordEventOnAZeroClient(t *testing.T) {
+	about := kube.ObjectMeta{Name: "a", Namespace: "b", UID: "u"}
+	fails(t, new(kube.Client).RecordEvent(t.Context(), kube.Pods, about, kube.Event{Reason: "Seen", Merge: true}), nil, "NewClient")
 }

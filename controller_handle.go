@@ -65,10 +65,11 @@ func (r Resource[T]) Handle(ctx context.Context, handle func(context.Context, Wa
 	if err != nil {
 		return err
 	}
-	defer ctl.cancel(nil)
 	defer ctl.wait()
+	defer ctl.cancel(nil) // so that a filter's panic does not wait for calls that wait for ctx
 	for event, err := range r.Watch(ctl.ctx, ctl.watchOptions(o.Watch)) {
 		if err != nil {
+			ctl.wait()
 			return err
 		}
 		if len(o.Types) == 0 || slices.Contains(o.Types, event.Type) {

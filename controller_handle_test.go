@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log"
 	"runtime"
 	"strings"
 	"testing"
@@ -99,23 +98,35 @@ func TestHandleSurvivesItsCallback(t *testing.T) {
 	})
 }
 
-func TestMistakesInACallbackShow(t *testing.T) {
-	defer log.SetOutput(log.Writer())
-	logs := &logbook{}
-	log.SetOutput(logs) // where slog.Default writes
+func TestHandleRefusesRequeueAfter(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, send := scripted(t, kube.ConfigMaps)
+		var problems journal[error]
 		queue := kube.NewQueue(nil)
-		startHandle(t, r, kube.HandleOptions{Queue: queue}, func(_ context.Context, e mapEvent) error {
-			if e.Key.Name == "a" {
-				panic("oops")
-			}
+		startHandle(t, r, kube.HandleOptions{Queue: queue, OnError: problems.add}, func(context.Context, mapEvent) error {
 			return kube.RequeueAfter(time.Second)
 		})
 		send("ADDED", "a", 1)
-		send("ADDED", "b", 1)
 		synctest.Wait()
-		equal(t, queue.Stats(), kube.QueueStats{Failed: 2})
+		equal(t, queue.Stats(), kube.QueueStats{Failed: 1})
+		fails(t, errors.Join(problems.all()...), nil, "Handle has Retries")
 	})
-	contains(t, logs.String(), "panic: oops")
+}
+
+func TestPanicInAFilterEndsHandle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, send := scripted(t, kube.ConfigMaps)
+		go func() {
+			send("ADDED", "good", 1)
+			<-time.After(time.Second)
+			send("ADDED", "bad", 2)
+		}()
+		defer func() { contains(t, fmt.Sprint(recover()), "oops") }()
+		_ = r.Where(func(m configMap) bool {
+			if m.Metadata.Name == "bad" {
+				panic("oops")
+			}
+			return true
+		}).Handle(t.Context(), func(ctx context.Context, _ mapEvent) error { <-ctx.Done(); return nil }, nil)
+	})
 }

@@ -35,7 +35,7 @@ const microTime = "2006-01-02T15:04:05.000000Z07:00"
 
 // Lead waits until this replica holds the Lease, and then calls lead. It renews
 // the Lease until lead returns, even after ctx has ended, and then releases it. It
-// needs the rights to get, create and update Leases, and works alongside
+// needs permission to get, create and update Leases, and works alongside
 // client-go's leader election.
 //
 // If renewals fail, the context of lead is cancelled with the cause
@@ -46,7 +46,8 @@ const microTime = "2006-01-02T15:04:05.000000Z07:00"
 //
 // Lead leads at most once. It returns an error that is ErrLeaseLost if the Lease
 // was lost, and else the result of lead. If it never led, it returns the cause of
-// ctx, or a refusal that waiting cannot mend, of its first read or of a write.
+// ctx, or a permanent error, such as [ErrForbidden], from its first read or from any
+// write. Closing the client ends the wait, and loses a Lease that is held.
 func (c *Client) Lead(ctx context.Context, opts LeaseOptions, lead func(context.Context) error) (err error) {
 	e, err := c.newElector(opts)
 	if err != nil {
@@ -70,7 +71,7 @@ func (c *Client) Lead(ctx context.Context, opts LeaseOptions, lead func(context.
 		if cause := context.Cause(term); errors.Is(cause, ErrLeaseLost) {
 			err = e.lostError(cause, err)
 		} else {
-			e.release(context.WithoutCancel(ctx))
+			e.release(ctx)
 		}
 	}()
 	if ctx.Err() != nil {
@@ -86,21 +87,27 @@ type elector struct {
 	leases Resource[Object]
 	log    *slog.Logger
 
+	// The goroutine that renews owns these during a term, and Lead's at other times.
 	lease       Object    // as last read or written; nil if there is none
 	changed     time.Time // when we saw its spec change
-	acquireTime string    // the acquireTime of our last bid, which tells our term from a namesake's
+	acquireTime string    // of our last attempt; it tells us from a replica with the same Identity
+	sent        time.Time // when we sent the last request
 	renewed     time.Time // when we sent the last write that succeeded
 	failure     error     // of the last renewal
 }
 
 func (c *Client) newElector(opts LeaseOptions) (*elector, error) {
+	leases := For[Object](c, Leases)
+	if err := leases.check(); err != nil {
+		return nil, err
+	}
 	host, _ := os.Hostname() // the random part alone will do
 	opts.Identity = cmp.Or(opts.Identity, host+"_"+rand.Text())
 	opts.Duration = cmp.Or(opts.Duration, 15*time.Second)
 	if opts.Duration < time.Second {
 		return nil, errors.New("kube: the Duration of a Lease must be at least a second")
 	}
-	leases := For[Object](c, Leases).InNamespace(cmp.Or(opts.Namespace, c.namespace))
+	leases = leases.InNamespace(cmp.Or(opts.Namespace, c.namespace))
 	key, err := leases.locate(Key{Name: opts.Name})
 	return &elector{LeaseOptions: opts, leases: leases, log: c.log.With("lease", key.String(), "identity", opts.Identity)}, err
 }
@@ -108,9 +115,28 @@ func (c *Client) newElector(opts LeaseOptions) (*elector, error) {
 func (e *elector) period() time.Duration        { return e.Duration / 15 * 2 }
 func (e *elector) renewDeadline() time.Duration { return e.Duration / 3 * 2 }
 
-// withTimeout limits a request, so that one that hangs leaves time for another.
+// withTimeout gives a request a third of Duration, so that one that hangs leaves time
+// for another. The wait for a credential does not count: a slow plugin that was killed
+// each time would never finish. Each attempt sets e.sent.
 func (e *elector) withTimeout(ctx context.Context) (context.Context, *stopwatch) {
-	return timeout{e.Duration / 3, slowServer, "LeaseOptions.Duration"}.start(ctx)
+	ctx, clock := timeout{e.Duration / 3, slowServer, "LeaseOptions.Duration"}.start(ctx)
+	clock.pause()
+	paused := true
+	return withHook(ctx, func(a hookedAttempt) (*http.Response, error) {
+		if e.sent = time.Now(); paused {
+			clock.resume()
+		}
+		resp, err := a.send()
+		if paused = err == nil && resp.StatusCode == http.StatusUnauthorized; paused {
+			clock.pause()
+		}
+		return resp, err
+	}), clock
+}
+
+// finishing returns a context for requests that must go on after ctx has ended.
+func (e *elector) finishing(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), e.Duration)
 }
 
 // acquire returns nil once the Lease is ours.
@@ -130,8 +156,8 @@ func (e *elector) acquire(ctx context.Context) error {
 		case err != nil:
 			e.log.WarnContext(ctx, "cannot contend for the lease", "error", err)
 		}
-		if sleep(ctx, randomBetween(e.period(), e.period()*3/2)) != nil {
-			return context.Cause(ctx)
+		if err := e.leases.client.sleep(ctx, randomBetween(e.period(), e.period()*3/2)); err != nil {
+			return cmp.Or(context.Cause(ctx), fmt.Errorf("kube: waiting for the lease: %w", err))
 		}
 	}
 }
@@ -153,7 +179,9 @@ func (e *elector) tryAcquire(ctx context.Context) (won bool, err error) {
 		e.acquireTime = time.Now().UTC().Format(microTime)
 	}
 	// The write runs on when ctx ends, so that we know whether there is a term to release.
-	err = e.write(context.WithoutCancel(ctx), Object{
+	ctx, cancel := e.finishing(ctx)
+	defer cancel()
+	err = e.write(ctx, Object{
 		"holderIdentity": e.Identity, "acquireTime": e.acquireTime,
 		"leaseDurationSeconds": wholeSeconds(e.Duration), "leaseTransitions": transitions,
 	})
@@ -169,8 +197,8 @@ func (e *elector) isOurs() bool {
 	return e.lease["metadata"] != nil && e.holder() == e.Identity && e.lease.GetString("spec", "acquireTime") == e.acquireTime
 }
 
-// read gets the Lease. Of a deleted one it keeps the spec: the holder may not
-// know yet, so its time must still run out.
+// read gets the Lease. If the Lease was deleted, read keeps the last spec, because
+// the holder may not know yet and its duration must still run out.
 func (e *elector) read(ctx context.Context) error {
 	ctx, clock := e.withTimeout(ctx)
 	defer clock.stop()
@@ -192,25 +220,24 @@ func (e *elector) read(ctx context.Context) error {
 func (e *elector) write(ctx context.Context, changes Object) (err error) {
 	ctx, clock := e.withTimeout(ctx)
 	defer clock.stop()
-	start := time.Now()
 	lease, spec := maps.Clone(e.lease), map[string]any{}
 	old, _ := lease["spec"].(map[string]any)
 	maps.Copy(spec, old)
 	maps.Copy(spec, changes)
-	lease["spec"], spec["renewTime"] = spec, start.UTC().Format(microTime)
+	lease["spec"], spec["renewTime"] = spec, time.Now().UTC().Format(microTime)
 	if lease["metadata"] == nil {
 		lease, err = e.leases.WithName(e.Name).Create(ctx, lease)
 	} else {
 		lease, err = e.leases.Replace(ctx, lease)
 	}
 	if err == nil {
-		e.lease, e.renewed = lease, start
+		e.lease, e.renewed = lease, e.sent
 	}
 	return err
 }
 
 // update writes to our own Lease. A conflict may be an earlier write of ours whose
-// answer was lost, or someone's new label, so it looks before it gives up.
+// answer was lost, or someone's new label, so update reads the Lease before it gives up.
 func (e *elector) update(ctx context.Context, changes Object) error {
 	if e.isOurs() {
 		if err := e.write(ctx, changes); !errors.Is(err, ErrConflict) && !isMissing(err) {
@@ -228,13 +255,19 @@ func (e *elector) update(ctx context.Context, changes Object) error {
 	return e.write(ctx, changes)
 }
 
-// renew renews until term ends. A timer, which no request can hold up, ends it
-// if renewals stop succeeding.
+// renew renews until the term ends. A timer, which no request can hold up, ends the
+// term if renewals stop succeeding.
 func (e *elector) renew(term context.Context, end context.CancelCauseFunc) {
 	left := func() time.Duration { return e.renewDeadline() - time.Since(e.renewed) }
 	deadline := time.AfterFunc(left(), func() { end(fmt.Errorf("%w: not renewed for %s", ErrLeaseLost, e.renewDeadline())) })
 	defer deadline.Stop()
-	for pause := e.period(); sleep(term, pause) == nil; {
+	for pause := e.period(); ; {
+		if err := e.leases.client.sleep(term, pause); err != nil {
+			if errors.Is(err, errClosed) {
+				end(fmt.Errorf("%w: %w", ErrLeaseLost, err))
+			}
+			return
+		}
 		switch err := e.update(term, nil); {
 		case err == nil:
 			deadline.Reset(left())
@@ -249,7 +282,7 @@ func (e *elector) renew(term context.Context, end context.CancelCauseFunc) {
 }
 
 // lostError returns the error for a lost Lease. It includes the callback's result,
-// unless that only echoes the cancellation.
+// unless that result only repeats the cancellation.
 func (e *elector) lostError(cause, result error) error {
 	lost := cause
 	if e.failure != nil {
@@ -263,6 +296,8 @@ func (e *elector) lostError(cause, result error) error {
 
 // release spares the next leader the wait. If it fails, the Lease just runs out.
 func (e *elector) release(ctx context.Context) {
+	ctx, cancel := e.finishing(ctx)
+	defer cancel()
 	if err := e.update(ctx, Object{"holderIdentity": "", "leaseDurationSeconds": 1}); err != nil {
 		e.log.WarnContext(ctx, "cannot release the lease", "error", err)
 	}

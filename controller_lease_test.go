@@ -2,8 +2,12 @@ package kube_test
 
 import (
 	"context"
+	"encoding/json"
 	"io"
 	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -54,7 +58,8 @@ func TestReplicasTakeTurns(t *testing.T) {
 		})
 	}
 	replicas.Wait()
-	equal(t, []string{leaseSpec(t, admin, "holderIdentity"), leaseSpec(t, admin, "leaseTransitions")}, []string{`""`, "4"})
+	equal(t, leaseSpec(t, admin, "holderIdentity"), `""`)
+	equal(t, leaseSpec(t, admin, "leaseTransitions"), "4")
 }
 
 func TestCutOffLeaderStopsBeforeTheNextStarts(t *testing.T) {
@@ -100,7 +105,9 @@ func TestLeaseIgnoresOtherClocks(t *testing.T) {
 		must(leases.Create(t.Context(), object(t, `{"spec":{"holderIdentity":"other","leaseDurationSeconds":1,"renewTime":"`+year+`-01-01T00:00:00.000000Z"}}`)))(t)
 		start := time.Now()
 		check(t, c.Lead(t.Context(), testLease, func(context.Context) error {
-			equal(t, time.Since(start) >= time.Second, true)
+			if waited := time.Since(start); waited < time.Second {
+				t.Errorf("it took over a Lease renewed in %s after %s, want at least its duration of 1s", year, waited)
+			}
 			return nil
 		}))
 	}
@@ -150,7 +157,7 @@ func TestReleaseLeavesAnotherHolderAlone(t *testing.T) {
 	equal(t, leaseSpec(t, admin, "holderIdentity"), `"thief"`)
 }
 
-func TestLeadNamesAMissingRight(t *testing.T) {
+func TestLeadNamesAMissingPermission(t *testing.T) {
 	t.Parallel()
 	config := testkit.Config(t, testkit.Plane(t))
 	admin := testkit.Connect(t, config)
@@ -171,4 +178,52 @@ func TestLeadFailsEarly(t *testing.T) {
 	fails(t, c.Lead(t.Context(), testLease, never), kube.ErrForbidden)
 	fails(t, c.Lead(t.Context(), kube.LeaseOptions{}, never), nil, "name is empty")
 	fails(t, c.Lead(t.Context(), kube.LeaseOptions{Name: "a", Duration: 15}, never), nil, "at least a second")
+}
+
+func TestLeadOnAZeroClient(t *testing.T) {
+	fails(t, new(kube.Client).Lead(t.Context(), testLease, func(context.Context) error { return nil }), nil, "NewClient")
+}
+
+func TestCloseEndsLead(t *testing.T) {
+	t.Parallel()
+	config, opts := testkit.Config(t, testkit.Plane(t)), kube.LeaseOptions{Name: "lock", Duration: time.Hour}
+	leader := testkit.Connect(t, config)
+	leading, stop := contend(t, leader, opts)
+	term := testkit.Receive(t, leading)
+
+	logs, ended := &logbook{}, make(chan error, 1)
+	config.Logger = logs.logger()
+	standby := testkit.Connect(t, config)
+	go func() { ended <- standby.Lead(t.Context(), opts, func(context.Context) error { return nil }) }()
+	eventually(t, "the standby to read the Lease", func() bool { return strings.Contains(logs.String(), "status=200") })
+	standby.Close()
+	fails(t, testkit.Receive(t, ended), nil, "closed")
+
+	leader.Close()
+	testkit.Receive(t, term.Done())
+	fails(t, stop(), kube.ErrLeaseLost, "closed")
+}
+
+// The plugin takes longer than a request may, at first and again when its token expires.
+func TestLeadWaitsForASlowPlugin(t *testing.T) {
+	t.Parallel()
+	config, runs := testkit.Config(t, testkit.Plane(t)), filepath.Join(t.TempDir(), "runs")
+	admin, output := testkit.Connect(t, config), writeFile(t, runs+".output", "")
+	gives := func(status kube.Object) {
+		writeFile(t, output, must(json.Marshal(kube.Object{"apiVersion": execV1, "kind": "ExecCredential", "status": status}))(t))
+	}
+	token := testkit.Plane(t).AdminToken
+	gives(kube.Object{"token": token, "expirationTimestamp": time.Now().Add(6 * time.Second)})
+	config.Token, config.CertData, config.KeyData = "", nil, nil
+	config.Exec = &kube.ExecPlugin{APIVersion: execV1, Command: "sh", Args: []string{"-c", `sleep 4.1; cat "$1"; echo >>"$0"`, runs, output}}
+	check(t, testkit.Connect(t, config).Lead(t.Context(), kube.LeaseOptions{Name: "lock", Duration: 12 * time.Second}, func(ctx context.Context) error {
+		gives(kube.Object{"token": token})
+		eventually(t, "the plugin to finish again", func() bool { return len(must(os.ReadFile(runs))(t)) >= 2 || ctx.Err() != nil })
+		renewals := map[string]bool{}
+		eventually(t, "a renewal with the new token", func() bool {
+			renewals[leaseSpec(t, admin, "renewTime")] = true
+			return len(renewals) > 1 || ctx.Err() != nil
+		})
+		return ctx.Err()
+	}))
 }

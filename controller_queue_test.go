@@ -53,8 +53,10 @@ func TestQueueOrderAndExclusion(t *testing.T) {
 				}()
 			}
 			pass(time.Hour)
-			stats := queue.Stats()
-			equal(t, []int{len(handled), stats.Keys, stats.Depth, stats.Running}, []int{200, 0, 0, 0})
+			equal(t, len(handled), 200)
+			if stats := queue.Stats(); stats.Keys != 0 || stats.Depth != 0 || stats.Running != 0 {
+				t.Errorf("the queue ends with %+v, want no work", stats)
+			}
 		})
 	}
 }
@@ -77,7 +79,9 @@ func TestBacklogPushesBackAndCancelWaits(t *testing.T) {
 		}()
 		synctest.Wait()
 		equal(t, queue.Stats(), kube.QueueStats{Depth: 7, Running: 3, Keys: 10})
-		equal(t, sent.Load() < 50, true)
+		if sent.Load() >= 50 {
+			t.Errorf("the watch read %d events, want fewer than 50 with a Backlog of 10", sent.Load())
+		}
 		fails(t, stop(), context.Canceled)
 		equal(t, finished.Load(), 3)
 		equal(t, queue.Stats(), kube.QueueStats{Failed: 3})
@@ -109,4 +113,20 @@ func TestIdleKeysAreFreed(t *testing.T) {
 		send("ADDED", strconv.Itoa(i), 1)
 	}
 	eventually(t, "an empty queue", func() bool { return queue.Stats() == kube.QueueStats{Done: keys} })
+}
+
+func TestQueueDebugLog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		logs := &logbook{}
+		r := listOnly(t, 3, func(config *kube.Config) { config.Logger = logs.logger() })
+		startHandle(t, r, kube.HandleOptions{Workers: 1}, func(context.Context, mapEvent) error {
+			<-time.After(time.Second)
+			return nil
+		})
+		pass(time.Minute)
+		contains(t, logs.String(),
+			`msg="callback queued" queue=configmaps kind="v1 ConfigMap" object=default/n0 key=/configmaps/default/n0 depth=0`,
+			`msg="callback starts" queue=configmaps kind="v1 ConfigMap" object=default/n1 key=/configmaps/default/n1 depth=1`,
+			`msg="callback ends" queue=configmaps took=1s failed=false kind="v1 ConfigMap" object=default/n0 key=/configmaps/default/n0 depth=2`)
+	})
 }

@@ -119,7 +119,7 @@ func reconcileCache[T any](ctx context.Context, r Resource[T], cache *Cache[T], 
 	if !shared {
 		cache = NewCache(r, ctl.watchOptions(o.Watch))
 	}
-	rec := &reconciler{controller: ctl, opts: o, store: cache.store, keys: map[Key]*keyState{}}
+	rec := &reconciler{controller: ctl, opts: o, store: cache.store, keys: map[Key]*keyState{}, holds: map[Key][]*hold{}}
 	rec.call = func(ctx context.Context, key Key, e *entry) error {
 		if e == nil {
 			return reconcile(ctx, key, nil)
@@ -159,6 +159,7 @@ type reconciler struct {
 	mu      sync.Mutex
 	active  bool              // all inputs have synced, and ctx has not ended
 	keys    map[Key]*keyState // only those with a run under way or to come
+	holds   map[Key][]*hold
 	retries retryLine
 }
 
@@ -200,22 +201,21 @@ func (rec *reconciler) stop() {
 	for _, state := range rec.keys {
 		state.cancelTimer()
 	}
+	for key := range rec.holds {
+		rec.releaseLocked(key, func(*hold) bool { return true })
+	}
 }
 
 // onBatch runs in the goroutine of the input's watch.
 func (rec *reconciler) onBatch(in input, b batch) {
 	for _, c := range b.changes {
-		rec.onChange(in, c, origin{})
+		var why cause
+		if b.listedAt.IsZero() { // a list may fold anyone's changes into one
+			why = cause{in.store.source.kind, c, b.version}
+		}
+		rec.wake(in.keys(c), why)
+	}
+	if in.store == rec.store {
+		rec.catchUp(b)
 	}
 }
-
-func (rec *reconciler) onChange(in input, c change, from origin) {
-	defer func() {
-		if p := recover(); p != nil {
-			rec.failed(in.store.source.kind, c.key, panicError(p))
-		}
-	}()
-	rec.wake(in.keys(c), from)
-}
-
-type origin struct{}

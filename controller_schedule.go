@@ -12,10 +12,17 @@ const (
 
 // A keyState says when a key runs next. The reconciler's mu guards it.
 type keyState struct {
-	queued   bool        // a run waits in the Queue
+	queued   bool // a run waits in the Queue
+	held     bool // a run waits for the cache
+	running  bool
 	timer    *time.Timer // until a retry, a requeue or a resync
 	due      bool        // a retry waits in the retryLine
 	failures int         // in a row
+
+	writes    []*write // made since the last run that succeeded
+	writing   int      // writes that have no answer yet
+	undecided []cause  // events that may be those of such writes
+	ownChange bool     // the event of one of writes has come since the run began
 }
 
 // A retryLine holds the keys whose backoff is over. They enter the Queue one at a
@@ -26,11 +33,25 @@ type retryLine struct {
 	busy    bool      // there is such a retry, or one has just started
 }
 
-// wake queues a run for each of the keys.
-func (rec *reconciler) wake(keys []Key, _ origin) {
+func (rec *reconciler) wake(keys []Key, why cause) {
 	rec.mu.Lock()
 	defer rec.mu.Unlock()
 	for _, key := range keys {
+		rec.wakeLocked(key, why)
+	}
+}
+
+// wakeLocked queues a run, unless the cause is a write of a run that has failed or
+// may still fail.
+func (rec *reconciler) wakeLocked(key Key, why cause) {
+	switch state := rec.keys[key]; {
+	case state == nil || why == (cause{}):
+		rec.enqueueLocked(key)
+	case state.isOwn(why):
+		state.ownChange = true
+	case state.running && state.writing > 0 && !state.queued:
+		state.undecided = append(state.undecided, why)
+	default:
 		rec.enqueueLocked(key)
 	}
 }
@@ -43,7 +64,8 @@ func (rec *reconciler) enqueueLocked(key Key) (ready bool) {
 		return false
 	}
 	state.cancelTimer()
-	rec.keys[key], state.queued, state.due = state, true, false
+	rec.keys[key] = state
+	state.queued, state.held, state.due = true, false, false
 	var shown *entry
 	return rec.queue.add(ByName(rec.kind, key), &task{
 		controller: rec.controller, object: key,
@@ -51,7 +73,7 @@ func (rec *reconciler) enqueueLocked(key Key) (ready bool) {
 			shown, ok = rec.begin(key, state)
 			return ok
 		},
-		call: func() error { return rec.call(rec.ctx, key, shown) },
+		call: func() error { return rec.call(withHook(rec.ctx, rec.hook(key, state)), key, shown) },
 		settle: func(err error) time.Duration {
 			rec.settle(key, state, err, shown != nil)
 			return 0
@@ -67,15 +89,22 @@ func (rec *reconciler) begin(key Key, state *keyState) (*entry, bool) {
 	if rec.retries.current == state {
 		rec.paceRetriesLocked()
 	}
-	return rec.store.entry(key), true
+	shown, behind := rec.releaseLocked(key, nil)
+	state.held, state.running, state.ownChange = behind, !behind, false
+	return shown, state.running
 }
 
 // settle plans the key's next run, given the result of the last.
 func (rec *reconciler) settle(key Key, state *keyState, err error, exists bool) {
 	rec.mu.Lock()
 	defer rec.mu.Unlock()
+	state.running = false
+	rec.decideLocked(key, state)
 	if state.failures++; !isFailure(err) {
-		state.failures = 0
+		state.failures, state.writes = 0, nil
+		if state.ownChange {
+			rec.enqueueLocked(key)
+		}
 	}
 	switch delay := rec.opts.delay(err, state.failures, exists); {
 	case state.queued:

@@ -85,13 +85,19 @@ func triggerCache[U any](rec *reconciler, r Resource[U]) *Cache[U] {
 
 // input wakes the keys that the old and the new state of an object map to.
 func (c *Cache[T]) input(rec *reconciler, shared bool, keys func(Key, T) []Key) input {
-	return input{c.store, shared, func(changed change) (woken []Key) {
-		for _, e := range []*entry{changed.was, changed.now} {
-			if obj, ok := c.decode(changed.key, e); ok {
-				woken = append(woken, keys(changed.key, obj)...)
+	keysOf := func(key Key, e *entry) []Key {
+		defer func() {
+			if p := recover(); p != nil {
+				rec.failed(c.resource.kind, key, panicError(p))
 			}
+		}()
+		if obj, ok := c.decode(key, e); ok {
+			return keys(key, obj)
 		}
-		return rec.inScope(woken...)
+		return nil
+	}
+	return input{c.store, shared, func(changed change) []Key {
+		return rec.inScope(slices.Concat(keysOf(changed.key, changed.was), keysOf(changed.key, changed.now))...)
 	}}
 }
 
@@ -120,7 +126,7 @@ func (rec *reconciler) receive(keys <-chan Key) {
 			if !open {
 				return
 			}
-			rec.wake(rec.inScope(key), origin{})
+			rec.wake(rec.inScope(key), cause{})
 		case <-rec.ctx.Done():
 			return
 		}

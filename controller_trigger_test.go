@@ -2,8 +2,10 @@ package kube_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
+	"testing/synctest"
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
@@ -56,4 +58,51 @@ func TestReconcileTriggers(t *testing.T) {
 	expect("a 2 true")
 	check(t, things.RemoveFinalizer(ctx, "a", "a.io/b"))
 	expect("a gone")
+}
+
+func TestFromChannel(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var runs journal[string]
+		wake := make(chan kube.Key)
+		opts := kube.ReconcileOptions{Triggers: []kube.Trigger{kube.FromChannel(wake)}}
+		stop := startReconcile(t, listOnly(t, 1), opts, func(_ context.Context, key kube.Key, m *configMap) error {
+			runs.add(key.Name + " " + versionOf(m))
+			return nil
+		})
+		for _, key := range []kube.Key{{Namespace: "default", Name: "n0"}, {Namespace: "elsewhere", Name: "n0"}, {Namespace: "default", Name: "other"}} {
+			synctest.Wait()
+			wake <- key
+		}
+		close(wake)
+		synctest.Wait()
+		equal(t, runs.all(), []string{"n0 1", "n0 1", "other gone"})
+		fails(t, stop(), context.Canceled)
+	})
+}
+
+func TestPanicInAMappingIsReported(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		secrets, send := scripted(t, kube.Secrets)
+		var runs journal[string]
+		var problems journal[error]
+		trigger := kube.Mapped(secrets, func(s configMap) []kube.Key {
+			if s.Metadata.ResourceVersion == "1" {
+				panic("oops")
+			}
+			return []kube.Key{{Namespace: "default", Name: s.Metadata.Name}}
+		})
+		opts := kube.ReconcileOptions{Triggers: []kube.Trigger{trigger}, OnError: problems.add}
+		startReconcile(t, listOnly(t, 0), opts, func(_ context.Context, key kube.Key, _ *configMap) error {
+			runs.add(key.Name)
+			return nil
+		})
+		synctest.Wait()
+		send("ADDED", "bad", 1)
+		send("ADDED", "good", 2)
+		synctest.Wait()
+		send("MODIFIED", "bad", 3) // only its old state panics
+		synctest.Wait()
+		equal(t, runs.all(), []string{"good", "bad"})
+		fails(t, errors.Join(problems.all()...), nil, "v1 Secret bad: panic: oops", "controller_trigger_test.go")
+	})
 }

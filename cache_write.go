@@ -1,0 +1,130 @@
+package kube
+
+import (
+	"cmp"
+	"time"
+)
+
+// A write is what a request did to one object, as far as its answer tells. It lets
+// the writer recognize the change in a cache, and know whether the cache is behind.
+type write struct {
+	server     string // the URL of the client that made it
+	kind       Kind
+	key        Key
+	effect     writeEffect
+	uid        string
+	version    string    // of a stored object
+	selected   bool      // the answer has the whole stored object, and the cache's watch selects it
+	statusOnly bool      // the write cannot have changed the generation
+	before     *entry    // what the cache had when the request was sent
+	at         time.Time // when the answer came
+	seen       bool      // the cache has had the object with that uid
+}
+
+type writeEffect int
+
+const (
+	effectUnknown  writeEffect = iota // the answer was lost, or says too little
+	effectStored                      // the object is at that version
+	effectDeleting                    // the object is gone, or its deletion has started
+	effectDeleted                     // the object is gone
+)
+
+// caused reports whether the change in a watch event with that version is the write's.
+func (w *write) caused(c change, version string) bool {
+	switch {
+	case c.key != w.key || w.effect == effectUnknown:
+		return false
+	case w.effect == effectStored:
+		// A write that changed nothing has the version of the write before it.
+		return version == w.version && (!w.statusOnly || !c.modifies() || c.now.generation == c.was.generation)
+	}
+	return c.was != nil && c.was.uid == w.uid && (c.now == nil || c.now.deleting && !c.was.deleting)
+}
+
+// replaces reports whether waiting for w leaves no reason to wait for an earlier write.
+func (w *write) replaces(earlier *write) bool {
+	if w.effect != effectStored || earlier == w {
+		return false
+	}
+	order, ordered := compareVersions(w.version, earlier.version)
+	return earlier.effect == effectUnknown || ordered && order >= 0 && !earlier.selected
+}
+
+// A lag says how a cache stands to a write.
+type lag int
+
+const (
+	lagNone    lag = iota // the cache has passed the write
+	lagBehind             // the cache shows an older state
+	lagPending            // the cache is right to show nothing, but an older state may still arrive
+)
+
+// A view is what a store has for one key at one moment.
+type view struct {
+	entry *entry
+	progress
+}
+
+func (s *store) view(key Key) view {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return view{s.entries[key], cmp.Or(s.progress[""], s.progress[key.Namespace])}
+}
+
+// lag compares a view with the write, and notes in the write what it has seen.
+func (w *write) lag(v view) lag {
+	switch {
+	case v.listedAt.After(w.at): // this holds even if storage was restored and the write is lost
+		return lagNone
+	case w.effect == effectUnknown:
+		return lagBehind
+	case w.effect == effectStored:
+		return w.lagOfVersion(v.entry, v.version)
+	}
+	return w.lagOfDeletion(v.entry)
+}
+
+func (w *write) lagOfVersion(e *entry, reached string) lag {
+	order, ordered := compareVersions(reached, w.version)
+	matches := func(e *entry) bool { return e != nil && e.version == w.version }
+	switch {
+	case ordered && order >= 0, reached == w.version, matches(e), matches(w.before):
+		return lagNone
+	case e == nil && !w.selected:
+		return lagPending
+	}
+	return lagBehind
+}
+
+func (w *write) lagOfDeletion(e *entry) lag {
+	is := func(e *entry, uid string) bool { return e != nil && e.uid == uid }
+	w.seen = w.seen || is(e, w.uid) || is(w.before, w.uid)
+	switch {
+	case is(e, w.uid) && e.deleting && w.effect == effectDeleting:
+		return lagNone
+	// What the cache had before is the deleted object, or an earlier one of that name.
+	case is(e, w.uid), w.before != nil && is(e, w.before.uid):
+		return lagBehind
+	case w.seen:
+		return lagNone
+	}
+	return lagPending
+}
+
+// isTraceable reports whether the store is sure to tell when it has passed a write.
+// With opaque versions it may have missed the write's event, which can come before the answer.
+func (s *store) isTraceable(w *write) bool {
+	if _, ordered := compareVersions(w.version, w.version); w.effect == effectStored && !ordered {
+		return w.before != nil && s.entry(w.key) == w.before
+	}
+	return w.effect != effectUnknown
+}
+
+// mayHave reports whether a write is about an object that the cache has or may get. A
+// client with another URL may talk to another cluster, so there the UID must agree.
+func (s *store) mayHave(w *write) bool {
+	e := s.entry(w.key)
+	sameCluster := w.server == s.source.client.server.String() || e != nil && e.uid == w.uid
+	return sameCluster && w.kind.is(s.source.kind) && s.watches(w.key.Namespace) && (s.source.name == "" || s.source.name == w.key.Name)
+}

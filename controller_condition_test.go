@@ -1,0 +1,68 @@
+package kube_test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/kube/kube"
+	"github.com/kube/kube/internal/testkit"
+)
+
+func TestSetCondition(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now().UTC()
+		minute := func(n time.Duration) time.Time { return start.Add(n * time.Minute) }
+		conditions := []kube.Condition{{Type: "Other"}}
+		for _, step := range []struct {
+			what    string
+			set     kube.Condition
+			changed bool
+			since   time.Time
+		}{
+			{"a new condition", kube.Condition{Status: "False"}, true, minute(0)},
+			{"the same again", kube.Condition{Status: "False"}, false, minute(0)},
+			{"only another time", kube.Condition{Status: "False", LastTransitionTime: minute(50)}, false, minute(0)},
+			{"another reason", kube.Condition{Status: "False", Reason: "R"}, true, minute(0)},
+			{"another generation", kube.Condition{Status: "False", Reason: "R", ObservedGeneration: 2}, true, minute(0)},
+			{"another status with the old time", kube.Condition{Status: "True", LastTransitionTime: minute(0)}, true, minute(5)},
+			{"another status with a new time", kube.Condition{Status: "False", LastTransitionTime: minute(50)}, true, minute(50)},
+		} {
+			step.set.Type = "Ready"
+			changed := kube.SetCondition(&conditions, step.set)
+			want := step.set
+			want.LastTransitionTime = step.since
+			if got, found := kube.FindCondition(conditions, "Ready"); changed != step.changed || !found || got != want {
+				t.Errorf("%s: got %+v and changed %t, want %+v and %t", step.what, got, changed, want, step.changed)
+			}
+			pass(time.Minute + time.Millisecond)
+		}
+		equal(t, len(conditions), 2)
+		if got, found := kube.FindCondition(conditions, "Missing"); found {
+			t.Errorf("found %+v, want nothing", got)
+		}
+		if kube.SetCondition(nil, kube.Condition{Type: "Ready"}) {
+			t.Error("it reports a change to a nil list")
+		}
+	})
+}
+
+// A Service's status has standard conditions, which the server validates.
+func TestConditionSurvivesTheServer(t *testing.T) {
+	t.Parallel()
+	type service struct {
+		Status struct {
+			Conditions []kube.Condition `json:"conditions"`
+		} `json:"status"`
+	}
+	c, ctx := testkit.Client(t), t.Context()
+	must(kube.For[kube.Object](c, kube.Services).WithName("a").Create(ctx, object(t, `{"spec":{"clusterIP":"None"}}`)))(t)
+	var want service
+	ready := kube.Condition{Type: "Ready", Status: "True", Reason: "Done", Message: "all is well", ObservedGeneration: 3}
+	kube.SetCondition(&want.Status.Conditions, ready)
+	got := must(kube.For[service](c, kube.Services).Subresource("status").Patch(ctx, "a", kube.MergePatch(want), kube.Strict()))(t)
+	equal(t, got, want)
+	if kube.SetCondition(&got.Status.Conditions, ready) {
+		t.Errorf("setting the stored condition again changed it to %+v", got.Status.Conditions)
+	}
+}
