@@ -22,3 +22,18 @@ func TestFinalizers(t *testing.T) {
 	}
 	fails(t, maps.AddFinalizer(ctx, "a", "a.io/one"), kube.ErrNotFound)
 }
+
+func TestFinalizerOptions(t *testing.T) {
+	t.Parallel()
+	c, ctx := testkit.Client(t), t.Context()
+	r := kube.For[kube.Object](c, widgets(t, c))
+	must(r.WithName("a").Create(ctx, kube.Object{}))(t)
+	fails(t, r.Subresource("status").AddFinalizer(ctx, "a", "a.io/one", kube.Strict()), kube.ErrInvalid, "/metadata/finalizers")
+	check(t, r.AddFinalizer(ctx, "a", "a.io/one", kube.Strict()))
+	fails(t, r.Subresource("status").RemoveFinalizer(ctx, "a", "a.io/one", kube.Strict()), kube.ErrInvalid, "/metadata/finalizers")
+	check(t, r.Delete(ctx, "a"))
+	check(t, r.RemoveFinalizer(ctx, "a", "a.io/one", kube.Strict()))
+	fails(t, r.AddFinalizer(ctx, "a", "a.io/one", kube.OrCreate()), nil, "AddFinalizer cannot honour the option OrCreate")
+	fails(t, r.RemoveFinalizer(ctx, "a", "a.io/one", kube.OrCreate()), nil, "RemoveFinalizer cannot honour the option OrCreate")
+	fails(t, errOf(r.Get(ctx, "a")), kube.ErrNotFound)
+}

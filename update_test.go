@@ -6,12 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
+	"net/http"
+	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -66,151 +67,36 @@ func TestUpdateKeepsWhatTheTypeLacks(t *testing.T) {
 	equal(t, field(t, must(whole.Get(ctx, "web"))(t), "status"), `{"replicas":3}`)
 }
 
-type (
-	part struct {
-		Name  string `json:"name,omitempty"`
-		Value int    `json:"value"`
-		Parts []part `json:"parts,omitempty"`
-	}
-	mount struct {
-		Name      string `json:"name"`
-		MountPath string `json:"mountPath"`
-	}
-	widgetSpec struct {
-		Size   int             `json:"size"`
-		Count  int             `json:"count,omitempty"`
-		Note   string          `json:"note,omitempty"`
-		Ratio  float64         `json:"ratio"`
-		Limit  *int            `json:"limit,omitempty"`
-		Inner  *part           `json:"inner,omitempty"`
-		Nested part            `json:"nested,omitzero"`
-		Parts  []part          `json:"parts"`
-		ByName map[string]part `json:"byName"`
-		Mounts []mount         `json:"mounts"`
-		Colour string
-	}
-	widget struct {
-		Spec widgetSpec `json:"spec"`
-	}
-)
-
 func TestUpdateEdits(t *testing.T) {
 	t.Parallel()
-	const (
-		named   = `"parts":[{"name":"a","value":1,"x":1},{"name":"b","value":2,"x":2},{"name":"c","value":3,"x":3}]`
-		unnamed = `"parts":[{"value":1,"x":1},{"value":2,"x":2},{"value":3,"x":3}]`
-		alike   = `"parts":[{"value":1,"x":1},{"value":1,"x":2}]`
-		mounts  = `"mounts":[{"name":"a","mountPath":"/1","x":1},{"name":"b","mountPath":"/2"}]`
-		lossy   = "lossy"
-	)
 	c := testkit.Client(t)
 	whole := kube.For[kube.Object](c, widgets(t, c))
-	for i, tc := range []struct {
-		stored string
-		edit   func(*widgetSpec)
-		want   string
-	}{
-		{`"big":9007199254740993,"ratio":9007199254740993`, func(s *widgetSpec) { s.Size = 1 }, `"big":9007199254740993,"ratio":9007199254740993,"size":1`},
-		{`"size":1,"count":2,"note":"n"`, func(s *widgetSpec) { *s = widgetSpec{} }, `"size":0,"count":0`},
-		{`"x":null,"y":[null,{}]`, func(s *widgetSpec) { s.Limit = new(int) }, `"x":null,"y":[null,{}],"limit":0`},
-		{`"inner":null`, func(s *widgetSpec) { s.Inner = &part{Name: "a"} }, `"inner":{"name":"a"}`},
-		{`"inner":{"name":"a","x":1},"y":1`, func(s *widgetSpec) { s.Inner = nil }, `"y":1`},
-		{`"nested":{"name":"a","x":1}`, func(s *widgetSpec) { s.Nested.Name = "" }, `"nested":{"x":1}`},
-		{`"colour":"red"`, func(s *widgetSpec) { s.Colour = "blue" }, `"colour":"blue"`},
-		{`"byName":{"a/~":{"x":1},"b":{"x":2}}`, func(s *widgetSpec) { s.ByName = map[string]part{"a/~": {Value: 1}} }, `"byName":{"a/~":{"value":1,"x":1}}`},
-		{named, func(s *widgetSpec) { s.Parts = []part{{"c", 9, nil}, {"a", 8, nil}} }, `"parts":[{"name":"c","value":9,"x":3},{"name":"a","value":8,"x":1}]`},
-		{named, func(s *widgetSpec) { s.Parts = []part{{"new", 0, nil}, s.Parts[0], s.Parts[1]} }, `"parts":[{"name":"new"},{"name":"a","value":1,"x":1},{"name":"b","value":2,"x":2}]`},
-		{named, func(s *widgetSpec) { s.Parts[1].Name = "renamed" }, lossy},
-		{unnamed, func(s *widgetSpec) { s.Parts[1].Value = 3 }, `"parts":[{"value":1,"x":1},{"value":3,"x":2},{"value":3,"x":3}]`},
-		{unnamed, func(s *widgetSpec) { s.Parts = []part{s.Parts[2], s.Parts[0]} }, `"parts":[{"value":3,"x":3},{"value":1,"x":1}]`},
-		{unnamed, func(s *widgetSpec) { s.Parts[0].Value, s.Parts[1].Value = 7, 8 }, lossy},
-		{unnamed, func(s *widgetSpec) { s.Parts = []part{s.Parts[0], {Value: 9}} }, lossy},
-		{alike, func(s *widgetSpec) { s.Parts = s.Parts[1:] }, lossy},
-		{`"parts":[{"name":"a","value":0}]`, func(s *widgetSpec) { s.Parts[0].Name = "b" }, `"parts":[{"name":"b","value":0}]`},
-		{`"parts":[{"name":"a","value":0},{"name":"b","value":5}]`, func(s *widgetSpec) { s.Parts = []part{{"y", 5, nil}, {"x", 0, nil}} },
-			`"parts":[{"name":"y","value":5},{"name":"x","value":0}]`},
-		{mounts, func(s *widgetSpec) { s.Mounts[0].Name, s.Mounts[1].Name = "b", "a" }, lossy},
-		{mounts, func(s *widgetSpec) { s.Mounts = []mount{{"a", "/2"}} }, lossy},
-		{mounts, func(s *widgetSpec) { s.Mounts = []mount{{"a", "/3"}} }, `"mounts":[{"name":"a","mountPath":"/3","x":1}]`},
-		{alike, func(s *widgetSpec) { s.Parts = append(s.Parts, part{Value: 1}) }, `"parts":[{"value":1,"x":1},{"value":1,"x":2},{"value":1}]`},
-		{`"parts":[{"value":1},{"value":2}]`, func(s *widgetSpec) { s.Parts = []part{{Value: 9}} }, `"parts":[{"value":9}]`},
-	} {
-		name := "w" + strconv.Itoa(i)
-		must(whole.WithName(name).Create(t.Context(), object(t, `{"spec":{`+tc.stored+`}}`)))(t)
-		_, err := kube.As[widget](whole).Update(t.Context(), name, func(w *widget) error { tc.edit(&w.Spec); return nil })
-		if tc.want == lossy {
-			list := strings.Split(tc.stored, `"`)[1]
-			fails(t, err, kube.ErrLossy, "/spec/"+list)
-			tc.want = tc.stored
-		} else {
-			check(t, err)
-		}
-		equal(t, field(t, must(whole.Get(t.Context(), name))(t), "spec"), field(t, object(t, `{`+tc.want+`}`)))
-	}
-}
-
-// A truth is an element with all its fields. The property test makes one edit to
-// it and to each view of it, and expects the same result from both.
-type truth struct {
-	Name   string  `json:"name,omitempty"`
-	Value  int     `json:"value,omitempty"`
-	Parts  []truth `json:"parts,omitempty"`
-	Hidden int64   `json:"hidden,omitempty"`
-}
-
-type namelessPart struct {
-	Value int            `json:"value,omitempty"`
-	Parts []namelessPart `json:"parts,omitempty"`
-}
-
-type specOf[S any] struct {
-	Spec S `json:"spec"`
-}
-
-func randomTruth(random *rand.Rand, depth int) truth {
-	v := truth{Name: strconv.FormatUint(random.Uint64(), 36), Value: 1 + random.IntN(1<<30), Hidden: random.Int64() * random.Int64N(2)}
-	for range min(depth, 1) * (1 + random.IntN(4)) {
-		v.Parts = append(v.Parts, randomTruth(random, depth-1))
-	}
-	return v
-}
-
-// scramble makes up to three edits that depend on random alone, not on the type.
-func scramble[E any](random *rand.Rand, root *E, open func(*E) (*int, *[]E)) {
-	for range 1 + random.IntN(3) {
-		value, parts := open(root)
-		for len(*parts) > 0 && random.IntN(3) > 0 {
-			value, parts = open(&(*parts)[random.IntN(len(*parts))])
-		}
-		switch at, kind := random.IntN(len(*parts)+1), random.IntN(4); {
-		case kind == 0:
-			random.Shuffle(len(*parts), func(i, j int) { (*parts)[i], (*parts)[j] = (*parts)[j], (*parts)[i] })
-		case kind == 1 && at < len(*parts):
-			*parts = slices.Delete(*parts, at, at+1)
-		case kind == 2:
-			*parts = slices.Insert(*parts, at, *new(E))
-			value, _ = open(&(*parts)[at])
-			fallthrough
-		default:
-			*value = 1 + random.IntN(1<<30)
+	for method, option := range map[string]kube.Option{"patch": {}, "put": kube.ByPut()} {
+		for i, tc := range mergeCases() {
+			name := method + strconv.Itoa(i)
+			t.Run(name, func(t *testing.T) {
+				must(whole.WithName(name).Create(t.Context(), object(t, `{"spec":{`+tc.stored+`}}`)))(t)
+				_, err := kube.As[widget](whole).Update(t.Context(), name, func(w *widget) error { tc.edit(&w.Spec); return nil }, option)
+				tc.verify(t, must(whole.Get(t.Context(), name))(t), err)
+			})
 		}
 	}
 }
 
 // editsAgree returns how many of the random edits Update refused.
-func editsAgree[E any](t *testing.T, r kube.Resource[specOf[truth]], cases int, open func(*E) (*int, *[]E)) (refused int) {
+func editsAgree[E any](t *testing.T, r kube.Resource[specOf[fullPart]], cases int, open func(*E) (*int, *[]E), opts ...kube.Option) (refused int) {
 	for i := range cases {
-		name, want := fmt.Sprintf("w%d", i), randomTruth(seeded(i), 2)
-		must(r.WithName(name).Create(t.Context(), specOf[truth]{want}))(t)
+		name, want := fmt.Sprintf("w%d", i), randomFullPart(seeded(i), 2)
+		must(r.WithName(name).Create(t.Context(), specOf[fullPart]{want}))(t)
 		_, err := kube.As[specOf[E]](r).Update(t.Context(), name, func(w *specOf[E]) error {
 			scramble(seeded(-i), &w.Spec, open)
 			return nil
-		})
+		}, opts...)
 		if errors.Is(err, kube.ErrLossy) {
 			refused++
 		} else {
 			check(t, err)
-			scramble(seeded(-i), &want, func(v *truth) (*int, *[]truth) { return &v.Value, &v.Parts })
+			scramble(seeded(-i), &want, openFull)
 		}
 		got := must(r.Get(t.Context(), name))(t).Spec
 		if diff := cmp.Diff(string(must(json.Marshal(want))(t)), string(must(json.Marshal(got))(t))); diff != "" {
@@ -223,41 +109,59 @@ func editsAgree[E any](t *testing.T, r kube.Resource[specOf[truth]], cases int, 
 
 func TestUpdateProperty(t *testing.T) {
 	t.Parallel()
-	const cases = 200
-	c := testkit.Client(t)
-	r := kube.For[specOf[truth]](c, widgets(t, c))
-	withNames := editsAgree(t, r, cases, func(p *part) (*int, *[]part) { return &p.Value, &p.Parts })
-	without := editsAgree(t, r, cases, func(p *namelessPart) (*int, *[]namelessPart) { return &p.Value, &p.Parts })
-	t.Logf("of %d edits, %d were refused with names declared, and %d without", cases, withNames, without)
-	if withNames > cases/10 || without > cases/2 {
-		t.Error("too many edits were refused")
+	for name, option := range map[string]kube.Option{"patch": {}, "put": kube.ByPut()} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			const cases, mostWithNames, mostWithout = 200, 4, 75
+			c := testkit.Client(t)
+			r := kube.For[specOf[fullPart]](c, widgets(t, c))
+			// Strict must find nothing wrong with any of these edits.
+			withNames := editsAgree(t, r, cases, openNamed, option, kube.Strict())
+			without := editsAgree(t, r, cases, openNameless, option)
+			t.Logf("of %d edits, %d were refused with names declared, and %d without", cases, withNames, without)
+			if withNames > mostWithNames || without > mostWithout {
+				t.Errorf("got %d and %d refusals, want at most %d and %d", withNames, without, mostWithNames, mostWithout)
+			}
+		})
+	}
+}
+
+// putKey returns a change that appends to one key of a ConfigMap.
+func putKey(key string) func(*configMap) error {
+	return func(m *configMap) error {
+		if m.Data == nil {
+			m.Data = map[string]string{}
+		}
+		m.Data[key] += "v"
+		return nil
 	}
 }
 
 func TestSixteenWritersLoseNothing(t *testing.T) {
 	t.Parallel()
-	maps, want := configMaps(testkit.Client(t)), map[string]string{}
-	must(maps.Create(t.Context(), newMap("a")))(t)
-	var writers sync.WaitGroup
-	for writer := range 16 {
-		keys := []string{fmt.Sprint("a", writer), fmt.Sprint("b", writer), fmt.Sprint("c", writer)}
-		for _, key := range keys {
-			want[key] = "v"
-		}
-		writers.Go(func() {
+	maps := configMaps(testkit.Client(t))
+	must(maps.Create(t.Context(), newMap("existing")))(t)
+	for name, opts := range map[string][]kube.Option{
+		"existing": nil, "missing": {kube.OrCreate()}, "missing-by-put": {kube.OrCreate(), kube.ByPut()},
+	} {
+		want := map[string]string{}
+		var writers sync.WaitGroup
+		for writer := range 16 {
+			keys := []string{fmt.Sprint("a", writer), fmt.Sprint("b", writer), fmt.Sprint("c", writer)}
 			for _, key := range keys {
-				must(maps.Update(t.Context(), "a", func(m *configMap) error {
-					if m.Data == nil {
-						m.Data = map[string]string{}
-					}
-					m.Data[key] += "v"
-					return nil
-				}))(t)
+				want[key] = "v"
 			}
-		})
+			writers.Go(func() {
+				for _, key := range keys {
+					if _, err := maps.Update(t.Context(), name, putKey(key), opts...); err != nil {
+						t.Errorf("%s: %v", name, err)
+					}
+				}
+			})
+		}
+		writers.Wait()
+		equal(t, must(maps.Get(t.Context(), name))(t).Data, want)
 	}
-	writers.Wait()
-	equal(t, must(maps.Get(t.Context(), "a"))(t).Data, want)
 }
 
 func TestUpdateRaces(t *testing.T) {
@@ -284,4 +188,86 @@ func TestUpdateRaces(t *testing.T) {
 	})
 	fails(t, err, context.DeadlineExceeded, "Timeouts.Update")
 	lacks(t, fmt.Sprint(must(rival.Get(ctx, "a"))(t).Data), "mine")
+}
+
+func TestUpdateOrCreate(t *testing.T) {
+	t.Parallel()
+	c, ctx := testkit.Client(t), t.Context()
+	maps := configMaps(c)
+
+	got := must(maps.Update(ctx, "new", func(m *configMap) error { equal(t, *m, configMap{}); return nil }, kube.OrCreate()))(t)
+	equal(t, must(maps.Get(ctx, "new"))(t), got)
+	whole := must(kube.As[kube.Object](maps).Update(ctx, "whole", func(o *kube.Object) error { return o.Set("v", "data", "k") }, kube.OrCreate()))(t)
+	equal(t, field(t, whole, "data"), `{"k":"v"}`)
+
+	// A rival creates the object between the read and the write, and later deletes it there.
+	for _, tc := range []struct {
+		rival func() error
+		want  map[string]string
+	}{
+		{func() error { return errOf(maps.Create(ctx, newMap("raced", "theirs", "v"))) }, map[string]string{"theirs": "v", "mine": "v"}},
+		{func() error { return maps.Delete(ctx, "raced") }, map[string]string{"mine": "v"}},
+	} {
+		once := sync.OnceValue(tc.rival)
+		got := must(maps.Update(ctx, "raced", func(m *configMap) error { return errors.Join(once(), putKey("mine")(m)) }, kube.OrCreate()))(t)
+		equal(t, got.Data, tc.want)
+	}
+
+	equal(t, must(maps.Update(ctx, "a", putKey("k"), kube.OrCreate(), kube.DryRun()))(t).Data, map[string]string{"k": "v"})
+	fails(t, errOf(maps.Update(ctx, "a", func(*configMap) error { return io.EOF }, kube.OrCreate())), io.EOF)
+	fails(t, errOf(maps.Update(ctx, "a", putKey("not a key"), kube.OrCreate())), kube.ErrInvalid)
+	fails(t, errOf(maps.Update(ctx, "a", putKey("k"), kube.OrCreate(), kube.IfUID("u"))), nil, "OrCreate", "IfUID")
+	fails(t, errOf(maps.Subresource("status").Update(ctx, "a", putKey("k"), kube.OrCreate())), nil, "OrCreate", "subresource")
+	fails(t, errOf(maps.InNamespace("absent").Update(ctx, "a", putKey("k"), kube.OrCreate())), kube.ErrNotFound, "absent")
+	unserved := kube.For[configMap](c, kube.Kind{Group: "absent.example.com", Version: "v1", Name: "A", Plural: "as"})
+	fails(t, errOf(unserved.Update(ctx, "a", func(*configMap) error { return io.EOF }, kube.OrCreate())), kube.ErrNotServed)
+	equal(t, names(must(maps.List(ctx))(t)), []string{"new", "raced", "whole"})
+}
+
+func TestUpdateNeedsAClient(t *testing.T) {
+	ctx := t.Context()
+	for _, r := range []kube.Resource[configMap]{{}, configMaps(&kube.Client{}), kube.For[configMap](&kube.Client{}, kube.Nodes)} {
+		fails(t, errOf(r.Update(ctx, "a", putKey("k"), kube.OrCreate())), nil, "kube: ")
+		fails(t, r.AddFinalizer(ctx, "a", "a.io/one"), nil, "kube: ")
+		fails(t, r.RemoveFinalizer(ctx, "a", "a.io/one"), nil, "kube: ")
+	}
+}
+
+// alwaysConflicts answers a read with an object, and a write with a conflict.
+func alwaysConflicts(req *http.Request) (*http.Response, error) {
+	if isPatch(req) {
+		return answer(http.StatusConflict, `{"reason":"Conflict"}`)
+	}
+	return answer(http.StatusOK, `{"metadata":{"name":"a","resourceVersion":"1"}}`)
+}
+
+func TestUpdateTimeoutLeavesOutTheCallersFunction(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start, calls := time.Now(), 0
+		_, err := configMaps(faulty(t, alwaysConflicts)).Update(t.Context(), "a", func(m *configMap) error {
+			calls++
+			pass(time.Hour)
+			return putKey("k")(m)
+		})
+		fails(t, err, kube.ErrTimeout, "Timeouts.Update")
+		fails(t, err, kube.ErrConflict)
+		equal(t, time.Since(start)-time.Duration(calls)*time.Hour, 2*time.Minute)
+	})
+}
+
+func TestCloseEndsUpdatesWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, start := faulty(t, alwaysConflicts), time.Now()
+		time.AfterFunc(time.Minute, c.Close)
+		fails(t, errOf(configMaps(c).Update(t.Context(), "a", putKey("k"))), kube.ErrConflict, "closed")
+		equal(t, time.Since(start), time.Minute)
+	})
+}
+
+func TestUpdateExample(t *testing.T) {
+	p, c, dir := testkit.Plane(t), testkit.Client(t), t.TempDir()
+	t.Setenv("KUBECONFIG", writeFile(t, filepath.Join(dir, "config"), p.KubeconfigFor(p.URL, p.AdminToken, c.Namespace())))
+	ExampleOrCreate()
+	state := must(kube.For[kube.Object](c, kube.Secrets).Get(t.Context(), "state"))(t)
+	equal(t, field(t, state, "data"), `{"replica-1":"cmVhZHk="}`)
 }

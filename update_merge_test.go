@@ -1,0 +1,265 @@
+package kube_test
+
+import (
+	"encoding/json"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/kube/kube"
+)
+
+type (
+	part struct {
+		Name  string `json:"name,omitempty"`
+		Value int    `json:"value"`
+		Parts []part `json:"parts,omitempty"`
+	}
+	mount struct {
+		Name      string `json:"name"`
+		MountPath string `json:"mountPath"`
+	}
+	widgetSpec struct {
+		Size   int             `json:"size"`
+		Count  int             `json:"count,omitempty"`
+		Note   string          `json:"note,omitempty"`
+		Ratio  float64         `json:"ratio"`
+		Limit  *int            `json:"limit,omitempty"`
+		Inner  *part           `json:"inner,omitempty"`
+		Nested part            `json:"nested,omitzero"`
+		Parts  []part          `json:"parts"`
+		ByName map[string]part `json:"byName"`
+		Mounts []mount         `json:"mounts"`
+		Colour string
+	}
+	widget struct {
+		Spec widgetSpec `json:"spec"`
+	}
+)
+
+// A mergeCase has the members of a spec before and after an edit.
+type mergeCase struct {
+	stored string
+	edit   func(*widgetSpec)
+	want   string // or wantLossy
+}
+
+const wantLossy = "lossy"
+
+func mergeCases() []mergeCase {
+	const (
+		named   = `"parts":[{"name":"a","value":1,"x":1},{"name":"b","value":2,"x":2},{"name":"c","value":3,"x":3}]`
+		unnamed = `"parts":[{"value":1,"x":1},{"value":2,"x":2},{"value":3,"x":3}]`
+		alike   = `"parts":[{"value":1,"x":1},{"value":1,"x":2}]`
+		mounts  = `"mounts":[{"name":"a","mountPath":"/1","x":1},{"name":"b","mountPath":"/2"}]`
+	)
+	return []mergeCase{
+		{`"big":9007199254740993,"ratio":9007199254740993`, func(s *widgetSpec) { s.Size = 1 }, `"big":9007199254740993,"ratio":9007199254740993,"size":1`},
+		{`"size":1,"count":2,"note":"n"`, func(s *widgetSpec) { *s = widgetSpec{} }, `"size":0,"count":0`},
+		{`"x":null,"y":[null,{}]`, func(s *widgetSpec) { s.Limit = new(int) }, `"x":null,"y":[null,{}],"limit":0`},
+		{`"inner":null`, func(s *widgetSpec) { s.Inner = &part{Name: "a"} }, `"inner":{"name":"a"}`},
+		{`"inner":{"name":"a","x":1},"y":1`, func(s *widgetSpec) { s.Inner = nil }, `"y":1`},
+		{`"nested":{"name":"a","x":1}`, func(s *widgetSpec) { s.Nested.Name = "" }, `"nested":{"x":1}`},
+		{`"colour":"red"`, func(s *widgetSpec) { s.Colour = "blue" }, `"colour":"blue"`},
+		{`"byName":{"a/~":{"x":1},"b":{"x":2}}`, func(s *widgetSpec) { s.ByName = map[string]part{"a/~": {Value: 1}} }, `"byName":{"a/~":{"value":1,"x":1}}`},
+		{named, func(s *widgetSpec) { s.Parts = []part{{"c", 9, nil}, {"a", 8, nil}} }, `"parts":[{"name":"c","value":9,"x":3},{"name":"a","value":8,"x":1}]`},
+		{named, func(s *widgetSpec) { s.Parts = []part{{"new", 0, nil}, s.Parts[0], s.Parts[1]} }, `"parts":[{"name":"new"},{"name":"a","value":1,"x":1},{"name":"b","value":2,"x":2}]`},
+		{named, func(s *widgetSpec) { s.Parts[1].Name = "renamed" }, wantLossy},
+		{unnamed, func(s *widgetSpec) { s.Parts[1].Value = 3 }, `"parts":[{"value":1,"x":1},{"value":3,"x":2},{"value":3,"x":3}]`},
+		{unnamed, func(s *widgetSpec) { s.Parts = []part{s.Parts[2], s.Parts[0]} }, `"parts":[{"value":3,"x":3},{"value":1,"x":1}]`},
+		{unnamed, func(s *widgetSpec) { s.Parts[0].Value, s.Parts[1].Value = 7, 8 }, wantLossy},
+		{unnamed, func(s *widgetSpec) { s.Parts = []part{s.Parts[0], {Value: 9}} }, wantLossy},
+		{alike, func(s *widgetSpec) { s.Parts = s.Parts[1:] }, wantLossy},
+		{`"parts":[{"name":"a","value":0}]`, func(s *widgetSpec) { s.Parts[0].Name = "b" }, `"parts":[{"name":"b","value":0}]`},
+		{`"parts":[{"name":"a","value":0},{"name":"b","value":5}]`, func(s *widgetSpec) { s.Parts = []part{{"y", 5, nil}, {"x", 0, nil}} },
+			`"parts":[{"name":"y","value":5},{"name":"x","value":0}]`},
+		{mounts, func(s *widgetSpec) { s.Mounts[0].Name, s.Mounts[1].Name = "b", "a" }, wantLossy},
+		{mounts, func(s *widgetSpec) { s.Mounts = []mount{{"a", "/2"}} }, wantLossy},
+		{mounts, func(s *widgetSpec) { s.Mounts = []mount{{"a", "/3"}} }, `"mounts":[{"name":"a","mountPath":"/3","x":1}]`},
+		{alike, func(s *widgetSpec) { s.Parts = append(s.Parts, part{Value: 1}) }, `"parts":[{"value":1,"x":1},{"value":1,"x":2},{"value":1}]`},
+		{`"parts":[{"value":1},{"value":2}]`, func(s *widgetSpec) { s.Parts = []part{{Value: 9}} }, `"parts":[{"value":9}]`},
+		{`"x":1`, func(s *widgetSpec) { s.ByName = map[string]part{"a": {}} }, `"x":1,"byName":{"a":{}}`},
+		{named, func(s *widgetSpec) { s.Parts = []part{{"z", 3, nil}, s.Parts[0]} }, wantLossy}, // renamed and moved, with the same content
+		{named, func(s *widgetSpec) { s.Parts = []part{{Value: 9}, s.Parts[0]} }, wantLossy},    // it may have lost its name
+		// Swapping the declared fields is a move without a key, and an edit with one.
+		{unnamed, func(s *widgetSpec) { s.Parts[0].Value, s.Parts[1].Value = 2, 1 }, `"parts":[{"value":2,"x":2},{"value":1,"x":1},{"value":3,"x":3}]`},
+		{named, func(s *widgetSpec) { s.Parts[0].Value, s.Parts[1].Value = 2, 1 },
+			`"parts":[{"name":"a","value":2,"x":1},{"name":"b","value":1,"x":2},{"name":"c","value":3,"x":3}]`},
+	}
+}
+
+// verify checks the outcome of the case's edit: the error, and the object that is left.
+func (tc mergeCase) verify(t *testing.T, got kube.Object, err error) {
+	t.Helper()
+	if tc.want == wantLossy {
+		list := strings.Split(tc.stored, `"`)[1]
+		fails(t, err, kube.ErrLossy, "/spec/"+list)
+		tc.want = tc.stored
+	} else {
+		check(t, err)
+	}
+	equal(t, field(t, got, "spec"), field(t, object(t, `{`+tc.want+`}`)))
+}
+
+func (tc mergeCase) run(t *testing.T, keepZeros bool) {
+	t.Helper()
+	stored := object(t, `{"spec":{`+tc.stored+`}}`)
+	got, err := kube.Merged(stored, keepZeros, func(w *widget) { tc.edit(&w.Spec) })
+	if err != nil {
+		got = stored
+	}
+	tc.verify(t, got, err)
+}
+
+func TestMerge(t *testing.T) {
+	for i, tc := range mergeCases() {
+		t.Run(strconv.Itoa(i), func(t *testing.T) { tc.run(t, false) })
+	}
+}
+
+func TestMergeKeepingZeros(t *testing.T) {
+	for name, tc := range map[string]mergeCase{
+		"new element":     {`"parts":[{"name":"a"}]`, func(s *widgetSpec) { s.Parts = append(s.Parts, part{Name: "b"}) }, `"parts":[{"name":"a"},{"name":"b","value":0}]`},
+		"new list":        {`"x":1`, func(s *widgetSpec) { s.Parts = []part{{Parts: []part{{}}}} }, `"x":1,"parts":[{"value":0,"parts":[{"value":0}]}]`},
+		"new map entry":   {`"byName":{"a":{}}`, func(s *widgetSpec) { s.ByName["b"] = part{} }, `"byName":{"a":{},"b":{"value":0}}`},
+		"new pointer":     {`"inner":null`, func(s *widgetSpec) { s.Inner = &part{} }, `"inner":{"value":0}`},
+		"new struct":      {`"x":1`, func(s *widgetSpec) { s.Nested.Name = "a" }, `"x":1,"nested":{"name":"a","value":0}`},
+		"existing struct": {`"nested":{"x":1}`, func(s *widgetSpec) { s.Nested.Name = "a" }, `"nested":{"name":"a","x":1}`},
+		"replaced element": {`"mounts":[{"name":""}]`, func(s *widgetSpec) { s.Mounts = []mount{{Name: "a"}, {Name: "b"}} },
+			`"mounts":[{"name":"a","mountPath":""},{"name":"b","mountPath":""}]`},
+		"renamed element": {`"parts":[{"name":"a","x":1}]`, func(s *widgetSpec) { s.Parts[0].Name = "b" }, wantLossy},
+	} {
+		t.Run(name, func(t *testing.T) { tc.run(t, true) })
+	}
+}
+
+func TestMergeRefusesAFieldWithoutATag(t *testing.T) {
+	for _, keepZeros := range []bool{false, true} {
+		_, err := kube.Merged(kube.Object{}, keepZeros, func(w *widget) { w.Spec.Colour = "red" })
+		fails(t, err, nil, "/spec/Colour needs a json tag")
+	}
+}
+
+// A fullPart is an element with all its fields. A property test makes one edit to
+// it and to each view of it, and expects the same result from both.
+type fullPart struct {
+	Name   string     `json:"name,omitempty"`
+	Value  int        `json:"value,omitempty"`
+	Parts  []fullPart `json:"parts,omitempty"`
+	Hidden int64      `json:"hidden,omitempty"`
+}
+
+type namelessPart struct {
+	Value int            `json:"value,omitempty"`
+	Parts []namelessPart `json:"parts,omitempty"`
+}
+
+type specOf[S any] struct {
+	Spec S `json:"spec"`
+}
+
+func randomFullPart(random *rand.Rand, depth int) fullPart {
+	v := fullPart{Name: strconv.FormatUint(random.Uint64(), 36), Value: 1 + random.IntN(1<<30), Hidden: random.Int64() * random.Int64N(2)}
+	for range min(depth, 1) * (1 + random.IntN(4)) {
+		v.Parts = append(v.Parts, randomFullPart(random, depth-1))
+	}
+	return v
+}
+
+// scramble makes up to three edits that depend on random alone, not on the type. It
+// reports whether it removed an element.
+func scramble[E any](random *rand.Rand, root *E, open func(*E) (*int, *[]E)) (removed bool) {
+	for range 1 + random.IntN(3) {
+		value, parts := open(root)
+		for len(*parts) > 0 && random.IntN(3) > 0 {
+			value, parts = open(&(*parts)[random.IntN(len(*parts))])
+		}
+		switch at, kind := random.IntN(len(*parts)+1), random.IntN(4); {
+		case kind == 0:
+			random.Shuffle(len(*parts), func(i, j int) { (*parts)[i], (*parts)[j] = (*parts)[j], (*parts)[i] })
+		case kind == 1 && at < len(*parts):
+			*parts, removed = slices.Delete(*parts, at, at+1), true
+		case kind == 2:
+			*parts = slices.Insert(*parts, at, *new(E))
+			value, _ = open(&(*parts)[at])
+			fallthrough
+		default:
+			*value = 1 + random.IntN(1<<30)
+		}
+	}
+	return removed
+}
+
+// forgetInherited clears the name and the hidden field of the elements that scramble
+// added. As documented, one that takes the place of a removed element keeps that one's fields.
+func forgetInherited(got *fullPart, want fullPart) {
+	if want.Name == "" {
+		got.Name, got.Hidden = "", 0
+	}
+	for i := range min(len(got.Parts), len(want.Parts)) {
+		forgetInherited(&got.Parts[i], want.Parts[i])
+	}
+}
+
+// These give scramble the fields of each type.
+func openFull(p *fullPart) (*int, *[]fullPart)             { return &p.Value, &p.Parts }
+func openNamed(p *part) (*int, *[]part)                    { return &p.Value, &p.Parts }
+func openNameless(p *namelessPart) (*int, *[]namelessPart) { return &p.Value, &p.Parts }
+
+// FuzzMergeView checks that an edit of a view is either refused, or has the same result
+// as that edit of the whole.
+func FuzzMergeView(f *testing.F) {
+	for i := range uint64(200) {
+		f.Add(i, i+1000)
+	}
+	f.Fuzz(func(t *testing.T, objectSeed, editSeed uint64) {
+		whole := specOf[fullPart]{randomFullPart(rand.New(rand.NewPCG(objectSeed, 0)), 2)}
+		stored := object(t, string(must(json.Marshal(whole))(t)))
+		// Two streams, since equal seeds would make new values that equal old ones.
+		edits := func() *rand.Rand { return rand.New(rand.NewPCG(editSeed, 1)) }
+		removed := scramble(edits(), &whole.Spec, openFull)
+		verify := func(merged kube.Object, err error) {
+			t.Helper()
+			if errors.Is(err, kube.ErrLossy) {
+				return
+			}
+			check(t, err)
+			var got specOf[fullPart]
+			check(t, json.Unmarshal([]byte(field(t, merged)), &got))
+			if removed {
+				forgetInherited(&got.Spec, whole.Spec)
+			}
+			equal(t, string(must(json.Marshal(got))(t)), string(must(json.Marshal(whole))(t)))
+		}
+		for _, keepZeros := range []bool{false, true} {
+			verify(kube.Merged(stored, keepZeros, func(w *specOf[part]) { scramble(edits(), &w.Spec, openNamed) }))
+			verify(kube.Merged(stored, keepZeros, func(w *specOf[namelessPart]) { scramble(edits(), &w.Spec, openNameless) }))
+		}
+	})
+}
+
+// FuzzMergeWhole checks, for any two objects, that an edit of an Object gives just what
+// the caller made, that the patch does too, and that the stored object is not touched.
+func FuzzMergeWhole(f *testing.F) {
+	for _, tc := range mergeCases() {
+		if tc.want != wantLossy {
+			f.Add(`{`+tc.stored+`}`, `{`+tc.want+`}`)
+		}
+	}
+	f.Add(`{"a":[[1],{"Name":0},null],"":{"~/":null}}`, `{"a":[{"name":[]},[null],2],"":{"~/":{}}}`)
+	f.Fuzz(func(t *testing.T, from, to string) {
+		var stored, want kube.Object
+		if json.Unmarshal([]byte(from), &stored) != nil || json.Unmarshal([]byte(to), &want) != nil || stored == nil || want == nil {
+			return
+		}
+		original := field(t, stored)
+		merged := must(kube.Merged(stored, false, func(o *kube.Object) { *o = want }))(t)
+		equal(t, field(t, merged), field(t, want))
+		equal(t, field(t, stored), original)
+		ops := kube.DiffOps("", map[string]any(stored), map[string]any(merged))
+		equal(t, field(t, applyOps(t, object(t, original), ops)), field(t, want))
+	})
+}
