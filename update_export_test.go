@@ -1,7 +1,5 @@
 package kube
 
-import "reflect"
-
 var DiffOps = diffOps
 
 // Merged returns the object that Update would write for a change, without a server.
@@ -10,8 +8,7 @@ func Merged[T any](stored Object, keepZeros bool, change func(*T)) (Object, erro
 	if err != nil {
 		return nil, err
 	}
-	u := updater[T]{opts: options{keepZeros: keepZeros}, change: func(obj *T) error { change(obj); return nil }}
-	u.r.shape = shapes{}.of(reflect.TypeFor[T]())
+	u := updater[T]{r: For[T](&Client{}, Kind{}), opts: options{keepZeros: keepZeros}, change: func(obj *T) error { change(obj); return nil }}
 	e, err := u.edit(body, stored)
 	return e.merged, err
 }

@@ -56,7 +56,7 @@ func (s scope) checkResult(e edit, body []byte) error {
 
 // droppedError names a field and never its value, which may be secret.
 func (s scope) droppedError(verb, path, hint string) error {
-	return fmt.Errorf("%w: %s %q: the server %s the change to %s; %s", ErrInvalid, s.kind, s.name, verb, printable(path), hint)
+	return fmt.Errorf("%w: %s %q: the server %s the change to %s; %s", ErrInvalid, s.kind, s.name, verb, shorten(printable(path)), hint)
 }
 
 // droppedPath returns the path of a change from stored to sent that left no trace in

@@ -255,6 +255,21 @@ func TestUpdateTimeoutLeavesOutTheCallersFunction(t *testing.T) {
 	})
 }
 
+func TestUpdateTimeoutBlamesAWebhookOnlyForAWrite(t *testing.T) {
+	for method, want := range map[string]string{http.MethodGet: "overloaded", http.MethodPatch: "admission webhook"} {
+		synctest.Test(t, func(t *testing.T) {
+			c := faulty(t, func(req *http.Request) (*http.Response, error) {
+				if req.Method != method {
+					return alwaysConflicts(req)
+				}
+				<-req.Context().Done()
+				return nil, req.Context().Err()
+			}, func(c *kube.Config) { c.Timeouts.Update = time.Second })
+			fails(t, errOf(configMaps(c).Update(t.Context(), "a", putKey("k"))), kube.ErrTimeout, "Timeouts.Update", want)
+		})
+	}
+}
+
 func TestCloseEndsUpdatesWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, start := faulty(t, alwaysConflicts), time.Now()
