@@ -74,12 +74,12 @@ type authenticator struct {
 	running          *fetchCall
 }
 
-// An fetchCall is one call of issue, whose result all who wait for it share.
+// A fetchCall is one call of fetch. All requests that wait for it share its result.
 type fetchCall struct {
 	done      chan struct{}
 	cred      *credential
 	err       error
-	abandoned bool // its caller's context ended, which says nothing about the others'
+	abandoned bool // the calling request was cancelled, so a waiting one must fetch again
 }
 
 func newAuthenticator(config Config, server *url.URL) (*authenticator, error) {
@@ -145,7 +145,7 @@ func (a *authenticator) credential(ctx context.Context) (*credential, error) {
 	return cred, nil
 }
 
-// fetched returns the cached credential, or else calls issue, once for all callers.
+// fetched returns the cached credential, or else calls fetch, once for all callers.
 func (a *authenticator) fetched(ctx context.Context) (*credential, error) {
 	for {
 		a.mu.Lock()
@@ -183,18 +183,18 @@ func (a *authenticator) runFetch(ctx context.Context, rejected *credential) (*cr
 	return cred, err
 }
 
-// reject notes a 401, and reports whether the next credential may be another.
+// reject records a 401, and reports whether a retry could get another credential.
 func (a *authenticator) reject(cred *credential) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	// The certificate of an OIDC user comes from files, so compare only what was issued.
+	// The certificate of an OIDC user comes from files, so compare only what was fetched.
 	if a.cached != nil && (a.cached == cred || a.cached.cert == "" && a.cached.authorization == cred.authorization) {
 		a.cached, a.rejected = nil, cred
 	}
 	return a.fetch != nil || a.token.path != "" || a.cert.path != ""
 }
 
-// explain adds what the server cannot know about why it refused us.
+// explain adds to a 401 or 403 that the credentials were held back, which the server cannot know.
 func (a *authenticator) explain(e *StatusError) *StatusError {
 	if a.plainHTTP && (e.Code == http.StatusUnauthorized || e.Code == http.StatusForbidden) {
 		e.Message += " (the credentials were not sent, because the server's URL is not https)"

@@ -9,9 +9,9 @@ import (
 	"sync"
 )
 
-// A liveFile is a small file that may be replaced at any time or, without a
-// path, fixed text. Reading it anew each time costs little beside a request, and
-// unlike a look at its timestamps cannot miss a change.
+// A liveFile is a small file that may be replaced at any time. Without a path it is
+// fixed text. The file is read for each request, which costs little, and cannot miss
+// a change as a check of its timestamp could.
 type liveFile struct {
 	path string
 	mu   sync.Mutex

@@ -161,7 +161,8 @@ func (c *Client) isServer(u *url.URL) bool {
 }
 
 // checkRedirect stays on our server, since even the TLS handshake carries
-// credentials. Nor may a write become a GET, whose success would pass for its own.
+// credentials. It also stops a redirect that turns a write into a GET, because the
+// success of that GET would look like the write's.
 func (c *Client) checkRedirect(req *http.Request, via []*http.Request) error {
 	if !c.isServer(req.URL) || req.Method != via[0].Method || len(via) >= 10 {
 		return http.ErrUseLastResponse

@@ -73,7 +73,7 @@ func backoff(first, most time.Duration, failures int, err error) time.Duration {
 	for ; failures > 1 && pause < most; failures-- {
 		pause *= 2
 	}
-	// Jitter adds to the first pause and takes from the longest.
+	// Jitter lengthens the first pause but shortens the longest, to stay within both bounds.
 	low := min(pause, max(most-most/3, orForever(first)))
 	after := min(statusOf(err).RetryAfter, maxRetryAfter)
 	return max(randomBetween(low, low+low/2), min(randomBetween(after, after+after/10), maxRetryAfter))

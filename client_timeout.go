@@ -111,7 +111,7 @@ func (b timedReader) Read(p []byte) (int, error) {
 	b.clock.resume()
 	n, err := b.src.Read(p)
 	b.clock.pause()
-	// A body that we gave up on can seem to end cleanly.
+	// After a cancellation the body may end with io.EOF, which must not look like success.
 	if err != nil && b.ctx.Err() != nil {
 		err = causeOf(b.ctx)
 	}

@@ -26,7 +26,7 @@ var errNoResponse = errors.New("the server did not respond")
 // A transport sends requests over its current pool of connections. It starts a
 // new pool when a certificate changes or a connection may be dead, because
 // HTTP/2 would otherwise go on using the old connection for as long as any watch
-// keeps it busy. What runs on the old pool carries on.
+// keeps it busy. Requests on the old pool run to their end.
 type transport struct {
 	ctx    context.Context // ends with the client
 	cancel context.CancelCauseFunc
@@ -151,7 +151,7 @@ func (t *transport) acquire() *pool {
 	return t.current
 }
 
-// release ends a request. One that timed out may have met a dead connection.
+// release ends a request. After a timeout the connection may be dead, so the pool is replaced.
 func (t *transport) release(p *pool, timedOut bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

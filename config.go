@@ -19,8 +19,8 @@ import (
 //
 // The files that it names are read before each request, so they may be replaced
 // while the program runs. Credentials are never sent over plain HTTP. Printing
-// or logging a Config shows no secret, except from an unexported field of a struct,
-// where fmt calls no methods.
+// or logging a Config shows no secret, unless the Config is in an unexported field of
+// a struct, since fmt does not call the methods of such a field.
 type Config struct {
 	Server    string // a URL, which may have a path prefix
 	Namespace string // "default" if empty

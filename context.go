@@ -7,8 +7,9 @@ import (
 	"time"
 )
 
-// causeOf is context.Cause, but never passes for the server's answer. An errgroup
-// cancels with a sibling's error, whose 404 would make our Delete a success.
+// causeOf is context.Cause, except that it hides a StatusError from errors.As. An
+// errgroup cancels with the error of another goroutine, and a 404 from there would
+// make our Delete look successful.
 func causeOf(ctx context.Context) error {
 	cause := context.Cause(ctx)
 	if cause != nil && statusOf(cause).Code != 0 {
@@ -17,7 +18,7 @@ func causeOf(ctx context.Context) error {
 	return cause
 }
 
-// mergeCancel returns a context that also ends when other does, with the cause of that.
+// mergeCancel returns a context that also ends when other does, with other's cause.
 func mergeCancel(ctx, other context.Context) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	unhook := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
@@ -27,7 +28,7 @@ func mergeCancel(ctx, other context.Context) (_ context.Context, stop func()) {
 	}
 }
 
-// sleep returns the context's cause if that ends first.
+// sleep waits for d. If ctx ends first, sleep returns the cause.
 func sleep(ctx context.Context, d time.Duration) error {
 	select {
 	case <-ctx.Done():

@@ -20,7 +20,9 @@
 // an edit that depends on what is there, and [Resource.Apply] to declare the
 // fields that you own. To follow changes, use [Resource.Watch] or a [Cache]; to act
 // on them, [Resource.Handle] or [Resource.Reconcile], with [Client.Lead] if there
-// are several replicas.
+// are several replicas. [ParseManifest] and [Client.ApplyManifest] install YAML files,
+// and [Resource.Exec] and [Resource.Dial] reach into pods. Package kubetest gives your
+// tests a real control plane.
 //
 // Test errors with errors.Is and values such as [ErrNotFound]; errors.As gives
 // the server's [*StatusError]. Nil options, and zero fields in them, mean the

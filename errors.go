@@ -27,7 +27,7 @@ var (
 	ErrTimeout          = errors.New("kube: timeout")                      // 408, 504, or one of Timeouts
 )
 
-// StatusError is a request that the server, or a proxy before it, refused. The text
+// StatusError is a request that the server, or a proxy in front of it, refused. The text
 // of Error is cut to 2,000 bytes; the fields are whole.
 type StatusError struct {
 	Method, Path string

@@ -90,7 +90,7 @@ func quotesNoValue(e *StatusError) bool {
 
 func (r *request) withoutCredentials(text string) string {
 	for _, secret := range r.credentials {
-		// Replacing a very short token would garble the text, and so spell the token out.
+		// A very short token also occurs in ordinary words, where replacing it would reveal it.
 		if len(secret) >= 6 {
 			text = strings.ReplaceAll(text, secret, "[redacted]")
 		}

@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-// responseError turns a response that is no success into an error, and closes it.
+// responseError turns a failed response into an error, and closes it.
 func (r *request) responseError(resp *http.Response) *StatusError {
 	resp.Body = cmp.Or[io.ReadCloser](resp.Body, http.NoBody)
 	defer drain(resp.Body)
@@ -93,7 +93,7 @@ func CheckResponse(resp *http.Response) error {
 type requestKey struct{}
 
 // requestOf returns what Do knew of the request, such as the credentials to keep out
-// of an error. For a response from elsewhere it assumes the worst.
+// of an error. For a response from elsewhere it assumes that the body may quote a secret.
 func requestOf(resp *http.Response) *request {
 	if resp.Request == nil || resp.Request.URL == nil {
 		return &request{secret: true}

@@ -88,7 +88,7 @@ func ExampleResource_Watch() {
 
 	for event, err := range kube.For[struct{}](c, kube.ConfigMaps).Watch(context.Background(), &kube.WatchOptions{SendSynced: true}) {
 		if err != nil {
-			log.Fatal(err) // the watch mends all that can be mended
+			log.Fatal(err) // the watch has already retried whatever is worth retrying
 		}
 		if event.Type == kube.Synced {
 			break

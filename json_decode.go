@@ -187,7 +187,7 @@ func (d *decoder) stringMap(v reflect.Value) bool {
 	return true
 }
 
-// peek passes white space, commas and colons, and returns the byte after them.
+// peek skips white space, commas and colons, and returns the byte after them.
 func (d *decoder) peek() byte {
 	for {
 		if c := d.text[d.pos]; c > ' ' && c != ',' && c != ':' {
@@ -197,7 +197,7 @@ func (d *decoder) peek() byte {
 	}
 }
 
-// more reports whether an object or array goes on, and else passes its closer.
+// more reports whether an object or array goes on, and else reads its closer.
 func (d *decoder) more(closer byte) bool {
 	if d.peek() != closer {
 		return true
@@ -206,7 +206,7 @@ func (d *decoder) more(closer byte) bool {
 	return false
 }
 
-// string passes the string at pos, and returns its content.
+// string reads the string at pos, and returns its content.
 func (d *decoder) string() string {
 	start, plain := d.pos, true
 	end := start + 1
@@ -230,7 +230,7 @@ func (d *decoder) own(s string) string {
 	return s
 }
 
-// raw passes one value and returns its text.
+// raw reads one value and returns its text.
 func (d *decoder) raw() string {
 	d.peek()
 	start := d.pos

@@ -57,10 +57,10 @@ func (p metaField) child(key []byte) metaField {
 }
 
 // An item is one object from the server. Its bytes belong to the pruner that
-// read it, and last until that reads the next.
+// read it, and are valid until the pruner reads the next object.
 type item struct {
 	pruned []byte                 // the object without what T does not declare
-	found  [metaFieldCount][]byte // the JSON at each place; atRoot has the whole object
+	found  [metaFieldCount][]byte // the JSON of each metaField; atRoot has the whole object
 }
 
 func (it *item) text(at metaField) string { return string(unquote(it.found[at])) }
@@ -72,7 +72,7 @@ type pruner struct {
 	scanner
 	item
 	shape *shape
-	kind  Kind // for objects that do not say theirs
+	kind  Kind // for objects that come without kind and apiVersion
 }
 
 // readObject reads text, which must be one object, into p.item.
@@ -104,7 +104,7 @@ func (p *pruner) object() {
 	}
 }
 
-// addMember adds a member at the end of the pruned object, where it overrides.
+// addMember adds a member at the end of the pruned object, where it overrides an earlier one.
 func (p *pruner) addMember(key, value string, needed bool) {
 	if _, wanted := p.shape.member([]byte(key)); !needed || !wanted {
 		return
@@ -117,7 +117,7 @@ func (p *pruner) addMember(key, value string, needed bool) {
 	p.pruned = fmt.Appendf(p.pruned, `"%s":%s}`, key, quoted)
 }
 
-// keep passes one value and appends what sh wants of it to p.pruned.
+// keep reads one value and appends what sh wants of it to p.pruned.
 func (p *pruner) keep(sh *shape, at metaField) {
 	c := p.peek()
 	start := p.pos
@@ -161,7 +161,7 @@ func (p *pruner) separate() {
 	}
 }
 
-// drop passes one value and only notes the metaFieldCount in it.
+// drop reads one value and only records the metaFields in it.
 func (p *pruner) drop(at metaField) {
 	if at != atRoot && at != atMetadata || p.peek() != '{' {
 		p.found[at] = p.raw()

@@ -60,7 +60,7 @@ func (s *scanner) unexpected(want string) {
 
 // fill appends input to buf and reports whether there was any. It at least doubles
 // what lies ahead of pos, so that starting a value again costs linear time. Offsets
-// into buf, and slices of it, stay good until release.
+// into buf, and slices of it, stay valid until release.
 func (s *scanner) fill() bool {
 	if s.src == nil {
 		return false
@@ -84,7 +84,7 @@ func (s *scanner) fill() bool {
 	return len(s.buf) > size
 }
 
-// release lets the scanner reuse the space of what it has passed.
+// release lets the scanner reuse the space of what it has read.
 func (s *scanner) release() {
 	if s.pos > len(s.buf)/2 {
 		s.buf, s.pos = s.buf[:copy(s.buf, s.buf[s.pos:])], 0
@@ -92,7 +92,7 @@ func (s *scanner) release() {
 	s.base = s.pos
 }
 
-// peek passes white space and returns the byte after it, or 0 at the end.
+// peek skips white space and returns the byte after it, or 0 at the end.
 func (s *scanner) peek() byte {
 	if s.pos < len(s.buf) && s.buf[s.pos] > ' ' {
 		return s.buf[s.pos]
@@ -117,7 +117,7 @@ func (s *scanner) finish() error {
 	return s.err
 }
 
-// raw passes one value and returns its text.
+// raw reads one value and returns its text.
 func (s *scanner) raw() []byte {
 	s.peek()
 	end := endOfValue(s.buf, s.pos, s.depth)
@@ -159,7 +159,7 @@ func (s *scanner) open(opener, closer byte) bool {
 	return true
 }
 
-// more passes the comma before another member or element, or else the closer.
+// more reads the comma before another member or element, or else the closer.
 func (s *scanner) more(closer byte) bool {
 	switch s.peek() {
 	case ',':
@@ -174,7 +174,7 @@ func (s *scanner) more(closer byte) bool {
 	return false
 }
 
-// key passes a member's key and colon, and returns the key in its quotes.
+// key reads a member's key and colon, and returns the key in its quotes.
 func (s *scanner) key() []byte {
 	if s.peek() != '"' {
 		s.unexpected("a key")
@@ -202,7 +202,7 @@ func unquote(raw []byte) []byte {
 	return []byte(text)
 }
 
-// tree passes one value and returns it as json.Decoder.UseNumber would.
+// tree reads one value and returns it as json.Decoder.UseNumber would.
 func (s *scanner) tree() any {
 	switch c := s.peek(); c {
 	case '{':

@@ -110,7 +110,7 @@ func (s *shape) collectFields(t reflect.Type, index []int, embedded map[reflect.
 	return true
 }
 
-// addField lets names that fold alike share the first field.
+// addField adds a field. Names that differ only in case share the first such field.
 func (s *shape) addField(name string, f *field) {
 	folded := string(fold(nil, []byte(name)))
 	first, taken := s.fields[folded]
@@ -157,7 +157,7 @@ func initial(c byte) uint32 { return 1 << (c % 32) }
 
 func (s *shape) isStruct() bool { return s != nil && s.fields != nil }
 
-// member returns how the value under key is decoded, and whether it is at all.
+// member returns the field for the value under key, and whether the type wants that value.
 func (s *shape) member(key []byte) (field, bool) {
 	if !s.isStruct() {
 		return field{shape: s.element()}, true

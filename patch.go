@@ -11,7 +11,7 @@ import (
 )
 
 // Patch is a change to one object. Make one with [JSONPatch], [MergePatch] or
-// [StrategicPatch]; a mistake in that is reported by [Resource.Patch].
+// [StrategicPatch]; a mistake in their arguments is reported by [Resource.Patch].
 type Patch struct {
 	contentType string
 	body        []byte
@@ -28,7 +28,7 @@ type PatchOp struct {
 
 // JSONPatch applies operations in order, all or none. It needs at least one. The
 // server answers a failed test like any operation that does not fit the object,
-// appendCopy [ErrInvalid].
+// with [ErrInvalid].
 func JSONPatch(ops ...PatchOp) Patch {
 	if len(ops) == 0 {
 		return Patch{err: errors.New("kube: a JSON patch needs at least one operation")}

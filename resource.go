@@ -9,7 +9,7 @@ import (
 	"slices"
 )
 
-// Resource is some objects of one kind, seen as values of type T. Make one with
+// Resource is a set of objects of one kind, seen as values of type T. Make one with
 // [For].
 //
 // It is an immutable value and safe for concurrent use. The methods that narrow
@@ -140,8 +140,8 @@ func (s scope) listNamespaces() []string {
 	return s.namespaces
 }
 
-// oneNamespace returns the namespace for a verb that needs one. An object's own
-// wins over the client's, but may not contradict InNamespace.
+// oneNamespace returns the namespace for a verb that needs one. The namespace
+// in the object wins over the client's, but may not contradict InNamespace.
 func (s scope) oneNamespace(own string) (string, error) {
 	if err := s.check(); err != nil || !s.kind.Namespaced {
 		return "", err
@@ -189,7 +189,7 @@ func (r Resource[T]) requestFor(method, name string) (*request, error) {
 	return r.request(method, key)
 }
 
-// statusError is for what the server's answers show, though it did not refuse.
+// statusError returns an error that the client infers from successful responses.
 func (s scope) statusError(key Key, code int, message string) error {
 	req, err := s.request(http.MethodGet, key)
 	if err != nil {

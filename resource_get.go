@@ -6,7 +6,7 @@ import (
 )
 
 // Get returns one object, or an error that is [ErrNotFound]. Through selectors or
-// filters it finds only an object that they select, and needs the right to list.
+// filters it finds only an object that they select, and needs permission to list.
 func (r Resource[T]) Get(ctx context.Context, name string) (obj T, err error) {
 	if r.selects() && r.subresource == "" {
 		return r.getSelected(ctx, name)

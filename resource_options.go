@@ -41,7 +41,7 @@ func Strict() Option { return Option{"Strict", func(o *options) { o.strict = tru
 
 // MustExist makes Delete or Evict of a missing object fail with [ErrNotFound]. Of
 // several callers that delete an object at once, exactly one succeeds, unless the
-// object has finalizers or is a pod: those deletions take two steps, and may be repeated.
+// object has finalizers or is a pod: those deletions take two steps, and the server accepts repeats.
 func MustExist() Option { return Option{"MustExist", func(o *options) { o.mustExist = true }} }
 
 // IfUID makes Delete, Evict or Update fail with [ErrConflict] if the name now

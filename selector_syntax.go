@@ -20,7 +20,7 @@ func checkFieldPath(path string) error {
 	return nil
 }
 
-// Labels have no escaping, so text is kept out of a selector by refusing it.
+// isLabelValue guards selectors. They have no escaping, so any other text is refused.
 func isLabelValue(s string) bool {
 	return len(s) <= 63 && consistsOf(s, alphanumeric+"._-") && strings.Trim(s, "._-") == s
 }

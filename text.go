@@ -14,7 +14,7 @@ const (
 // consistsOf reports whether every character of s is in set.
 func consistsOf(s, set string) bool { return strings.Trim(s, set) == "" }
 
-// printable keeps text from elsewhere from steering a terminal.
+// printable removes control characters, with which foreign text could control a terminal.
 func printable(text string) string {
 	return strings.Map(func(r rune) rune {
 		if strconv.IsPrint(r) || r == '\n' || r == '\t' {

@@ -33,7 +33,8 @@ type WatchOptions struct {
 	// MaxRetries ends the watch when that many retries in a row have failed.
 	// Zero means never.
 	MaxRetries int
-	// RetryDelay is the pause before the first retry, which doubles up to 30 s; 500 ms if zero.
+	// RetryDelay is the pause before the first retry; 500 ms if zero.
+	// It doubles up to 30 s, unless it is longer than that to begin with.
 	RetryDelay time.Duration
 	// IdleTimeout replaces a stream that has been silent this long; 5 min if zero,
 	// never if negative.
@@ -45,13 +46,13 @@ type WatchOptions struct {
 	// zero, never if negative.
 	Relist time.Duration
 	// ResourceVersion starts after that version, without Added events for what
-	// existed then. The watch lists that state for itself, to be able to heal, and
-	// so ends with [ErrExpired] if the server no longer has it.
+	// existed then. The watch still lists that state, which it needs to recover from
+	// outages, and so ends with [ErrExpired] if the server no longer has it.
 	ResourceVersion string
 	// SendSynced asks for one Synced event.
 	SendSynced bool
 	// OnError gets what the watch survives: an object that does not decode into T,
-	// and each failure that is retried.
+	// each failure that is retried, and streams that keep ending early without an event.
 	OnError func(error)
 	// OnReport is told what the watch does, for metrics.
 	OnReport func(WatchReport)
@@ -107,8 +108,8 @@ const (
 // server has lost the history, changes are folded into their net effect.
 //
 // An error is the last thing sent. It is the cause of ctx, or MaxRetries running
-// out, or something that waiting cannot mend, such as [ErrForbidden], before the
-// watch has first connected. Leaving the loop ends the watch at once.
+// out, or a permanent error, such as [ErrForbidden], before the watch has first
+// connected. Leaving the loop ends the watch at once.
 func (r Resource[T]) Watch(ctx context.Context, opts *WatchOptions) iter.Seq2[WatchEvent[T], error] {
 	o := orZero(opts)
 	return func(yield func(WatchEvent[T], error) bool) {

@@ -30,13 +30,13 @@ func (e *entry) sameAs(other *entry) bool {
 	return reflect.DeepEqual(a, b)
 }
 
-// A change takes a key from one entry to another; nil is absence.
+// A change replaces the entry of a key. A nil entry means that there is no object.
 type change struct {
 	key      Key
 	was, now *entry
 }
 
-// modifies reports whether the consumer knows this very object, and it stays.
+// modifies reports whether both entries are readable, and of the same object.
 func (c change) modifies() bool {
 	return c.was.readable() && c.now.readable() && c.was.uid == c.now.uid
 }
@@ -68,8 +68,8 @@ func difference(was, now map[Key]*entry) (changes []change) {
 	return changes
 }
 
-// onUpdate returns the change that an object's new state means. If there is none,
-// now is was.
+// onUpdate returns the change that an object's new state means. If nothing changed,
+// both of its entries are the same.
 func (f *feed) onUpdate(it *item) change {
 	c := change{key: it.key()}
 	c.was, c.now = f.known.entries[c.key], newEntry(it)
@@ -81,7 +81,7 @@ func (f *feed) onUpdate(it *item) change {
 	case err != nil:
 		f.out.skipObject(err)
 		if c.now.pruned = ""; c.was != nil && c.was.uid == c.now.uid {
-			c.now = c.was // it still exists, so its last good state stands
+			c.now = c.was // the object still exists, so keep its last good state
 		}
 	case !ok:
 		c.now = nil

@@ -13,7 +13,7 @@ import (
 	"time"
 )
 
-// errRoutine is the cause with which we end a stream that has done nothing wrong.
+// errRoutine is the cause with which we end a stream that has not failed.
 var errRoutine = errors.New("routine reconnect")
 
 // errSilent ends a stream that has sent nothing for a long time. Either nothing
