@@ -117,7 +117,7 @@ func (k *kubeconfig) add(file string, data []byte) error {
 }
 
 // define adds the entries of a list, each of which has a name and a field what.
-func define[F any](all map[string]*definition, file, what string, entries []*yamlValue, fields func(*definition) *F) error {
+func define[F any](all map[string]*definition, file, field string, entries []*yamlValue, fields func(*definition) *F) error {
 	lines := map[string]int{}
 	for _, entry := range entries {
 		if entry == nil {
@@ -126,17 +126,17 @@ func define[F any](all map[string]*definition, file, what string, entries []*yam
 		var named struct {
 			Name string `yaml:"name"`
 		}
-		if err := entry.decode("a "+what, valueOf(&named)); err != nil {
+		if err := entry.decode("a "+field, valueOf(&named)); err != nil {
 			return err
 		}
 		d := &definition{file: file, line: entry.line}
-		if _, value := entry.member(what); value != nil {
-			if err := value.decode(what, valueOf(fields(d))); err != nil {
+		if _, value := entry.member(field); value != nil {
+			if err := value.decode(field, valueOf(fields(d))); err != nil {
 				return err
 			}
 		}
 		if first, taken := lines[named.Name]; taken {
-			return fmt.Errorf("line %d: %s %q is already defined on line %d", entry.line, what, named.Name, first)
+			return fmt.Errorf("line %d: %s %q is already defined on line %d", entry.line, field, named.Name, first)
 		}
 		lines[named.Name] = entry.line
 		all[named.Name] = cmp.Or(all[named.Name], d)
@@ -152,11 +152,11 @@ func (d *definition) path(path string) string {
 	return filepath.Join(filepath.Dir(d.file), path)
 }
 
-func (d *definition) place() string {
+func (d *definition) location() string {
 	return strings.TrimSpace(fmt.Sprint(d.file, " line ", d.line))
 }
 
-func names(definitions map[string]*definition) string {
+func quotedNames(definitions map[string]*definition) string {
 	all := slices.Sorted(maps.Keys(definitions))
 	if len(all) > 50 {
 		return fmt.Sprintf("%q and %d more", all[:50], len(all)-50)
@@ -169,27 +169,27 @@ func (k *kubeconfig) config(contextName string) (*Config, error) {
 	chosen := k.contexts[contextName]
 	switch {
 	case chosen == nil && contextName == "":
-		return nil, fmt.Errorf("no current-context is set; the contexts are %s", names(k.contexts))
+		return nil, fmt.Errorf("no current-context is set; the contexts are %s", quotedNames(k.contexts))
 	case chosen == nil:
-		return nil, fmt.Errorf("no context %q; the contexts are %s", contextName, names(k.contexts))
+		return nil, fmt.Errorf("no context %q; the contexts are %s", contextName, quotedNames(k.contexts))
 	}
 	uses := chosen.context
 	cluster := k.clusters[uses.Cluster]
 	if cluster == nil {
-		return nil, fmt.Errorf("context %q (%s): no cluster %q; the clusters are %s", contextName, chosen.place(), uses.Cluster, names(k.clusters))
+		return nil, fmt.Errorf("context %q (%s): no cluster %q; the clusters are %s", contextName, chosen.location(), uses.Cluster, quotedNames(k.clusters))
 	}
 	config := &Config{Namespace: cmp.Or(uses.Namespace, "default")}
 	if err := cluster.applyCluster(config); err != nil {
-		return nil, fmt.Errorf("cluster %q (%s): %w", uses.Cluster, cluster.place(), err)
+		return nil, fmt.Errorf("cluster %q (%s): %w", uses.Cluster, cluster.location(), err)
 	}
 	// To kubectl, too, a user that is not defined is anonymous.
 	if user := k.users[uses.User]; user != nil {
 		if err := user.applyUser(config, uses.User, cluster.cluster); err != nil {
-			return nil, fmt.Errorf("user %q (%s): %w", uses.User, user.place(), err)
+			return nil, fmt.Errorf("user %q (%s): %w", uses.User, user.location(), err)
 		}
 	}
 	if err := config.check(); err != nil {
-		return nil, fmt.Errorf("context %q (%s): %w", contextName, chosen.place(), err)
+		return nil, fmt.Errorf("context %q (%s): %w", contextName, chosen.location(), err)
 	}
 	return config, nil
 }

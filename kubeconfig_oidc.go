@@ -28,15 +28,15 @@ type oidcUser struct {
 // An oidcSession keeps one user's tokens fresh.
 type oidcSession struct {
 	oidcUser
-	busy    chan struct{} // holds a value while anyone uses the other fields
-	unsaved bool          // the settings have tokens that the file lacks
-	inFile  string        // the refresh token that we last saw there
+	lock              chan struct{} // holds a value while anyone uses the other fields
+	unsaved           bool          // the settings have tokens that the file lacks
+	savedRefreshToken string        // the refresh token that we last saw there
 }
 
 func (u *oidcUser) name() string { return "oidc" }
 
 func (u *oidcUser) open() (fetchFunc, func()) {
-	s := &oidcSession{oidcUser: *u, busy: make(chan struct{}, 1)}
+	s := &oidcSession{oidcUser: *u, lock: make(chan struct{}, 1)}
 	s.settings = maps.Clone(u.settings)
 	return s.fetch, s.wait
 }
@@ -46,10 +46,10 @@ func (u *oidcUser) open() (fetchFunc, func()) {
 func (s *oidcSession) fetch(ctx context.Context, rejected *credential) (*credential, error) {
 	done := make(chan fetchCall, 1)
 	select {
-	case s.busy <- struct{}{}:
+	case s.lock <- struct{}{}:
 		go func() {
-			cred, err := s.current(ctx, rejected)
-			<-s.busy
+			cred, err := s.tokenLocked(ctx, rejected)
+			<-s.lock
 			done <- fetchCall{cred: cred, err: err}
 		}()
 	case <-ctx.Done():
@@ -68,16 +68,16 @@ func (s *oidcSession) fetch(ctx context.Context, rejected *credential) (*credent
 
 // wait returns when no refresh is under way.
 func (s *oidcSession) wait() {
-	s.busy <- struct{}{}
-	<-s.busy
+	s.lock <- struct{}{}
+	<-s.lock
 }
 
-func (s *oidcSession) current(ctx context.Context, rejected *credential) (*credential, error) {
-	if cred := s.usable(rejected); cred != nil && !s.unsaved {
+func (s *oidcSession) tokenLocked(ctx context.Context, rejected *credential) (*credential, error) {
+	if cred := s.usableTokenLocked(rejected); cred != nil && !s.unsaved {
 		return cred, nil
 	}
 	if s.file == "" {
-		err := s.refresh(ctx)
+		err := s.refreshLocked(ctx)
 		return idToken(s.settings["id-token"]), err
 	}
 	unlock, err := lockKubeconfig(ctx, s.file)
@@ -86,37 +86,37 @@ func (s *oidcSession) current(ctx context.Context, rejected *credential) (*crede
 	}
 	defer unlock()
 	// kubectl, or another of us, may have refreshed since we read the file.
-	edit, err := s.sync()
-	if cred := s.usable(rejected); err != nil || cred != nil {
+	edit, err := s.syncFileLocked()
+	if cred := s.usableTokenLocked(rejected); err != nil || cred != nil {
 		return cred, err
 	}
 	if err := edit.dryRun(); err != nil {
 		return nil, fmt.Errorf("%s: %w", notRefreshing, err)
 	}
-	if err = s.refresh(ctx); s.unsaved {
-		_, saveErr := s.sync()
+	if err = s.refreshLocked(ctx); s.unsaved {
+		_, saveErr := s.syncFileLocked()
 		err = errors.Join(err, saveErr)
 	}
 	return idToken(s.settings["id-token"]), err
 }
 
 // sync saves our tokens if they are newer than the file's, and else takes the file's.
-func (s *oidcSession) sync() (*tokenEdit, error) {
+func (s *oidcSession) syncFileLocked() (*tokenEdit, error) {
 	edit, err := openTokenEdit(s.file, s.user)
 	if err != nil {
 		return nil, err
 	}
-	if s.unsaved && edit.settings["refresh-token"] == s.inFile { // otherwise there was a new login
+	if s.unsaved && edit.settings["refresh-token"] == s.savedRefreshToken { // otherwise there was a new login
 		if err := edit.save(s.settings["id-token"], s.settings["refresh-token"]); err != nil {
 			return nil, fmt.Errorf("saving the refreshed tokens in %s: %w", s.file, err)
 		}
 	}
-	s.settings, s.inFile, s.unsaved = maps.Clone(edit.settings), edit.settings["refresh-token"], false
+	s.settings, s.savedRefreshToken, s.unsaved = maps.Clone(edit.settings), edit.settings["refresh-token"], false
 	return edit, nil
 }
 
 // usable returns the ID token unless it has expired or is worth replacing.
-func (s *oidcSession) usable(rejected *credential) *credential {
+func (s *oidcSession) usableTokenLocked(rejected *credential) *credential {
 	cred := idToken(s.settings["id-token"])
 	if !cred.fresh() || rejected != nil && rejected.authorization == cred.authorization && s.settings["refresh-token"] != "" {
 		return nil
@@ -137,11 +137,11 @@ func idToken(token string) *credential {
 	return cred
 }
 
-func (s *oidcSession) refresh(ctx context.Context) error {
+func (s *oidcSession) refreshLocked(ctx context.Context) error {
 	if s.settings["refresh-token"] == "" {
 		return errors.New("the id-token is missing or has expired, and there is no refresh-token; log in again")
 	}
-	transport, err := s.issuerTransport()
+	transport, err := s.issuerTransportLocked()
 	if err != nil {
 		return err
 	}
@@ -174,7 +174,7 @@ func (s *oidcSession) refresh(ctx context.Context) error {
 	return nil
 }
 
-func (s *oidcSession) issuerTransport() (*http.Transport, error) {
+func (s *oidcSession) issuerTransportLocked() (*http.Transport, error) {
 	data, err := base64.StdEncoding.DecodeString(s.settings["idp-certificate-authority-data"])
 	if file := s.settings["idp-certificate-authority"]; file != "" && len(data) == 0 {
 		data, err = readFile(file)

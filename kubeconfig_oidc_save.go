@@ -100,7 +100,7 @@ func (e *tokenEdit) set(name, value string) error {
 	}
 	want := maps.Clone(e.settings)
 	want[name] = value
-	for _, text := range e.candidates(name, value) {
+	for _, text := range e.editedTexts(name, value) {
 		edited := *e
 		if edited.parse(e.encoding.encode(text)) == nil && maps.Equal(edited.settings, want) {
 			*e = edited
@@ -111,7 +111,7 @@ func (e *tokenEdit) set(name, value string) error {
 }
 
 // candidates returns ways to write the setting, those closest to the file's style first.
-func (e *tokenEdit) candidates(name, value string) (texts []string) {
+func (e *tokenEdit) editedTexts(name, value string) (texts []string) {
 	quoted, _ := encode(value) // a string always encodes
 	_, old := e.source.member(name)
 	if old != nil {

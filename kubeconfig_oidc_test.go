@@ -88,11 +88,11 @@ func TestOIDCOnARealServer(t *testing.T) {
 	is := newIssuer(t)
 	p := testkit.OwnPlane(t, "--oidc-issuer-url="+is.url, "--oidc-client-id=kube", "--oidc-ca-file="+is.caFile, "--oidc-username-prefix=oidc:")
 	text := is.kubeconfig("server: '" + p.URL + "', certificate-authority: " + strconv.Quote(p.Path("ca.crt")))
-	probe := testkit.Connect(t, must(kube.ParseKubeconfig("", []byte(withTokens(text, is.token(t, is.url, time.Hour), ""))))(t))
-	eventually(t, "the server to know the issuer", func() bool { return errOf(review(t.Context(), probe)) == nil })
+	loggedIn := testkit.Connect(t, must(kube.ParseKubeconfig("", []byte(withTokens(text, is.token(t, is.url, time.Hour), ""))))(t))
+	eventually(t, "the server to know the issuer", func() bool { return errOf(review(t.Context(), loggedIn)) == nil })
 
-	for n, useless := range []string{is.token(t, is.url, -time.Minute), is.token(t, "https://rejected.example.com", time.Hour)} {
-		path := writeFile(t, filepath.Join(t.TempDir(), "config"), withTokens(text, useless, "refresh-"+strconv.Itoa(n)))
+	for n, staleToken := range []string{is.token(t, is.url, -time.Minute), is.token(t, "https://rejected.example.com", time.Hour)} {
+		path := writeFile(t, filepath.Join(t.TempDir(), "config"), withTokens(text, staleToken, "refresh-"+strconv.Itoa(n)))
 		var programs sync.WaitGroup
 		for _, c := range []*kube.Client{testkit.Connect(t, must(kube.LoadKubeconfig("", path))(t)), testkit.Connect(t, must(kube.LoadKubeconfig("", path))(t))} {
 			for range 5 {

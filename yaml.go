@@ -17,25 +17,25 @@ type yamlParser struct {
 
 	limits  yamlLimits
 	depth   int
-	spent   weight // of all values so far, with aliases expanded
-	aliased weight // the part of spent that aliases added
+	total   yamlSize // of all values so far, with aliases expanded
+	aliased yamlSize // the part of spent that aliases added
 
 	// These last for one document.
 	anchors map[string]anchor
 	handles map[string]string // tag handle to prefix
 }
 
-type weight struct{ nodes, bytes int }
+type yamlSize struct{ values, bytes int }
 
 type anchor struct {
-	yamlValue *yamlValue
-	weight    weight
+	value *yamlValue
+	size  yamlSize
 }
 
 // properties are the anchor and the tag that may stand before a node.
 type properties struct {
 	anchor, tag string
-	before      weight // what was spent when the anchor was read
+	before      yamlSize // what was spent when the anchor was read
 }
 
 func (p *yamlParser) fail(cause string) { p.failAt(p.pos, cause) }
@@ -128,37 +128,37 @@ func (p *yamlParser) column() (column int, first bool) {
 // block reads a node inside a block collection whose entries are in column
 // parent. With compact, a collection may start on the current line, as in
 // "- a: b". With flush, a list may start in column parent itself, as under a key.
-func (p *yamlParser) block(parent int, compact, flush bool) *yamlValue {
+func (p *yamlParser) block(parent int, compact, underKey bool) *yamlValue {
 	var outer properties // those on earlier lines, which belong to a collection and not to its first key
 	for {
 		after := p.pos
 		p.skipBlank()
 		column, first := p.column()
 		isItem := p.atIndicator('-')
-		if p.atDocumentEnd() || first && (column < parent || column == parent && (!flush || !isItem)) {
-			return p.finish(p.empty(after), outer)
+		if p.atDocumentEnd() || first && (column < parent || column == parent && (!underKey || !isItem)) {
+			return p.applyProperties(p.empty(after), outer)
 		}
 		mayOpen := first || compact
 		switch {
 		case mayOpen && isItem:
-			return p.finish(p.blockList(column), outer)
+			return p.applyProperties(p.blockList(column), outer)
 		case mayOpen && p.atIndicator('?'):
-			return p.finish(p.blockMap(column, nil), outer)
+			return p.applyProperties(p.blockMap(column, nil), outer)
 		}
 		start := p.pos
 		inner := p.properties()
 		if p.atLineEnd() {
-			outer = p.join(outer, inner)
+			outer = p.joinProperties(outer, inner)
 			continue
 		}
-		n := p.content(parent)
+		v := p.content(parent)
 		if !p.atColon(start) {
-			return p.finish(n, p.join(outer, inner))
+			return p.applyProperties(v, p.joinProperties(outer, inner))
 		}
 		if !mayOpen {
 			p.fail(`unexpected ":"; quote the value if it is text`)
 		}
-		return p.finish(p.blockMap(column, p.finish(n, inner)), outer)
+		return p.applyProperties(p.blockMap(column, p.applyProperties(v, inner)), outer)
 	}
 }
 
@@ -197,18 +197,18 @@ func (p *yamlParser) atEntry(column int) bool {
 }
 
 // nest starts a collection; the caller ends it with unnest.
-func (p *yamlParser) nest(kind yamlKind) *yamlValue {
+func (p *yamlParser) enter(kind yamlKind) *yamlValue {
 	if p.depth++; p.depth > p.limits.depth {
 		p.fail(fmt.Sprintf("nested more than %d deep", p.limits.depth))
 	}
 	return p.newValue(kind, p.pos)
 }
 
-func (p *yamlParser) unnest() { p.depth-- }
+func (p *yamlParser) leave() { p.depth-- }
 
 func (p *yamlParser) blockList(column int) *yamlValue {
-	list := p.nest(listKind)
-	defer p.unnest()
+	list := p.enter(listKind)
+	defer p.leave()
 	for p.take('-') {
 		list.items = append(list.items, p.block(column, true, false))
 		if !p.atEntry(column) || !p.atIndicator('-') {
@@ -220,8 +220,8 @@ func (p *yamlParser) blockList(column int) *yamlValue {
 
 // blockMap reads a mapping, whose first key may have been read already.
 func (p *yamlParser) blockMap(column int, key *yamlValue) *yamlValue {
-	m := p.nest(mapKind)
-	defer p.unnest()
+	m := p.enter(mapKind)
+	defer p.leave()
 	for more := true; more; more, key = p.atEntry(column), nil {
 		explicit := key == nil && p.atIndicator('?')
 		if explicit {
@@ -229,14 +229,14 @@ func (p *yamlParser) blockMap(column int, key *yamlValue) *yamlValue {
 			key = p.block(column, true, true)
 		} else if key == nil {
 			start, props := p.pos, p.properties()
-			if key = p.finish(p.inline(column, false), props); !p.atColon(start) {
+			if key = p.applyProperties(p.inline(column, false), props); !p.atColon(start) {
 				p.failAt(start, `expected "key: value"`)
 			}
 		}
 		if (!explicit || p.atEntry(column) && p.atIndicator(':')) && p.take(':') {
 			p.addMember(m, key, p.block(column, explicit, true))
 		} else {
-			p.addMember(m, key, p.finish(p.empty(p.pos), properties{}))
+			p.addMember(m, key, p.applyProperties(p.empty(p.pos), properties{}))
 		}
 	}
 	return m
@@ -260,20 +260,20 @@ func (p *yamlParser) inline(parent int, inFlow bool) *yamlValue {
 }
 
 func (p *yamlParser) flowCollection(kind yamlKind, closer byte) *yamlValue {
-	n := p.nest(kind)
-	defer p.unnest()
+	v := p.enter(kind)
+	defer p.leave()
 	p.pos = min(p.pos+1, len(p.src))
 	for p.skipBlank(); !p.take(closer); p.skipBlank() {
 		if p.atDocumentEnd() {
-			p.failAt(n.start, "no closing "+string(closer))
+			p.failAt(v.start, "no closing "+string(closer))
 			break
 		}
-		p.flowEntry(n)
+		p.flowEntry(v)
 		if p.skipBlank(); !p.take(',') && p.char(0) != closer && !p.atDocumentEnd() {
 			p.fail("expected a comma or " + string(closer))
 		}
 	}
-	return n
+	return v
 }
 
 func (p *yamlParser) flowEntry(in *yamlValue) {
@@ -295,7 +295,7 @@ func (p *yamlParser) flowEntry(in *yamlValue) {
 	if hasValue {
 		p.addMember(in, key, p.flowValue())
 	} else {
-		p.addMember(in, key, p.finish(p.empty(p.pos), properties{}))
+		p.addMember(in, key, p.applyProperties(p.empty(p.pos), properties{}))
 	}
 }
 
@@ -303,13 +303,13 @@ func (p *yamlParser) flowValue() *yamlValue {
 	var props properties
 	after := p.pos
 	for p.skipBlank(); p.char(0) == '&' || p.char(0) == '!'; p.skipBlank() {
-		props = p.join(props, p.properties())
+		props = p.joinProperties(props, p.properties())
 		after = p.pos
 	}
 	if strings.IndexByte(",]}:", p.char(0)) >= 0 || p.atDocumentEnd() {
-		return p.finish(p.empty(after), props)
+		return p.applyProperties(p.empty(after), props)
 	}
-	return p.finish(p.inline(-1, true), props)
+	return p.applyProperties(p.inline(-1, true), props)
 }
 
 // properties reads those on the current line.
@@ -317,16 +317,16 @@ func (p *yamlParser) properties() (props properties) {
 	for ; ; p.skipSpaces() {
 		switch {
 		case p.take('&'):
-			props = p.join(props, properties{anchor: p.anchorName(), before: p.spent})
+			props = p.joinProperties(props, properties{anchor: p.anchorName(), before: p.total})
 		case p.char(0) == '!':
-			props = p.join(props, properties{tag: p.tag()})
+			props = p.joinProperties(props, properties{tag: p.tag()})
 		default:
 			return props
 		}
 	}
 }
 
-func (p *yamlParser) join(a, b properties) properties {
+func (p *yamlParser) joinProperties(a, b properties) properties {
 	if a.anchor != "" && b.anchor != "" || a.tag != "" && b.tag != "" {
 		p.fail("a value has two anchors or two tags")
 	}
@@ -366,26 +366,26 @@ func (p *yamlParser) alias() *yamlValue {
 		p.fail("an alias names no earlier anchor; quote the value if it is text")
 		return p.empty(p.pos)
 	}
-	p.spendOnAlias(target.weight)
-	return &yamlValue{kind: aliasKind, items: []*yamlValue{target.yamlValue}}
+	p.countAlias(target.size)
+	return &yamlValue{kind: aliasKind, items: []*yamlValue{target.value}}
 }
 
 // finish applies a node's properties.
-func (p *yamlParser) finish(n *yamlValue, props properties) *yamlValue {
-	if n.kind == aliasKind {
+func (p *yamlParser) applyProperties(v *yamlValue, props properties) *yamlValue {
+	if v.kind == aliasKind {
 		if props != (properties{}) {
 			p.fail("an alias cannot have an anchor or a tag")
 		}
-		return n.items[0]
+		return v.items[0]
 	}
-	if !n.resolve(props.tag) {
-		p.failAt(n.start, "the value does not fit its tag")
+	if !v.resolve(props.tag) {
+		p.failAt(v.start, "the value does not fit its tag")
 	}
-	p.spend(weight{1, len(n.text)})
+	p.count(yamlSize{1, len(v.text)})
 	if props.anchor != "" {
-		p.anchors[props.anchor] = anchor{n, weight{p.spent.nodes - props.before.nodes, p.spent.bytes - props.before.bytes}}
+		p.anchors[props.anchor] = anchor{v, yamlSize{p.total.values - props.before.values, p.total.bytes - props.before.bytes}}
 	}
-	return n
+	return v
 }
 
 // addMember adds a key and its value. As in kubectl, what comes later wins, even
@@ -394,7 +394,7 @@ func (p *yamlParser) addMember(m, key, value *yamlValue) {
 	switch {
 	case key.kind == nullKind || key.kind == listKind || key.kind == mapKind:
 		p.failAt(key.start, "a key must be a string, a number or a boolean")
-	case !key.merges:
+	case !key.isMergeKey:
 		m.items = append(m.items, key, value)
 	case value.kind == mapKind:
 		m.items = append(m.items, value.items...)

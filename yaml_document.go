@@ -40,7 +40,7 @@ func (p *yamlParser) document() *yamlValue {
 	p.checkCharacters()
 	// Looking for a block collection costs the length of the line, which may hold many JSON objects.
 	if p.skipBlank(); p.char(0) == '{' {
-		return p.finish(p.inline(-1, false), properties{})
+		return p.applyProperties(p.inline(-1, false), properties{})
 	}
 	return p.block(-1, false, false)
 }

@@ -15,17 +15,17 @@ const (
 	maxAliasedBytes  = 64 << 20
 )
 
-func (p *yamlParser) spend(w weight) {
-	p.spent = weight{p.spent.nodes + w.nodes, p.spent.bytes + w.bytes}
-	if p.spent.nodes > p.limits.values || p.spent.bytes > p.limits.bytes {
+func (p *yamlParser) count(size yamlSize) {
+	p.total = yamlSize{p.total.values + size.values, p.total.bytes + size.bytes}
+	if p.total.values > p.limits.values || p.total.bytes > p.limits.bytes {
 		p.fail(fmt.Sprintf("more than %d values or %d MiB, with aliases expanded", p.limits.values, p.limits.bytes>>20))
 	}
 }
 
-func (p *yamlParser) spendOnAlias(w weight) {
-	p.spend(w)
-	p.aliased = weight{p.aliased.nodes + w.nodes, p.aliased.bytes + w.bytes}
-	if p.aliased.nodes > maxAliasedValues || p.aliased.bytes > maxAliasedBytes {
+func (p *yamlParser) countAlias(size yamlSize) {
+	p.count(size)
+	p.aliased = yamlSize{p.aliased.values + size.values, p.aliased.bytes + size.bytes}
+	if p.aliased.values > maxAliasedValues || p.aliased.bytes > maxAliasedBytes {
 		p.fail(fmt.Sprintf("aliases add more than %d values or %d MiB", maxAliasedValues, maxAliasedBytes>>20))
 	}
 }

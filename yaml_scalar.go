@@ -12,7 +12,7 @@ func (p *yamlParser) empty(pos int) *yamlValue { return p.newValue(plainKind, po
 
 // gap passes white space inside a scalar and returns what it folds to: itself
 // within a line, a space for one line break, and else the empty lines.
-func (p *yamlParser) gap() (folded string, breaks int) {
+func (p *yamlParser) foldSpace() (folded string, breaks int) {
 	start := p.pos
 	for p.skipSpaces(); p.take('\n'); p.skipSpaces() {
 		breaks++
@@ -29,7 +29,7 @@ func (p *yamlParser) gap() (folded string, breaks int) {
 // plain reads a scalar without quotes. It goes on over lines that are indented
 // further than parent.
 func (p *yamlParser) plain(parent int, inFlow bool) *yamlValue {
-	n := p.newValue(plainKind, p.pos)
+	v := p.newValue(plainKind, p.pos)
 	var text strings.Builder
 	for gap := ""; p.char(0) != '#' && !p.atDocumentEnd(); {
 		start := p.pos
@@ -41,14 +41,14 @@ func (p *yamlParser) plain(parent int, inFlow bool) *yamlValue {
 		}
 		text.WriteString(gap)
 		text.WriteString(p.src[start:p.pos])
-		n.end = p.pos
+		v.end = p.pos
 		var breaks int
-		if gap, breaks = p.gap(); breaks > 0 && !inFlow && p.indentation() <= parent {
+		if gap, breaks = p.foldSpace(); breaks > 0 && !inFlow && p.indentation() <= parent {
 			break
 		}
 	}
-	n.text, p.pos = text.String(), n.end
-	return n
+	v.text, p.pos = text.String(), v.end
+	return v
 }
 
 // indentation counts the spaces at the start of the current line.
@@ -58,26 +58,26 @@ func (p *yamlParser) indentation() int {
 }
 
 func (p *yamlParser) quoted(quote byte) *yamlValue {
-	n := p.newValue(stringKind, p.pos)
+	v := p.newValue(stringKind, p.pos)
 	p.pos++
 	var text strings.Builder
 	for {
 		switch c := p.char(0); {
 		case p.atDocumentEnd():
-			p.failAt(n.start, "no closing quote")
-			return n
+			p.failAt(v.start, "no closing quote")
+			return v
 		case c == '\'' && quote == '\'' && p.char(1) == '\'':
 			text.WriteByte('\'')
 			p.pos += 2
 		case c == quote:
 			p.pos++
-			n.text, n.end = text.String(), p.pos
-			return n
+			v.text, v.end = text.String(), p.pos
+			return v
 		case c == '\\' && quote == '"':
 			p.pos++
 			text.WriteString(p.escape())
 		case isBlank(c):
-			gap, _ := p.gap()
+			gap, _ := p.foldSpace()
 			text.WriteString(gap)
 		default:
 			text.WriteByte(c)
@@ -93,7 +93,7 @@ func (p *yamlParser) escape() string {
 		meanings = "\x00\a\b\t\t\n\v\f\r\x1b \"'/\\\u0085\u00a0\u2028\u2029"
 	)
 	if p.char(0) == '\n' {
-		_, breaks := p.gap()
+		_, breaks := p.foldSpace()
 		return strings.Repeat("\n", breaks-1)
 	}
 	if i := strings.IndexByte(names, p.char(0)); i >= 0 {
@@ -129,10 +129,10 @@ func (p *yamlParser) codePoint() rune {
 
 // blockScalar reads a scalar that starts with | or >.
 func (p *yamlParser) blockScalar(parent int) *yamlValue {
-	n := p.newValue(stringKind, p.pos)
+	v := p.newValue(stringKind, p.pos)
 	folds := p.char(0) == '>'
 	chomping, indent := p.blockHeader(parent)
-	n.end = p.pos
+	v.end = p.pos
 	var text strings.Builder
 	breaks, lastFolds := 0, false // the line breaks since the last text, and whether that text may be joined
 	for p.take('\n') {
@@ -158,15 +158,15 @@ func (p *yamlParser) blockScalar(parent int) *yamlValue {
 		}
 		text.WriteString(strings.Repeat("\n", breaks))
 		text.WriteString(line[indent:])
-		breaks, lastFolds, n.end = p.breakAhead(), thisFolds, p.pos
+		breaks, lastFolds, v.end = p.breakAhead(), thisFolds, p.pos
 	}
 	if chomping == '-' || chomping == 0 && text.Len() == 0 {
 		breaks = 0
 	} else if chomping == 0 {
 		breaks = min(breaks, 1)
 	}
-	n.text = text.String() + strings.Repeat("\n", breaks)
-	return n
+	v.text = text.String() + strings.Repeat("\n", breaks)
+	return v
 }
 
 // breakAhead, at the end of a line, returns 1 unless the text ends without a break.

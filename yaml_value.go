@@ -30,7 +30,7 @@ func (k yamlKind) String() string {
 // A yamlValue is a YAML value. Aliases make several parents share one.
 type yamlValue struct {
 	kind       yamlKind
-	merges     bool         // it is the key <<
+	isMergeKey bool         // it is the key <<
 	isFloat    bool         // a number that was not written as an integer
 	text       string       // of a scalar; booleans and numbers are spelt as in JSON
 	items      []*yamlValue // a list's elements, or a mapping's keys and values in turn
@@ -51,16 +51,16 @@ func (p *yamlParser) newValue(kind yamlKind, pos int) *yamlValue {
 const standardTag = "tag:yaml.org,2002:"
 
 // resolve gives a scalar its type, and reports whether that fits the tag.
-func (n *yamlValue) resolve(tag string) bool {
-	if n.kind == listKind || n.kind == mapKind {
+func (v *yamlValue) resolve(tag string) bool {
+	if v.kind == listKind || v.kind == mapKind {
 		return true
 	}
-	n.merges = n.text == "<<" && (tag == "" && n.kind == plainKind || tag == standardTag+"merge")
+	v.isMergeKey = v.text == "<<" && (tag == "" && v.kind == plainKind || tag == standardTag+"merge")
 	var want yamlKind
 	switch tag {
 	case "":
-		if n.kind == plainKind {
-			n.resolvePlain()
+		if v.kind == plainKind {
+			v.resolvePlain()
 		}
 		return true
 	case standardTag + "null":
@@ -69,33 +69,33 @@ func (n *yamlValue) resolve(tag string) bool {
 	case standardTag + "int", standardTag + "float":
 		want = numberKind
 	case standardTag + "binary":
-		data, err := base64.StdEncoding.DecodeString(n.text)
-		n.kind, n.text = stringKind, string(data)
+		data, err := base64.StdEncoding.DecodeString(v.text)
+		v.kind, v.text = stringKind, string(data)
 		return err == nil
 	default:
-		n.kind = stringKind
+		v.kind = stringKind
 		return true
 	}
-	n.resolvePlain()
-	return n.kind == want
+	v.resolvePlain()
+	return v.kind == want
 }
 
 // resolvePlain follows YAML 1.1 as kubectl does: yes and off are booleans, 0755
 // and 1_000 numbers, but dates and 12:30 stay strings.
-func (n *yamlValue) resolvePlain() {
-	switch n.text {
+func (v *yamlValue) resolvePlain() {
+	switch v.text {
 	case "", "~", "null", "Null", "NULL":
-		n.kind, n.text = nullKind, ""
+		v.kind, v.text = nullKind, ""
 	case "y", "Y", "yes", "Yes", "YES", "true", "True", "TRUE", "on", "On", "ON":
-		n.kind, n.text = boolKind, "true"
+		v.kind, v.text = boolKind, "true"
 	case "n", "N", "no", "No", "NO", "false", "False", "FALSE", "off", "Off", "OFF":
-		n.kind, n.text = boolKind, "false"
+		v.kind, v.text = boolKind, "false"
 	case ".nan", ".NaN", ".NAN", ".inf", ".Inf", ".INF", "+.inf", "+.Inf", "+.INF", "-.inf", "-.Inf", "-.INF":
-		n.kind, n.text = numberKind, strings.ToLower(strings.TrimPrefix(n.text, "+"))
+		v.kind, v.text = numberKind, strings.ToLower(strings.TrimPrefix(v.text, "+"))
 	default:
-		n.kind = stringKind
-		if number, isFloat := parseYAMLNumber(n.text); number != "" {
-			n.kind, n.text, n.isFloat = numberKind, number, isFloat
+		v.kind = stringKind
+		if number, isFloat := parseYAMLNumber(v.text); number != "" {
+			v.kind, v.text, v.isFloat = numberKind, number, isFloat
 		}
 	}
 }
@@ -115,28 +115,28 @@ func parseYAMLNumber(text string) (number string, isFloat bool) {
 		return strconv.FormatUint(u, 10), false
 	}
 	if f, err := strconv.ParseFloat(text, 64); err == nil && consistsOf(text, digits+"+-.eE_") {
-		spelt, _ := json.Marshal(f) // 1e6 becomes 1000000, which fits an integer field
-		return string(spelt), true
+		formatted, _ := json.Marshal(f) // 1e6 becomes 1000000, which fits an integer field
+		return string(formatted), true
 	}
 	return "", false
 }
 
 // keyText returns a scalar as the key of a JSON object. kubectl rounds a float key to 32 bits.
-func (n *yamlValue) keyText() string {
-	if !n.isFloat {
-		return n.text
+func (v *yamlValue) keyText() string {
+	if !v.isFloat {
+		return v.text
 	}
-	f, _ := strconv.ParseFloat(n.text, 64)
+	f, _ := strconv.ParseFloat(v.text, 64)
 	return strconv.FormatFloat(f, 'g', -1, 32)
 }
 
 // members gives each key of a mapping once, with its last value.
-func (n *yamlValue) members() iter.Seq2[*yamlValue, *yamlValue] {
+func (v *yamlValue) members() iter.Seq2[*yamlValue, *yamlValue] {
 	return func(yield func(key, value *yamlValue) bool) {
 		seen := map[string]bool{}
-		for i := len(n.items) - 2; i >= 0; i -= 2 {
-			key := n.items[i]
-			if !seen[key.text] && !yield(key, n.items[i+1]) {
+		for i := len(v.items) - 2; i >= 0; i -= 2 {
+			key := v.items[i]
+			if !seen[key.text] && !yield(key, v.items[i+1]) {
 				return
 			}
 			seen[key.text] = true
@@ -145,37 +145,37 @@ func (n *yamlValue) members() iter.Seq2[*yamlValue, *yamlValue] {
 }
 
 // member returns a mapping's key of that name and its value, or nils.
-func (n *yamlValue) member(name string) (key, value *yamlValue) {
-	for i := len(n.items) - 2; i >= 0; i -= 2 {
-		if n.items[i].text == name {
-			return n.items[i], n.items[i+1]
+func (v *yamlValue) member(name string) (key, value *yamlValue) {
+	for i := len(v.items) - 2; i >= 0; i -= 2 {
+		if v.items[i].text == name {
+			return v.items[i], v.items[i+1]
 		}
 	}
 	return nil, nil
 }
 
 // tree returns the value in the form that an [Object] holds.
-func (n *yamlValue) tree() (_ any, err error) {
-	switch n.kind {
+func (v *yamlValue) tree() (_ any, err error) {
+	switch v.kind {
 	case boolKind:
-		return n.text == "true", nil
+		return v.text == "true", nil
 	case numberKind:
-		if n.text == ".nan" || strings.HasSuffix(n.text, ".inf") {
-			return nil, fmt.Errorf("line %d: JSON has no infinity and no NaN; quote the value if it is text", n.line)
+		if v.text == ".nan" || strings.HasSuffix(v.text, ".inf") {
+			return nil, fmt.Errorf("line %d: JSON has no infinity and no NaN; quote the value if it is text", v.line)
 		}
-		return json.Number(n.text), nil
+		return json.Number(v.text), nil
 	case stringKind:
-		return n.text, nil
+		return v.text, nil
 	case listKind:
-		elements := make([]any, len(n.items))
-		for i := 0; i < len(n.items) && err == nil; i++ {
-			elements[i], err = n.items[i].tree()
+		elements := make([]any, len(v.items))
+		for i := 0; i < len(v.items) && err == nil; i++ {
+			elements[i], err = v.items[i].tree()
 		}
 		return elements, err
 	case mapKind:
-		members := make(map[string]any, len(n.items)/2)
-		for i := 0; i < len(n.items) && err == nil; i += 2 {
-			members[n.items[i].keyText()], err = n.items[i+1].tree()
+		members := make(map[string]any, len(v.items)/2)
+		for i := 0; i < len(v.items) && err == nil; i += 2 {
+			members[v.items[i].keyText()], err = v.items[i+1].tree()
 		}
 		return members, err
 	}
@@ -183,8 +183,8 @@ func (n *yamlValue) tree() (_ any, err error) {
 }
 
 // toJSON returns the value as JSON text.
-func (n *yamlValue) toJSON() ([]byte, error) {
-	tree, err := n.tree()
+func (v *yamlValue) toJSON() ([]byte, error) {
+	tree, err := v.tree()
 	if err != nil {
 		return nil, err
 	}
@@ -193,17 +193,17 @@ func (n *yamlValue) toJSON() ([]byte, error) {
 
 // decode fills to, by its yaml tags and without converting between types. Keys
 // are case-sensitive and unknown ones are ignored. The name is for errors.
-func (n *yamlValue) decode(name string, to reflect.Value) error {
+func (v *yamlValue) decode(name string, to reflect.Value) error {
 	want := mapKind
 	switch kind := to.Kind(); {
-	case n.kind == nullKind:
+	case v.kind == nullKind:
 		return nil
 	case to.Type() == reflect.TypeFor[*yamlValue]():
-		to.Set(reflect.ValueOf(n))
+		to.Set(reflect.ValueOf(v))
 		return nil
 	case kind == reflect.Pointer:
 		to.Set(reflect.New(to.Type().Elem()))
-		return n.decode(name, to.Elem())
+		return v.decode(name, to.Elem())
 	case kind == reflect.Bool:
 		want = boolKind
 	case kind == reflect.String || to.Type() == reflect.TypeFor[[]byte]():
@@ -212,37 +212,37 @@ func (n *yamlValue) decode(name string, to reflect.Value) error {
 		want = listKind
 	}
 	switch {
-	case n.kind != want && want == stringKind && n.kind < stringKind:
-		return fmt.Errorf("line %d: %s must be a string, not %s; put it in quotes", n.line, name, n.kind)
-	case n.kind != want:
-		return fmt.Errorf("line %d: %s must be %s, not %s", n.line, name, want, n.kind)
+	case v.kind != want && want == stringKind && v.kind < stringKind:
+		return fmt.Errorf("line %d: %s must be a string, not %s; put it in quotes", v.line, name, v.kind)
+	case v.kind != want:
+		return fmt.Errorf("line %d: %s must be %s, not %s", v.line, name, want, v.kind)
 	case want == mapKind:
-		return n.decodeMembers(to)
+		return v.decodeMembers(to)
 	case want == listKind:
-		to.Set(reflect.MakeSlice(to.Type(), len(n.items), len(n.items)))
-		for i, item := range n.items {
+		to.Set(reflect.MakeSlice(to.Type(), len(v.items), len(v.items)))
+		for i, item := range v.items {
 			if err := item.decode("an entry of "+name, to.Index(i)); err != nil {
 				return err
 			}
 		}
 	case want == boolKind:
-		to.SetBool(n.text == "true")
+		to.SetBool(v.text == "true")
 	case to.Kind() == reflect.String:
-		to.SetString(n.text)
+		to.SetString(v.text)
 	default:
-		data, err := base64.StdEncoding.DecodeString(n.text)
+		data, err := base64.StdEncoding.DecodeString(v.text)
 		if err != nil {
-			return fmt.Errorf("line %d: %s: %w", n.line, name, err)
+			return fmt.Errorf("line %d: %s: %w", v.line, name, err)
 		}
 		to.SetBytes(data)
 	}
 	return nil
 }
 
-func (n *yamlValue) decodeMembers(to reflect.Value) error {
+func (v *yamlValue) decodeMembers(to reflect.Value) error {
 	if to.Kind() == reflect.Map {
 		to.Set(reflect.MakeMap(to.Type()))
-		for key, value := range n.members() {
+		for key, value := range v.members() {
 			elem := reflect.New(to.Type().Elem()).Elem()
 			if err := value.decode(strconv.Quote(key.text), elem); err != nil {
 				return err
@@ -253,7 +253,7 @@ func (n *yamlValue) decodeMembers(to reflect.Value) error {
 	}
 	for i := range to.NumField() {
 		name, tagged := to.Type().Field(i).Tag.Lookup("yaml")
-		if _, value := n.member(name); tagged && value != nil {
+		if _, value := v.member(name); tagged && value != nil {
 			if err := value.decode(name, to.Field(i)); err != nil {
 				return err
 			}
