@@ -16,7 +16,7 @@ func compareLookups(t *testing.T, p *controlplane.Plane, c *kube.Client) {
 	names := strings.Fields(`
 		pods pod po Pod PODS pods. pods.v1. endpoints no
 		deploy Deployment deployments.apps deployments.v1.apps Deployment.v1.apps deploy.apps deploy.v1.apps deploy.app
-		events ev events.events.k8s.io events.events ev.events hpa hpa.v1.autoscaling crd ingress.networking
+		events ev events.events.k8s.io events.events ev.events hpa horizontalpodautoscalers.v1.autoscaling crd ingress.networking
 		gizmos Gizmo gz gizmos.b gizmos.b.example.com gizmos.v1beta1.b.example.com deploy.b.example.com
 		relics relic Antique.b.example.com services svc services.a.example.com cm configmap`)
 	args := []string{"get", "--ignore-not-found", "--v=6", "--namespace=default"}
@@ -35,6 +35,8 @@ func compareLookups(t *testing.T, p *controlplane.Plane, c *kube.Client) {
 			t.Errorf("Lookup(%q) is %#v, but kubectl takes %s", name, got, match[1])
 		}
 	}
+	// kubectl ignores a version after a short name.
+	equal(t, must(c.Lookup(t.Context(), "hpa.v1.autoscaling"))(t), kube.HorizontalPodAutoscalersV1)
 	// kubectl refuses these two spellings.
 	equal(t, must(c.Lookup(t.Context(), "antique"))(t).Plural, "relics")
 	equal(t, must(c.Lookup(t.Context(), "DEPLOY.V1.Apps"))(t), kube.Deployments)

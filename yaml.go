@@ -2,6 +2,7 @@ package kube
 
 import (
 	"fmt"
+	"net/url"
 	"strings"
 )
 
@@ -353,10 +354,11 @@ func (p *yamlParser) tag() string {
 	}
 	handle := tag[:strings.IndexByte(tag[1:], '!')+2]
 	prefix, ok := p.handles[handle]
-	if !ok || !consistsOf(tag, alphanumeric+"_-;/?:@&=+$.!~*'()") {
+	name, err := url.PathUnescape(tag[len(handle):])
+	if !ok || err != nil || !consistsOf(tag, alphanumeric+"_-;/?:@&=+$.!~*'()%") {
 		p.fail("invalid tag; quote the value if it is text")
 	}
-	return prefix + tag[len(handle):]
+	return prefix + name
 }
 
 func (p *yamlParser) alias() *yamlValue {

@@ -35,6 +35,7 @@ var yamlValues = map[string]string{
 	"[!!str 1, !!int '2', !!binary aGk=, !!null '', !mine 3]":   `["1",2,"hi",null,"3"]`,
 	"a: &x {k: 1}\nb: *x\nc:\n  <<: [*x, {k: 2, l: 2}]\n  m: 3": `{"a":{"k":1},"b":{"k":1},"c":{"k":1,"l":2,"m":3}}`,
 	"%YAML 1.1\n---\na: 1\n...\n---\nb: 2":                      `{"a":1}`,
+	"[!a%21 1, !!%69nt '2']":                                    `["1",2]`,
 	"? a\n: b\nA: c":                                            `{"A":"c","a":"b"}`,
 	"\ufeffa: |\r\n  b\r\n  c\r\nd: e\r\n":                      `{"a":"b\nc\n","d":"e"}`,
 	"{\n\t\"a\": [\n\t\t1\n\t],\n\t\"b\":\"\\/\"\n}":            `{"a":[1],"b":"/"}`,
