@@ -54,7 +54,7 @@ func TestOwnServer(t *testing.T) {
 		testkit.Check(t, objects(c, kube.Namespaces).Delete(ctx, c.Namespace()))
 		testkit.Check(t, objects(c, kube.Namespaces).WaitGone(ctx, c.Namespace()))
 	})
-	t.Run("a restart keeps objects", func(t *testing.T) {
+	t.Run("a restart keeps objects and controllers", func(t *testing.T) {
 		config := s.Config(t)
 		c := kubetest.Connect(t, config)
 		create(t, c, kube.ConfigMaps, `{"metadata":{"name":"a"}}`)
@@ -65,6 +65,8 @@ func TestOwnServer(t *testing.T) {
 		}
 		s.Restart(t)
 		testkit.Must(objects(c, kube.ConfigMaps).Get(t.Context(), "a"))(t)
+		create(t, c, kube.Deployments, fmt.Sprintf(deploymentJSON, ""))
+		testkit.Eventually(t, "a Pod", func() bool { return len(testkit.Must(objects(c, kube.Pods).List(t.Context()))(t)) == 1 })
 	})
 }
 

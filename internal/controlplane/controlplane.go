@@ -75,10 +75,7 @@ func (p *Plane) start(ctx context.Context) error {
 	if err := p.writeFiles(); err != nil {
 		return err
 	}
-	if err := p.Restart(ctx); err != nil || !p.opts.Controllers {
-		return err
-	}
-	return p.startControllers(ctx)
+	return p.Restart(ctx)
 }
 
 // PIDs returns the process ids of the API server and etcd, which must be running.
@@ -170,7 +167,12 @@ func (p *Plane) Restart(ctx context.Context) (err error) {
 		}
 	}
 	// Ready means that the system's roles and the default namespace exist too.
-	return p.waitFor(ctx, p.apiserver, "/readyz", "/api/v1/namespaces/default")
+	if err := p.waitFor(ctx, p.apiserver, "/readyz", "/api/v1/namespaces/default"); err != nil || !p.opts.Controllers {
+		return err
+	}
+	// Running controllers are replaced too, since they exit if the server goes away
+	// while they are starting.
+	return p.startControllers(ctx)
 }
 
 // waitFor waits until a GET of each path succeeds, for which program must be running.
