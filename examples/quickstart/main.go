@@ -25,18 +25,18 @@ type ConfigMap struct {
 }
 
 func main() {
-	own := flag.Bool("my-cluster", false, "use the cluster and namespace of your kubeconfig, in place of a throwaway one")
+	myCluster := flag.Bool("my-cluster", false, "use the cluster and namespace of your kubeconfig, in place of a throwaway one")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	if err := run(ctx, *own, os.Stdout); err != nil {
+	if err := run(ctx, *myCluster, os.Stdout); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context, own bool, out io.Writer) error {
+func run(ctx context.Context, myCluster bool, out io.Writer) error {
 	var kubeconfigs []string // none means the user's
-	if !own {
+	if !myCluster {
 		plane, err := controlplane.Start(ctx, os.Stderr, controlplane.Options{})
 		if err != nil {
 			return err

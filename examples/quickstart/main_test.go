@@ -22,13 +22,13 @@ $`)
 
 func TestQuickstart(t *testing.T) {
 	plane := testkit.Plane(t)
-	for _, own := range []bool{false, true} {
-		if own {
+	for _, myCluster := range []bool{false, true} {
+		if myCluster {
 			t.Setenv("KUBECONFIG", plane.Kubeconfig)
 		}
 		var out strings.Builder
-		if testkit.Check(t, run(t.Context(), own, &out)); !want.MatchString(out.String()) {
-			t.Errorf("with -my-cluster=%v it printed:\n%s", own, &out)
+		if testkit.Check(t, run(t.Context(), myCluster, &out)); !want.MatchString(out.String()) {
+			t.Errorf("with -my-cluster=%v it printed:\n%s", myCluster, &out)
 		}
 	}
 }

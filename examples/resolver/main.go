@@ -56,7 +56,7 @@ func resolve(ctx context.Context, c *kube.Client, service, port string, publish 
 	var last []string
 	for first := true; ; first = false {
 		all, changed := cache.Snapshot()
-		if now := union(all, port); first || !slices.Equal(now, last) {
+		if now := readyAddresses(all, port); first || !slices.Equal(now, last) {
 			last = now
 			publish(now)
 		}
@@ -68,8 +68,8 @@ func resolve(ctx context.Context, c *kube.Client, service, port string, publish 
 	}
 }
 
-// union counts an address once, though it is in two slices while it moves.
-func union(all []endpointSlice, port string) (addresses []string) {
+// readyAddresses counts an address once, though it is in two slices while it moves.
+func readyAddresses(all []endpointSlice, port string) (addresses []string) {
 	for _, slice := range all {
 		for _, p := range slice.Ports {
 			for _, e := range slice.Endpoints {

@@ -36,7 +36,7 @@ type configMap struct {
 type sidecar struct {
 	dir     string
 	cache   *kube.Cache[configMap]
-	written atomic.Pointer[error] // the result of the last pass
+	lastErr atomic.Pointer[error] // the result of the last pass
 }
 
 func main() {
@@ -60,18 +60,18 @@ func main() {
 func newSidecar(c *kube.Client, selector, dir string) *sidecar {
 	s := &sidecar{dir: dir, cache: kube.NewCache(kube.For[configMap](c, kube.ConfigMaps).WithLabelSelector(selector), nil)}
 	waiting := errors.New("no files are written yet")
-	s.written.Store(&waiting)
+	s.lastErr.Store(&waiting)
 	return s
 }
 
 func (s *sidecar) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
-	if err := cmp.Or(s.cache.Err(), *s.written.Load()); err != nil {
+	if err := cmp.Or(s.cache.Err(), *s.lastErr.Load()); err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 	}
 }
 
 func (s *sidecar) run(ctx context.Context) error {
-	if err := s.claim(); err != nil {
+	if err := s.claimDir(); err != nil {
 		return err
 	}
 	ended := make(chan error, 1)
@@ -82,7 +82,7 @@ func (s *sidecar) run(ctx context.Context) error {
 	for {
 		maps, changed := s.cache.Snapshot()
 		err := s.mirror(maps)
-		s.written.Store(&err)
+		s.lastErr.Store(&err)
 		var retry <-chan time.Time
 		if err != nil {
 			log.Print(err)
@@ -97,8 +97,8 @@ func (s *sidecar) run(ctx context.Context) error {
 	}
 }
 
-// claim refuses a folder with someone else's files, which mirror would delete.
-func (s *sidecar) claim() error {
+// claimDir refuses a folder with someone else's files, which mirror would delete.
+func (s *sidecar) claimDir() error {
 	present, _ := os.ReadDir(s.dir) // a missing folder is made below
 	if _, err := os.Stat(filepath.Join(s.dir, workDir)); s.dir == "" || err != nil && len(present) > 0 {
 		return fmt.Errorf("-dir %q must name a new or empty folder", s.dir)

@@ -14,7 +14,7 @@ import (
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
-func (s *sidecar) await(t *testing.T, health int, files string) {
+func (s *sidecar) waitFor(t *testing.T, health int, files string) {
 	t.Helper()
 	testkit.Eventually(t, files, func() bool {
 		answer := httptest.NewRecorder()
@@ -43,14 +43,14 @@ func TestSidecar(t *testing.T) {
 	set("c", "no", kube.Object{"data": kube.Object{"x": "1"}})
 	relay, relayed := testkit.Relay(t, testkit.Plane(t), config, true)
 	s := newSidecar(testkit.Connect(t, relayed), "picked=yes", dir)
-	s.await(t, 503, "")
+	s.waitFor(t, 503, "")
 	stop := testkit.Go(t, s.run)
-	s.await(t, 200, "a_x=1 a_y=2 b_z=\xff")
+	s.waitFor(t, 200, "a_x=1 a_y=2 b_z=\xff")
 
 	reader, err := os.Open(filepath.Join(dir, "a_x"))
 	testkit.Check(t, err)
 	set("a", "yes", kube.Object{"data": kube.Object{"x": "3"}})
-	s.await(t, 200, "a_x=3 b_z=\xff")
+	s.waitFor(t, 200, "a_x=3 b_z=\xff")
 	old := make([]byte, 1)
 	if _, err := reader.Read(old); err != nil || reader.Close() != nil || string(old) != "1" {
 		t.Errorf("the file was changed under its reader: %q, %v", old, err)
@@ -58,12 +58,12 @@ func TestSidecar(t *testing.T) {
 
 	relay.Intercept(func(w http.ResponseWriter, _ *http.Request) bool { w.WriteHeader(503); return true })
 	relay.Cut()
-	s.await(t, 503, "a_x=3 b_z=\xff")
+	s.waitFor(t, 503, "a_x=3 b_z=\xff")
 	_ = stop()
 	testkit.Check(t, maps.Delete(t.Context(), "b"))
 	s = newSidecar(testkit.Connect(t, config), "picked=yes", dir)
 	testkit.Go(t, s.run)
-	s.await(t, 200, "a_x=3")
+	s.waitFor(t, 200, "a_x=3")
 }
 
 func TestSidecarLeavesOtherFilesAlone(t *testing.T) {
