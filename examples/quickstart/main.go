@@ -35,7 +35,7 @@ func main() {
 }
 
 func run(ctx context.Context, myCluster bool, out io.Writer) error {
-	var kubeconfigs []string // none means the user's
+	var kubeconfigs []string // if it stays empty, the user's kubeconfig is read
 	if !myCluster {
 		plane, err := controlplane.Start(ctx, os.Stderr, controlplane.Options{})
 		if err != nil {
@@ -69,7 +69,7 @@ func tour(ctx context.Context, c *kube.Client, out *log.Logger) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = maps.Delete(context.WithoutCancel(ctx), name) }() // in case the tour breaks off
+	defer func() { _ = maps.Delete(context.WithoutCancel(ctx), name) }() // in case the tour ends early
 	out.Println("applied", name, applied.Data)
 
 	listed, err := maps.List(ctx)

@@ -28,7 +28,7 @@ func TestQuickstart(t *testing.T) {
 		}
 		var out strings.Builder
 		if testkit.Check(t, run(t.Context(), myCluster, &out)); !want.MatchString(out.String()) {
-			t.Errorf("with -my-cluster=%v it printed:\n%s", myCluster, &out)
+			t.Errorf("with -my-cluster=%v it printed:\n%s\nwant a match for:\n%s", myCluster, &out, want)
 		}
 	}
 }

@@ -1,5 +1,5 @@
 // Resolver prints the ready addresses of a Service whenever they change. It needs
-// the rights to list and watch EndpointSlices.
+// permission to list and watch EndpointSlices.
 //
 //	go run ./examples/resolver -service web -port http
 package main
@@ -68,7 +68,8 @@ func resolve(ctx context.Context, c *kube.Client, service, port string, publish 
 	}
 }
 
-// readyAddresses counts an address once, though it is in two slices while it moves.
+// readyAddresses returns each address once, even while an address is moving
+// between slices and so is in both.
 func readyAddresses(all []endpointSlice, port string) (addresses []string) {
 	for _, slice := range all {
 		for _, p := range slice.Ports {

@@ -44,7 +44,8 @@ func TestResolver(t *testing.T) {
 	set("a", "web", "192.0.2.1", false)
 	expect("192.0.2.2:80")
 
-	// The only address moves to another slice while the history of that is lost.
+	// The only address moves to another slice while the watch is cut off, and the
+	// restart makes the server forget those changes.
 	relay.CutOff(true)
 	testkit.Check(t, slices.Delete(ctx, "c"))
 	set("e", "web", "192.0.2.3", true)

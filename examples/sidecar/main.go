@@ -1,6 +1,6 @@
-// Sidecar keeps a folder in step with the ConfigMaps that a selector picks, as
+// Sidecar keeps a folder in step with the ConfigMaps that match a selector, as
 // one file NAME_KEY for each key. It answers /healthz with 200 while the files are
-// current. It needs the rights to list and watch ConfigMaps.
+// current. It needs permission to list and watch ConfigMaps.
 //
 //	go run ./examples/sidecar -selector dashboards=yes -dir dashboards
 package main
@@ -36,7 +36,7 @@ type configMap struct {
 type sidecar struct {
 	dir     string
 	cache   *kube.Cache[configMap]
-	lastErr atomic.Pointer[error] // the result of the last pass
+	lastErr atomic.Pointer[error] // the result of the last call of mirror
 }
 
 func main() {
@@ -76,7 +76,7 @@ func (s *sidecar) run(ctx context.Context) error {
 	}
 	ended := make(chan error, 1)
 	go func() { ended <- s.cache.Run(ctx) }()
-	if s.cache.WaitSynced(ctx) != nil { // until then, an empty cache must delete nothing
+	if s.cache.WaitSynced(ctx) != nil { // before the first sync the cache is empty, and mirror would delete every file
 		return <-ended
 	}
 	for {
@@ -128,7 +128,7 @@ func (s *sidecar) mirror(maps []configMap) error {
 	return err
 }
 
-// write replaces a file at once, so that a reader never sees a part of it.
+// write replaces a file atomically, so that a reader never sees half a file.
 func (s *sidecar) write(name string, data []byte) error {
 	path, next := filepath.Join(s.dir, name), filepath.Join(s.dir, workDir, "next")
 	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -16,7 +17,7 @@ func TestMain(m *testing.M) { testkit.Main(m) }
 
 func (s *sidecar) waitFor(t *testing.T, health int, files string) {
 	t.Helper()
-	testkit.Eventually(t, files, func() bool {
+	testkit.Eventually(t, fmt.Sprintf("status %d and the files %q", health, files), func() bool {
 		answer := httptest.NewRecorder()
 		s.ServeHTTP(answer, nil)
 		var found []string
@@ -31,6 +32,7 @@ func (s *sidecar) waitFor(t *testing.T, health int, files string) {
 }
 
 func TestSidecar(t *testing.T) {
+	t.Parallel()
 	config, dir := testkit.Config(t, testkit.Plane(t)), t.TempDir()
 	maps := kube.For[kube.Object](testkit.Connect(t, config), kube.ConfigMaps)
 	set := func(name, picked string, content kube.Object) {
@@ -70,6 +72,6 @@ func TestSidecarLeavesOtherFilesAlone(t *testing.T) {
 	dir := t.TempDir()
 	testkit.Check(t, os.WriteFile(filepath.Join(dir, "mine"), nil, 0o600))
 	if err := newSidecar(nil, "", dir).run(t.Context()); err == nil || !strings.Contains(err.Error(), "empty folder") {
-		t.Errorf("got %v", err)
+		t.Errorf("got error %v, want one that asks for an empty folder", err)
 	}
 }

@@ -29,15 +29,15 @@ func NewAuthority() *Authority {
 	return a
 }
 
-// Issue returns a certificate and its key, as PEM. It serves both a user of that
-// name in those groups and a server on loopback.
+// Issue returns a certificate and its key, as PEM. The certificate is valid both
+// for a user of that name in those groups, and for a server on loopback.
 func (a *Authority) Issue(name string, groups ...string) (cert, key []byte) {
 	private := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
 	key = pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: must(x509.MarshalECPrivateKey(private))})
 	return a.Sign(private.Public(), name, groups...), key
 }
 
-// Sign is Issue for a key of the caller's.
+// Sign is like Issue, but certifies a key that the caller has.
 func (a *Authority) Sign(key crypto.PublicKey, name string, groups ...string) []byte {
 	t := template(name)
 	t.Subject.Organization = groups

@@ -10,8 +10,8 @@ import (
 	"strings"
 )
 
-// Compact makes etcd forget its history. Kinds that the API server caches keep
-// theirs for a while; Events, which it does not cache, lose it at once.
+// Compact makes etcd forget its history. The API server's watch cache keeps the
+// history of most kinds for a while. Events are not cached, so theirs is gone at once.
 func (p *Plane) Compact(ctx context.Context) error {
 	// The write makes sure that there is a revision left to compact.
 	key := base64.StdEncoding.EncodeToString([]byte("/controlplane/tick"))

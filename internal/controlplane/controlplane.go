@@ -57,7 +57,7 @@ func Start(ctx context.Context, progress io.Writer, opts Options) (*Plane, error
 			return p, nil
 		}
 		p.Stop()
-		// Another process can take a port between our choosing and using it.
+		// Another process can take a port after freePorts has chosen it.
 		if attempt == 3 || !errors.Is(err, errPortTaken) {
 			return nil, fmt.Errorf("controlplane: %w", err)
 		}

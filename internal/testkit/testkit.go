@@ -42,7 +42,7 @@ func Main(m *testing.M) {
 func leaked() string {
 	buf := make([]byte, 8<<20)
 	var left []string
-	for _, stack := range strings.Split(string(buf[:runtime.Stack(buf, true)]), "\n\n")[1:] { // the first is ours
+	for _, stack := range strings.Split(string(buf[:runtime.Stack(buf, true)]), "\n\n")[1:] { // the first is this goroutine
 		if !strings.Contains(stack, "os/signal.") {
 			left = append(left, stack)
 		}
@@ -69,7 +69,7 @@ func Config(t testing.TB, p *controlplane.Plane) *kube.Config {
 	return &kube.Config{Server: p.URL, CAData: p.CA.PEM, Token: p.AdminToken, Namespace: Must(p.NewNamespace(t.Context()))(t)}
 }
 
-// These are kubetest's, under the names that older tests use.
+// These are aliases of kubetest's functions.
 var (
 	Client  = kubetest.Client
 	Connect = kubetest.Connect
@@ -77,7 +77,7 @@ var (
 	Grant   = kubetest.Grant
 )
 
-// Rule is kubetest's, under the name that older tests use.
+// Rule is an alias of kubetest's type.
 type Rule = kubetest.Rule
 
 // NeedKubernetes skips the test, and says why, if the server is older than 1.minor.
@@ -166,7 +166,8 @@ func Receive[T any](t testing.TB, from <-chan T) T {
 	}
 }
 
-// Go runs a blocking call until the test ends, or until stop, which returns its result.
+// Go runs a blocking call until the test ends or stop is called. The function stop
+// returns the call's result.
 func Go(t testing.TB, run func(context.Context) error) (stop func() error) {
 	ctx, cancel := context.WithCancel(t.Context())
 	result := make(chan error, 1)
