@@ -50,20 +50,23 @@ func (c change) applyTo(entries map[Key]*entry) {
 }
 
 // difference returns the changes from one state to another, removals first.
-func difference(was, now map[Key]*entry) (changes []change) {
-	for key, e := range was {
+func difference(was, now map[Key]*entry) []change {
+	var removed, changed []Key
+	for key := range was {
 		if now[key] == nil {
-			changes = append(changes, change{key: key, was: e})
+			removed = append(removed, key)
 		}
 	}
-	removals := len(changes)
 	for key, e := range now {
 		if !was[key].sameAs(e) {
-			changes = append(changes, change{key: key, was: was[key], now: e})
+			changed = append(changed, key)
 		}
 	}
-	for _, part := range [][]change{changes[:removals], changes[removals:]} {
-		slices.SortFunc(part, func(a, b change) int { return compareKeys(a.key, b.key) })
+	slices.SortFunc(removed, compareKeys)
+	slices.SortFunc(changed, compareKeys)
+	changes := make([]change, 0, len(removed)+len(changed))
+	for _, key := range slices.Concat(removed, changed) {
+		changes = append(changes, change{key, was[key], now[key]})
 	}
 	return changes
 }
