@@ -89,6 +89,8 @@ func (w *write) lagOfVersion(e *entry, reached string) lag {
 	order, ordered := compareVersions(reached, w.version)
 	matches := func(e *entry) bool { return e != nil && e.version == w.version }
 	switch {
+	case e != nil && e == w.before && isOlder(w.version, e.version): // storage was restored, and the watch has yet to notice
+		return lagBehind
 	case ordered && order >= 0, reached == w.version, matches(e), matches(w.before):
 		return lagNone
 	case e == nil && !w.selected:

@@ -11,8 +11,10 @@ const (
 	holdTimeout = 15 * time.Minute
 	// blindHoldTimeout ends a hold for a write that the cache cannot recognize.
 	blindHoldTimeout = 5 * time.Second
-	// maxOwnWrites is how many writes of its failed runs a key remembers.
-	maxOwnWrites = 1000
+	// A key remembers this many writes of its failed runs, and forgets those that are
+	// this much older than the latest, since their events have come.
+	maxOwnWrites   = 1000
+	maxOwnWriteAge = time.Minute
 )
 
 // A hold keeps a key from running while the cache is behind a write of the callback.
@@ -61,7 +63,9 @@ func (rec *reconciler) noteWrites(key Key, state *keyState, writes []*write) {
 	}
 	if state.writing--; state.running {
 		state.writes = append(state.writes, writes...)
-		state.writes = state.writes[max(0, len(state.writes)-maxOwnWrites):]
+		for len(state.writes) > maxOwnWrites || len(state.writes) > 0 && time.Since(state.writes[0].at) > maxOwnWriteAge {
+			state.writes[0], state.writes = nil, state.writes[1:]
+		}
 		rec.decideLocked(key, state)
 	}
 }

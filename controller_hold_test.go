@@ -407,6 +407,7 @@ func TestHoldAlwaysEnds(t *testing.T) {
 		"the event never comes":            {first: "1", written: "5", code: 200, low: 15 * time.Minute, high: 15 * time.Minute},
 		"a later event comes":              {first: "1", written: "5", code: 200, late: event("7"), low: time.Second, high: time.Second},
 		"a bookmark comes":                 {first: "1", written: "5", code: 200, late: eventLine("BOOKMARK", "", "7"), low: time.Second, high: time.Second},
+		"the versions went back":           {first: "9", written: "5", code: 200, late: event("12"), low: time.Second, high: time.Second},
 		"the answer is lost":               {first: "1", low: 5 * time.Second, high: 5 * time.Second},
 		"the answer is a 504":              {first: "1", code: 504, low: 5 * time.Second, high: 5 * time.Second},
 		"the answer is lost in an outage":  {first: "1", downFor: time.Minute, low: time.Minute, high: 100 * time.Second},

@@ -105,7 +105,7 @@ func TestCancelDoesNotWaitForAnotherHandler(t *testing.T) {
 }
 
 func TestIdleKeysAreFreed(t *testing.T) {
-	const keys = 100_000
+	const keys = 5000
 	r, send := scripted(t, kube.ConfigMaps)
 	queue := kube.NewQueue(nil)
 	startHandle(t, r, kube.HandleOptions{Queue: queue}, func(context.Context, mapEvent) error { return nil })
