@@ -18,7 +18,7 @@ type kubeconfig struct {
 	clusters, contexts, users map[string]*definition
 }
 
-// A definition is a named cluster, context or user, and where it stands.
+// A definition is a named cluster, context or user, and where it is defined.
 type definition struct {
 	file    string // absolute; empty if there is none
 	line    int
@@ -89,7 +89,7 @@ func (k *kubeconfig) isEmpty() bool {
 	return k.current == "" && len(k.clusters)+len(k.contexts)+len(k.users) == 0
 }
 
-// add merges a file in. What is already there wins, entry by entry.
+// add merges a file into k. If k already has an entry of the same name, that entry wins.
 func (k *kubeconfig) add(file string, data []byte) error {
 	root, err := parseYAML(data)
 	if err != nil {
@@ -116,7 +116,8 @@ func (k *kubeconfig) add(file string, data []byte) error {
 		define(k.users, file, "user", top.Users, func(d *definition) *userFields { return &d.user }))
 }
 
-// define adds the entries of a list, each of which has a name and a field what.
+// define adds the entries of a list to all. Each entry has a name, and its settings
+// under field, which is "cluster", "context" or "user".
 func define[F any](all map[string]*definition, file, field string, entries []*yamlValue, fields func(*definition) *F) error {
 	lines := map[string]int{}
 	for _, entry := range entries {
@@ -144,7 +145,7 @@ func define[F any](all map[string]*definition, file, field string, entries []*ya
 	return nil
 }
 
-// path resolves a path from the folder of the file that holds it.
+// path resolves a relative path from the folder of the definition's file.
 func (d *definition) path(path string) string {
 	if path == "" || d.file == "" || filepath.IsAbs(path) {
 		return path
@@ -182,7 +183,7 @@ func (k *kubeconfig) config(contextName string) (*Config, error) {
 	if err := cluster.applyCluster(config); err != nil {
 		return nil, fmt.Errorf("cluster %q (%s): %w", uses.Cluster, cluster.location(), err)
 	}
-	// To kubectl, too, a user that is not defined is anonymous.
+	// A user that is not defined is anonymous, as in kubectl.
 	if user := k.users[uses.User]; user != nil {
 		if err := user.applyUser(config, uses.User, cluster.cluster); err != nil {
 			return nil, fmt.Errorf("user %q (%s): %w", uses.User, user.location(), err)

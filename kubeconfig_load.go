@@ -90,7 +90,7 @@ func ParseKubeconfig(contextName string, data []byte) (config *Config, err error
 	return config, nil
 }
 
-// defaultKubeconfigs returns the files to read, and where that is in words.
+// defaultKubeconfigs returns the files to read, and a description of them for errors.
 func defaultKubeconfigs() (paths []string, where string) {
 	if list := os.Getenv("KUBECONFIG"); list != "" {
 		return filepath.SplitList(list), "$KUBECONFIG (" + list + ")"

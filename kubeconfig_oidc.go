@@ -28,9 +28,9 @@ type oidcUser struct {
 // An oidcSession keeps one user's tokens fresh.
 type oidcSession struct {
 	oidcUser
-	lock              chan struct{} // holds a value while anyone uses the other fields
+	lock              chan struct{} // holds a value while locked; guards the settings and the fields below
 	unsaved           bool          // the settings have tokens that the file lacks
-	savedRefreshToken string        // the refresh token that we last saw there
+	savedRefreshToken string        // the refresh token that was last seen in the file
 }
 
 func (u *oidcUser) name() string { return "oidc" }
@@ -41,8 +41,8 @@ func (u *oidcUser) open() (fetchFunc, func()) {
 	return s.fetch, s.wait
 }
 
-// fetch returns when ctx ends, but lets a refresh that has begun run on: the
-// issuer may have replaced the refresh token, and the new one must be saved.
+// fetch returns when ctx ends, but lets a refresh that has begun finish. The
+// issuer may have replaced the refresh token, and the new token must be saved.
 func (s *oidcSession) fetch(ctx context.Context, rejected *credential) (*credential, error) {
 	done := make(chan fetchCall, 1)
 	select {
@@ -72,6 +72,7 @@ func (s *oidcSession) wait() {
 	<-s.lock
 }
 
+// tokenLocked returns a usable ID token, and refreshes the token if need be.
 func (s *oidcSession) tokenLocked(ctx context.Context, rejected *credential) (*credential, error) {
 	if cred := s.usableTokenLocked(rejected); cred != nil && !s.unsaved {
 		return cred, nil
@@ -85,7 +86,7 @@ func (s *oidcSession) tokenLocked(ctx context.Context, rejected *credential) (*c
 		return nil, err
 	}
 	defer unlock()
-	// kubectl, or another of us, may have refreshed since we read the file.
+	// kubectl or another client may have refreshed the tokens since the file was read.
 	edit, err := s.syncFileLocked()
 	if cred := s.usableTokenLocked(rejected); err != nil || cred != nil {
 		return cred, err
@@ -100,13 +101,14 @@ func (s *oidcSession) tokenLocked(ctx context.Context, rejected *credential) (*c
 	return idToken(s.settings["id-token"]), err
 }
 
-// sync saves our tokens if they are newer than the file's, and else takes the file's.
+// syncFileLocked saves the session's tokens if they are newer than those in the file.
+// Otherwise it takes the tokens from the file.
 func (s *oidcSession) syncFileLocked() (*tokenEdit, error) {
 	edit, err := openTokenEdit(s.file, s.user)
 	if err != nil {
 		return nil, err
 	}
-	if s.unsaved && edit.settings["refresh-token"] == s.savedRefreshToken { // otherwise there was a new login
+	if s.unsaved && edit.settings["refresh-token"] == s.savedRefreshToken { // a different token means a new login
 		if err := edit.save(s.settings["id-token"], s.settings["refresh-token"]); err != nil {
 			return nil, fmt.Errorf("saving the refreshed tokens in %s: %w", s.file, err)
 		}
@@ -115,7 +117,8 @@ func (s *oidcSession) syncFileLocked() (*tokenEdit, error) {
 	return edit, nil
 }
 
-// usable returns the ID token unless it has expired or is worth replacing.
+// usableTokenLocked returns the ID token. It returns nil if the token has expired, or
+// if the server rejected the token and a refresh is possible.
 func (s *oidcSession) usableTokenLocked(rejected *credential) *credential {
 	cred := idToken(s.settings["id-token"])
 	if !cred.fresh() || rejected != nil && rejected.authorization == cred.authorization && s.settings["refresh-token"] != "" {
@@ -124,7 +127,7 @@ func (s *oidcSession) usableTokenLocked(rejected *credential) *credential {
 	return cred
 }
 
-// idToken reads the expiry, but leaves verifying to the server. A token that
+// idToken reads a token's expiry; only the server verifies the token. A token that
 // cannot be read counts as expired.
 func idToken(token string) *credential {
 	var claims struct{ Exp float64 }
@@ -194,7 +197,7 @@ type issuerAnswer struct {
 	Error         string `json:"error"`
 }
 
-// callIssuer gets address, or posts a form to it. A form follows no redirect.
+// callIssuer gets address, or posts a form to address. A post follows no redirect.
 func callIssuer(ctx context.Context, transport http.RoundTripper, address string, form url.Values, user *url.Userinfo) (answer issuerAnswer, err error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, strings.NewReader(form.Encode()))
 	if err != nil {
@@ -218,7 +221,7 @@ func callIssuer(ctx context.Context, transport http.RoundTripper, address string
 	if answer.status = resp.StatusCode; answer.status == http.StatusOK {
 		return answer, err
 	}
-	// Of the answer only a standard error code is safe to show; the rest may quote a token.
+	// Only a standard error code is safe to show. The rest of the answer may quote a token.
 	if !strings.HasPrefix(answer.Error, "invalid_") || !consistsOf(answer.Error, lowercase+"_") {
 		answer.Error = http.StatusText(answer.status)
 	}

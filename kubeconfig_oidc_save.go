@@ -38,11 +38,11 @@ func lockKubeconfig(ctx context.Context, path string) (unlock func(), err error)
 // A tokenEdit changes an OIDC user's tokens in the text of a kubeconfig, and
 // leaves every other byte as it is.
 type tokenEdit struct {
-	path, user string // the path is past any symbolic links
+	path, user string // symbolic links in the path are resolved
 	text       string
 	encoding   textEncoding
 	settings   map[string]string
-	source     *yamlValue // of the settings
+	source     *yamlValue // the YAML mapping that holds the settings
 }
 
 func openTokenEdit(path, user string) (e *tokenEdit, err error) {
@@ -74,7 +74,8 @@ func (e *tokenEdit) parse(data []byte) (err error) {
 	return err
 }
 
-// dryRun reports whether new tokens could be put into the text, and the file replaced.
+// dryRun returns an error if new tokens could not be put into the text, or if the file
+// could not be replaced.
 func (e tokenEdit) dryRun() error {
 	if e.settings["refresh-token"] == "" {
 		return nil // nothing will be refreshed
@@ -93,7 +94,7 @@ func (e *tokenEdit) save(idToken, refreshToken string) error {
 	return replaceFile(e.path, e.encoding.encode(e.text))
 }
 
-// set changes one setting, and reads the result back to be sure of it.
+// set changes one setting, and parses the result to check that no other setting changed.
 func (e *tokenEdit) set(name, value string) error {
 	if e.settings[name] == value {
 		return nil
@@ -110,7 +111,8 @@ func (e *tokenEdit) set(name, value string) error {
 	return fmt.Errorf("cannot write %s into %s without changing something else; write it as a plain key and value", name, e.path)
 }
 
-// candidates returns ways to write the setting, those closest to the file's style first.
+// editedTexts returns the text with the setting written in several ways. The way
+// closest to the file's style comes first.
 func (e *tokenEdit) editedTexts(name, value string) (texts []string) {
 	quoted, _ := encode(value) // a string always encodes
 	_, old := e.source.member(name)
@@ -150,7 +152,7 @@ func (e *tokenEdit) offset(pos int) (offset int) {
 	return offset
 }
 
-// replaceFile swaps in new content at once, with the old mode and owner.
+// replaceFile replaces a file's content atomically, and keeps its mode and owner.
 func replaceFile(path string, data []byte) error {
 	old, err := os.Stat(path)
 	if err != nil {
@@ -164,7 +166,7 @@ func replaceFile(path string, data []byte) error {
 	// Under sudo the file must stay the user's. Only reflection reads the owner portably.
 	if stat := reflect.Indirect(reflect.ValueOf(old.Sys())); stat.Kind() == reflect.Struct {
 		if uid, gid := stat.FieldByName("Uid"), stat.FieldByName("Gid"); uid.CanUint() && gid.CanUint() {
-			_ = f.Chown(int(uid.Uint()), int(gid.Uint())) // saving the token matters more
+			_ = f.Chown(int(uid.Uint()), int(gid.Uint())) // saving the token matters more than the owner
 		}
 	}
 	_, err = f.Write(data)

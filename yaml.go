@@ -19,24 +19,26 @@ type yamlParser struct {
 	limits  yamlLimits
 	depth   int
 	total   yamlSize // of all values so far, with aliases expanded
-	aliased yamlSize // the part of spent that aliases added
+	aliased yamlSize // the part of total that aliases added
 
 	// These last for one document.
 	anchors map[string]anchor
 	handles map[string]string // tag handle to prefix
 }
 
+// A yamlSize counts values, and the bytes of the scalars among them.
 type yamlSize struct{ values, bytes int }
 
+// An anchor is a named value, with the size that each alias of it adds.
 type anchor struct {
 	value *yamlValue
 	size  yamlSize
 }
 
-// properties are the anchor and the tag that may stand before a node.
+// properties are the anchor and the tag that may stand before a value.
 type properties struct {
 	anchor, tag string
-	before      yamlSize // what was spent when the anchor was read
+	before      yamlSize // the parser's total when the anchor was read
 }
 
 func (p *yamlParser) fail(cause string) { p.failAt(p.pos, cause) }
@@ -77,7 +79,7 @@ func (p *yamlParser) char(offset int) byte {
 
 func isBlank(c byte) bool { return c == ' ' || c == '\t' || c == '\n' || c == 0 }
 
-// take passes c if it is next.
+// take consumes c if c is next, and reports whether it was.
 func (p *yamlParser) take(c byte) bool {
 	if p.char(0) != c {
 		return false
@@ -86,7 +88,7 @@ func (p *yamlParser) take(c byte) bool {
 	return true
 }
 
-// takeUntil passes and returns the text up to any of stop, or the end.
+// takeUntil consumes and returns the text up to the first character in stop, or to the end.
 func (p *yamlParser) takeUntil(stop string) string {
 	rest := p.src[p.pos:]
 	if end := strings.IndexAny(rest, stop); end >= 0 {
@@ -96,6 +98,7 @@ func (p *yamlParser) takeUntil(stop string) string {
 	return rest
 }
 
+// atIndicator reports whether c is next with white space after it, as in "- " or ": ".
 func (p *yamlParser) atIndicator(c byte) bool { return p.char(0) == c && isBlank(p.char(1)) }
 
 func (p *yamlParser) skipSpaces() {
@@ -103,7 +106,7 @@ func (p *yamlParser) skipSpaces() {
 	}
 }
 
-// atLineEnd passes spaces and a comment, and reports whether the line ends there.
+// atLineEnd skips spaces and a comment, and reports whether the line ends there.
 func (p *yamlParser) atLineEnd() bool {
 	if p.skipSpaces(); p.char(0) == '#' {
 		p.takeUntil("\n")
@@ -116,7 +119,7 @@ func (p *yamlParser) skipBlank() {
 	}
 }
 
-// column returns the column of pos, and whether only indentation comes before it.
+// column returns the column of pos, and whether only indentation comes before pos.
 func (p *yamlParser) column() (column int, first bool) {
 	before := p.src[strings.LastIndexByte(p.src[:p.pos], '\n')+1 : p.pos]
 	first = strings.TrimLeft(before, " \t") == ""
@@ -126,11 +129,11 @@ func (p *yamlParser) column() (column int, first bool) {
 	return len(before), first
 }
 
-// block reads a node inside a block collection whose entries are in column
-// parent. With compact, a collection may start on the current line, as in
-// "- a: b". With flush, a list may start in column parent itself, as under a key.
+// block reads a value inside a block collection, whose entries start in column
+// parent. If compact is set, a nested collection may start on the current line, as in
+// "- a: b". If underKey is set, a list need not be indented further than parent.
 func (p *yamlParser) block(parent int, compact, underKey bool) *yamlValue {
-	var outer properties // those on earlier lines, which belong to a collection and not to its first key
+	var outer properties // properties on earlier lines belong to a collection, not to its first key
 	for {
 		after := p.pos
 		p.skipBlank()
@@ -163,7 +166,7 @@ func (p *yamlParser) block(parent int, compact, underKey bool) *yamlValue {
 	}
 }
 
-// content reads a node other than a block collection, without its properties.
+// content reads a value other than a block collection, without its properties.
 func (p *yamlParser) content(parent int) *yamlValue {
 	if c := p.char(0); c == '|' || c == '>' {
 		return p.blockScalar(parent)
@@ -171,7 +174,7 @@ func (p *yamlParser) content(parent int) *yamlValue {
 	return p.inline(parent, false)
 }
 
-// atColon reports whether what was read since start is a key.
+// atColon reports whether a colon follows, which makes the text since start a key.
 func (p *yamlParser) atColon(start int) bool {
 	if p.skipSpaces(); !p.atIndicator(':') {
 		return false
@@ -183,7 +186,7 @@ func (p *yamlParser) atColon(start int) bool {
 	return true
 }
 
-// atEntry moves to the next content and reports whether it starts in column.
+// atEntry moves to the next content and reports whether that content starts in column.
 func (p *yamlParser) atEntry(column int) bool {
 	if p.skipBlank(); p.atDocumentEnd() {
 		return false
@@ -197,7 +200,7 @@ func (p *yamlParser) atEntry(column int) bool {
 	return p.err == nil && found == column
 }
 
-// nest starts a collection; the caller ends it with unnest.
+// enter starts a collection. The caller ends the collection with leave.
 func (p *yamlParser) enter(kind yamlKind) *yamlValue {
 	if p.depth++; p.depth > p.limits.depth {
 		p.fail(fmt.Sprintf("nested more than %d deep", p.limits.depth))
@@ -243,7 +246,7 @@ func (p *yamlParser) blockMap(column int, key *yamlValue) *yamlValue {
 	return m
 }
 
-// inline reads a node that can stand in a flow collection too.
+// inline reads a value of a kind that may also stand inside [] or {}.
 func (p *yamlParser) inline(parent int, inFlow bool) *yamlValue {
 	switch c := p.char(0); {
 	case c == '[':
@@ -313,7 +316,7 @@ func (p *yamlParser) flowValue() *yamlValue {
 	return p.applyProperties(p.inline(-1, true), props)
 }
 
-// properties reads those on the current line.
+// properties reads the anchor and the tag on the current line.
 func (p *yamlParser) properties() (props properties) {
 	for ; ; p.skipSpaces() {
 		switch {
@@ -372,7 +375,8 @@ func (p *yamlParser) alias() *yamlValue {
 	return &yamlValue{kind: aliasKind, items: []*yamlValue{target.value}}
 }
 
-// finish applies a node's properties.
+// applyProperties completes a value: it follows an alias, gives a scalar its type, and
+// records an anchor.
 func (p *yamlParser) applyProperties(v *yamlValue, props properties) *yamlValue {
 	if v.kind == aliasKind {
 		if props != (properties{}) {
@@ -390,8 +394,8 @@ func (p *yamlParser) applyProperties(v *yamlValue, props properties) *yamlValue 
 	return v
 }
 
-// addMember adds a key and its value. As in kubectl, what comes later wins, even
-// if a merge key brings it.
+// addMember adds a key and its value. As in kubectl, the later of two equal keys
+// wins, even if the later one comes from a merge key (<<).
 func (p *yamlParser) addMember(m, key, value *yamlValue) {
 	switch {
 	case key.kind == nullKind || key.kind == listKind || key.kind == mapKind:
@@ -401,7 +405,7 @@ func (p *yamlParser) addMember(m, key, value *yamlValue) {
 	case value.kind == mapKind:
 		m.items = append(m.items, value.items...)
 	case value.kind == listKind:
-		for i := len(value.items) - 1; i >= 0; i-- { // here the earlier wins
+		for i := len(value.items) - 1; i >= 0; i-- { // among merged mappings, the earlier one wins
 			if value.items[i].kind != mapKind {
 				p.failAt(key.start, "<< takes a mapping or a list of them")
 			}

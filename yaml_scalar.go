@@ -7,11 +7,12 @@ import (
 	"unicode/utf8"
 )
 
-// empty returns the node of a value that is left out at pos.
+// empty returns the null that stands for a value left out at pos.
 func (p *yamlParser) empty(pos int) *yamlValue { return p.newValue(plainKind, pos) }
 
-// gap passes white space inside a scalar and returns what it folds to: itself
-// within a line, a space for one line break, and else the empty lines.
+// foldSpace consumes white space inside a scalar, and returns the text that it stands
+// for. Space within a line stays, one line break becomes a space, and several line
+// breaks become one fewer.
 func (p *yamlParser) foldSpace() (folded string, breaks int) {
 	start := p.pos
 	for p.skipSpaces(); p.take('\n'); p.skipSpaces() {
@@ -26,7 +27,7 @@ func (p *yamlParser) foldSpace() (folded string, breaks int) {
 	return strings.Repeat("\n", breaks-1), breaks
 }
 
-// plain reads a scalar without quotes. It goes on over lines that are indented
+// plain reads a scalar without quotes. The scalar continues on lines that are indented
 // further than parent.
 func (p *yamlParser) plain(parent int, inFlow bool) *yamlValue {
 	v := p.newValue(plainKind, p.pos)
@@ -101,7 +102,7 @@ func (p *yamlParser) escape() string {
 		return string([]rune(meanings)[i])
 	}
 	r := p.codePoint()
-	if utf16.IsSurrogate(r) && p.take('\\') { // JSON writes a pair
+	if utf16.IsSurrogate(r) && p.take('\\') { // JSON writes a character beyond U+FFFF as two escapes
 		if r = utf16.DecodeRune(r, p.codePoint()); r == utf8.RuneError {
 			r = -1
 		}
@@ -112,7 +113,7 @@ func (p *yamlParser) escape() string {
 	return string(r)
 }
 
-// codePoint reads x, u or U and its digits, or returns -1.
+// codePoint reads x, u or U and the hex digits that follow. It returns -1 if they are invalid.
 func (p *yamlParser) codePoint() rune {
 	i := strings.IndexByte("xuU", p.char(0))
 	if i < 0 {
@@ -169,10 +170,11 @@ func (p *yamlParser) blockScalar(parent int) *yamlValue {
 	return v
 }
 
-// breakAhead, at the end of a line, returns 1 unless the text ends without a break.
+// breakAhead counts the line break at the end of the current line. The last line may have none.
 func (p *yamlParser) breakAhead() int { return min(1, len(p.src)-p.pos) }
 
-// blockHeader returns + or - or 0, and the indentation if the header gives it.
+// blockHeader reads what follows | or >. Chomping is '+' to keep the final line breaks,
+// '-' to drop them, and 0 to keep one. The indent is 0 unless the header gives it.
 func (p *yamlParser) blockHeader(parent int) (chomping byte, indent int) {
 	for p.pos++; ; p.pos++ {
 		switch c := p.char(0); {

@@ -20,7 +20,7 @@ const (
 	listKind
 	mapKind
 	plainKind // a scalar without quotes, until it is resolved
-	aliasKind // until it is replaced by its only item
+	aliasKind // an alias, until it is replaced by its target, which is items[0]
 )
 
 func (k yamlKind) String() string {
@@ -30,15 +30,15 @@ func (k yamlKind) String() string {
 // A yamlValue is a YAML value. Aliases make several parents share one.
 type yamlValue struct {
 	kind       yamlKind
-	isMergeKey bool         // it is the key <<
+	isMergeKey bool         // the key <<
 	isFloat    bool         // a number that was not written as an integer
 	text       string       // of a scalar; booleans and numbers are spelt as in JSON
 	items      []*yamlValue // a list's elements, or a mapping's keys and values in turn
 	line       int
-	start, end int // of a scalar in the parser's text
+	start, end int // the position of a scalar in the parser's text
 }
 
-// lineCounter finds lines in linear time, as long as positions mostly grow.
+// A lineCounter remembers the line breaks before pos, so that none is counted twice.
 type lineCounter struct{ pos, breaks int }
 
 func (p *yamlParser) newValue(kind yamlKind, pos int) *yamlValue {
@@ -50,7 +50,7 @@ func (p *yamlParser) newValue(kind yamlKind, pos int) *yamlValue {
 
 const standardTag = "tag:yaml.org,2002:"
 
-// resolve gives a scalar its type, and reports whether that fits the tag.
+// resolve gives a scalar its type, and reports whether the type fits the tag.
 func (v *yamlValue) resolve(tag string) bool {
 	if v.kind == listKind || v.kind == mapKind {
 		return true
@@ -191,8 +191,9 @@ func (v *yamlValue) toJSON() ([]byte, error) {
 	return encode(tree)
 }
 
-// decode fills to, by its yaml tags and without converting between types. Keys
-// are case-sensitive and unknown ones are ignored. The name is for errors.
+// decode stores the value in to, and matches struct fields by their yaml tags. It never
+// converts between types. Keys are case-sensitive, and unknown keys are ignored.
+// Errors call the value name.
 func (v *yamlValue) decode(name string, to reflect.Value) error {
 	want := mapKind
 	switch kind := to.Kind(); {

@@ -35,7 +35,7 @@ func randomText(r *rand.Rand) string {
 		"a: b", "a #b", "a#b", "it's", `"q"`, `C:\dir`, "[a]", "{a}", "a,b", "-a", "- a", "?a", "a?b", ":a", "a:", "*a", "&a b", "!a b", "%a", "@a", "|", "a\tb", " a ", "")
 }
 
-// some returns a random part of the fields.
+// some adds a random choice of the groups of fields to always.
 func some(r *rand.Rand, always mapping, fields ...mapping) mapping {
 	for _, group := range fields {
 		if r.IntN(4) == 0 {
@@ -84,10 +84,16 @@ func randomKubeconfig(r *rand.Rand, complete bool) mapping {
 // settings is what both libraries make of a kubeconfig.
 type settings struct {
 	Server, Namespace, ServerName, Proxy, Token, TokenFile, Username, Password string
-	Files, Data                                                                [3]string
+	CAFile, CertFile, KeyFile, CAData, CertData, KeyData                       string
 	Insecure, NoGzip                                                           bool
 	As                                                                         kube.Impersonation
-	Exec                                                                       []string
+	Exec                                                                       execSettings
+}
+
+type execSettings struct {
+	APIVersion, Command, InstallHint, InteractiveMode string
+	Args, Env                                         []string
+	ProvideClusterInfo                                bool
 }
 
 func ourSettings(paths []string) (s settings, err error) {
@@ -100,14 +106,14 @@ func ourSettings(paths []string) (s settings, err error) {
 	}
 	s = settings{
 		Server: c.Server, Namespace: c.Namespace, Proxy: c.ProxyURL, Token: c.Token, TokenFile: c.TokenFile, Username: c.Username, Password: c.Password,
-		Files: [3]string{c.CAFile, c.CertFile, c.KeyFile}, Data: [3]string{string(c.CAData), string(c.CertData), string(c.KeyData)},
+		CAFile: c.CAFile, CertFile: c.CertFile, KeyFile: c.KeyFile, CAData: string(c.CAData), CertData: string(c.CertData), KeyData: string(c.KeyData),
 		NoGzip: c.DisableCompression, As: c.Impersonate,
 	}
 	if c.TLS != nil {
 		s.ServerName, s.Insecure = c.TLS.ServerName, c.TLS.InsecureSkipVerify
 	}
 	if e := c.Exec; e != nil {
-		s.Exec = append([]string{e.APIVersion, e.Command, fmt.Sprintf("%q", e.Args), e.InstallHint, e.InteractiveMode, fmt.Sprint(e.ProvideClusterInfo)}, e.Env...)
+		s.Exec = execSettings{e.APIVersion, e.Command, e.InstallHint, e.InteractiveMode, e.Args, e.Env, e.ProvideClusterInfo}
 	}
 	return s, nil
 }
@@ -134,7 +140,7 @@ func peerSettings(t *testing.T, paths []string) (s settings, err error) {
 	}
 	s = settings{
 		Server: c.Host, ServerName: c.ServerName, Token: c.BearerToken, TokenFile: c.BearerTokenFile, Username: c.Username, Password: c.Password,
-		Files: [3]string{c.CAFile, c.CertFile, c.KeyFile}, Data: [3]string{string(c.CAData), string(c.CertData), string(c.KeyData)},
+		CAFile: c.CAFile, CertFile: c.CertFile, KeyFile: c.KeyFile, CAData: string(c.CAData), CertData: string(c.CertData), KeyData: string(c.KeyData),
 		Insecure: c.Insecure, NoGzip: c.DisableCompression, As: kube.Impersonation{User: as.UserName, UID: as.UID, Groups: as.Groups, Extra: as.Extra},
 		Namespace: cmp.Or(merged.Contexts[merged.CurrentContext].Namespace, "default"),
 	}
@@ -145,9 +151,9 @@ func peerSettings(t *testing.T, paths []string) (s settings, err error) {
 		s.Proxy = must(c.Proxy(&http.Request{}))(t).String()
 	}
 	if e := c.ExecProvider; e != nil {
-		s.Exec = []string{e.APIVersion, e.Command, fmt.Sprintf("%q", e.Args), e.InstallHint, string(e.InteractiveMode), fmt.Sprint(e.ProvideClusterInfo)}
+		s.Exec = execSettings{e.APIVersion, e.Command, e.InstallHint, string(e.InteractiveMode), e.Args, nil, e.ProvideClusterInfo}
 		for _, v := range e.Env {
-			s.Exec = append(s.Exec, v.Name+"="+v.Value)
+			s.Exec.Env = append(s.Exec.Env, v.Name+"="+v.Value)
 		}
 	}
 	return s, nil
@@ -182,7 +188,7 @@ func TestKubeconfigsAgreeWithClientcmd(t *testing.T) {
 			t.Errorf("case %d: error %v; -clientcmd +ours:\n%s\n%s", i, err, diff, strings.Join(texts, "\n========\n"))
 		}
 	}
-	if t.Log(outcomes); outcomes["same"] < *cases/3 {
-		t.Error("too few of the kubeconfigs are valid to prove much")
+	if t.Log(outcomes); outcomes["same"] < *cases*3/5 {
+		t.Errorf("only %d of %d kubeconfigs are valid, too few to prove much", outcomes["same"], *cases)
 	}
 }

@@ -141,7 +141,7 @@ func TestManifestsAgreeWithApimachinery(t *testing.T) {
 			t.Errorf("case %d: error %v; -apimachinery +ours:\n%s\n%s", i, err, diff, data)
 		}
 	}
-	if t.Log(outcomes); outcomes["same"] < *manifests*2/3 {
+	if t.Log(outcomes); outcomes["same"] < *manifests*4/5 {
 		t.Errorf("only %d of %d manifests are valid, too few to prove much", outcomes["same"], *manifests)
 	}
 }
