@@ -28,7 +28,7 @@ func (c *Client) Lookup(ctx context.Context, name string) (Kind, error) {
 	for _, inGroup := range groupMatchers(qualifier) {
 		for _, hasName := range nameMatchers(resource) {
 			if i := slices.IndexFunc(d.resources, func(r APIResource) bool { return inGroup(r.Kind) && hasName(r) }); i >= 0 {
-				return d.resources[i].Kind, nil
+				return d.preferReadable(d.resources[i].Kind, resource), nil
 			}
 		}
 		if err := d.failures(inGroup); err != nil {
@@ -36,6 +36,14 @@ func (c *Client) Lookup(ctx context.Context, name string) (Kind, error) {
 		}
 	}
 	return Kind{}, notServedError(fmt.Sprintf("the server has no resource named %q", name))
+}
+
+// preferReadable chooses among the resources of one kind, if the name was only the kind's.
+func (d *discovery) preferReadable(found Kind, name string) Kind {
+	if name != found.Plural && strings.EqualFold(name, found.Name) {
+		found, _ = findResource(d.resources, Kind{Group: found.Group, Version: found.Version, Name: found.Name})
+	}
+	return found
 }
 
 // groupMatchers returns the ways to read what follows a resource's name, best

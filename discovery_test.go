@@ -1,6 +1,7 @@
 package kube_test
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
 	"strings"
@@ -51,12 +52,13 @@ func leavesOpen(t *testing.T, err, target error, parts ...string) {
 // OpenShift serves one kind as two resources, which a CRD cannot do.
 func TestResolveAmongResourcesOfOneKind(t *testing.T) {
 	c := faulty(t, func(*http.Request) (*http.Response, error) {
-		return answer(200, `{"resources":[
+		return answer(200, `{"groups":[{"name":"example.com","versions":[{"version":"v1"}]}],"resources":[
 			{"name":"processedtemplates","kind":"Template","verbs":["create"]},
 			{"name":"templates","kind":"Template","verbs":["create","get","list"]}]}`)
 	})
 	for plural, want := range map[string]string{"": "templates", "templates": "templates", "processedtemplates": "processedtemplates"} {
 		equal(t, must(c.Resolve(t.Context(), kube.Kind{Group: "example.com", Version: "v1", Name: "Template", Plural: plural}))(t).Plural, want)
+		equal(t, must(c.Lookup(t.Context(), cmp.Or(plural, "Template")))(t).Plural, want)
 	}
 }
 

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -71,6 +72,9 @@ func (c *Client) checkNamesAccepted(ctx context.Context, name string) error {
 		if condition.Type == "NamesAccepted" && condition.Status == "False" {
 			return fmt.Errorf("the server does not accept the CRD's names: %s", printable(condition.Message))
 		}
+	}
+	if errors.Is(err, ErrForbidden) { // applying needs no permission to get
+		return nil
 	}
 	return err
 }

@@ -28,6 +28,9 @@ func TestApplyManifestWaitsForEveryVersionOfACRD(t *testing.T) {
 func TestApplyManifestGivesUpOnACRDThatIsNeverServed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := faulty(t, func(req *http.Request) (*http.Response, error) {
+			if isRead(req) && strings.Contains(req.URL.Path, "gizmos") { // a missing permission must not end the wait
+				return answer(403, "")
+			}
 			if !strings.HasSuffix(req.URL.Path, "/apis") {
 				return answer(200, `{}`)
 			}

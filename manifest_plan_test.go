@@ -81,3 +81,14 @@ func checkManifestsBesideAFailingGroup(t *testing.T, c *kube.Client) {
 	check(t, c.DeleteManifest(ctx, objects[:1]))
 	fails(t, errOf(configMaps(c).Get(ctx, "a")), kube.ErrNotFound)
 }
+
+func TestManifestsAndDiscoveryRefuseAZeroClient(t *testing.T) {
+	ctx, objects := t.Context(), parsed(t, plainMap)
+	for _, c := range []*kube.Client{nil, {}} {
+		fails(t, errOf(c.ApplyManifest(ctx, "test", objects)), nil, "NewClient")
+		fails(t, c.DeleteManifest(ctx, objects), nil, "NewClient")
+		fails(t, errOf(c.ResourceFor(ctx, objects[0])), nil, "NewClient")
+		fails(t, errOf(c.Discover(ctx)), nil, "NewClient")
+		fails(t, errOf(c.Lookup(ctx, "pods")), nil, "NewClient")
+	}
+}
