@@ -55,7 +55,8 @@ func (e *ExitError) Error() string { return fmt.Sprintf("the command exited with
 // translate the stream, and it then reports success if it loses the node's report. Exec
 // believes such a success only if no input was left unsent and the node can still be
 // reached, which takes a second request. A break that leaves neither sign passes for
-// success. Without Stdin, or with KeepStdinOpen, there is no gap.
+// success. The likeliest one loses the end of a large output that is read slowly.
+// Without Stdin, or with KeepStdinOpen, there is no gap.
 //
 // Exec needs the permissions get and create on pods/exec.
 func (r Resource[T]) Exec(ctx context.Context, name string, command []string, opts *StreamOptions) error {

@@ -63,6 +63,7 @@ func measureStream(b *testing.B, name string, operation func(*testing.B)) {
 	b.Run(name, func(b *testing.B) {
 		b.SetBytes(largeStream)
 		b.ReportAllocs()
+		operation(b) // the servers are slower the first time
 		before := cpu()
 		for b.Loop() {
 			operation(b)
