@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"net/http"
@@ -13,7 +14,7 @@ import (
 )
 
 const (
-	http1Dials = 16          // how many connections are opened at once over HTTP/1.1
+	http1Dials = 32          // how many connections are opened at once over HTTP/1.1
 	slowDial   = time.Second // how long one dial may hold up the next
 )
 
@@ -29,13 +30,15 @@ type pool struct {
 	// the server turns out to speak HTTP/1.1.
 	dialing chan struct{}
 	widen   sync.Once
+	http1   *atomic.Bool // the latest connection, of this pool or an earlier one, was not HTTP/2
 }
 
-func newPool(transport *http.Transport, closeAll context.CancelFunc) *pool {
-	p := &pool{transport: transport, closeAll: closeAll, dialing: make(chan struct{}, http1Dials)}
+func newPool(transport *http.Transport, closeAll context.CancelFunc, http1 *atomic.Bool) *pool {
+	p := &pool{transport: transport, closeAll: closeAll, http1: http1, dialing: make(chan struct{}, http1Dials)}
 	for range http1Dials - 1 {
 		p.dialing <- struct{}{}
 	}
+	p.noteProtocol(!http1.Load())
 	return p
 }
 
@@ -55,30 +58,36 @@ func (p *pool) roundTrip(req *http.Request) (*http.Response, error) {
 		return nil, unsentError{err}
 	}
 	defer dialed()
-	var connected atomic.Bool
+	var connected, http2 atomic.Bool
 	req = req.WithContext(httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{
-		GotConn: func(httptrace.GotConnInfo) {
+		GotConn: func(info httptrace.GotConnInfo) {
+			conn, isTLS := info.Conn.(*tls.Conn)
 			connected.Store(true)
+			http2.Store(isTLS && conn.ConnectionState().NegotiatedProtocol == "h2")
+			if !isUpgrade(req) {
+				p.noteProtocol(http2.Load())
+			}
 			dialed()
 		},
 	}))
 	if req.Method != http.MethodGet && req.Method != http.MethodHead {
-		forbidResend(req)
+		p.forbidResend(req, &http2)
 	}
 	resp, err := p.transport.RoundTrip(req)
 	switch {
 	case err == nil:
-		if resp.ProtoMajor == 1 && !isUpgrade(req) {
-			p.widen.Do(p.allowParallelDials)
-		}
 		return resp, nil
 	case !connected.Load():
 		return nil, unsentError{err}
-	// net/http exports neither error.
-	case strings.Contains(err.Error(), "graceful shutdown GOAWAY"), strings.Contains(err.Error(), "REFUSED_STREAM"):
+	case isRefusedStream(err.Error()):
 		return nil, unsentError{errRefusedStream}
 	}
 	return nil, err
+}
+
+// isRefusedStream goes by an error's text, since net/http exports neither of these errors.
+func isRefusedStream(text string) bool {
+	return strings.Contains(text, "graceful shutdown GOAWAY") || strings.Contains(text, "stream error: ") && strings.Contains(text, "REFUSED_STREAM")
 }
 
 // waitToDial returns when req may look for a connection. The caller then calls
@@ -100,19 +109,32 @@ func (p *pool) waitToDial(req *http.Request) (dialed func(), err error) {
 	}, nil
 }
 
-func (p *pool) allowParallelDials() {
-	for range http1Dials - 1 {
-		<-p.dialing
+func (p *pool) noteProtocol(http2 bool) {
+	if p.http1.Store(!http2); !http2 {
+		p.widen.Do(func() {
+			for range http1Dials - 1 {
+				<-p.dialing
+			}
+		})
 	}
 }
 
 // forbidResend keeps net/http from sending a write again, as it does after some
-// HTTP/2 resets, even if the server has read all of it. It cannot resend a body
-// that it cannot rewind.
-func forbidResend(req *http.Request) {
-	req.GetBody = nil
-	if (req.Body == nil || req.Body == http.NoBody) && !isUpgrade(req) {
-		req.Body = io.NopCloser(strings.NewReader(""))
+// HTTP/2 resets even if the server has read all of it. It cannot resend a body that
+// it cannot rewind. Over HTTP/1.1 it resends a write only if no byte of it left.
+func (p *pool) forbidResend(req *http.Request, gotHTTP2 *atomic.Bool) {
+	switch rewind := req.GetBody; {
+	case !p.http1.Load() && !isUpgrade(req):
+		if req.GetBody = nil; req.Body == nil || req.Body == http.NoBody {
+			req.Body = io.NopCloser(strings.NewReader(""))
+		}
+	case rewind != nil:
+		req.GetBody = func() (io.ReadCloser, error) {
+			if gotHTTP2.Load() { // a load balancer has led to another kind of server
+				return nil, errors.New("the HTTP/2 stream was reset")
+			}
+			return rewind()
+		}
 	}
 }
 

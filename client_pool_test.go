@@ -78,7 +78,7 @@ func TestWriteIsRetriedAfterAFailedHandshake(t *testing.T) {
 // resettingGateway reads whole HTTP/2 requests, and answers each with the frame that
 // reply gives for its stream. It returns the number of requests.
 func resettingGateway(t *testing.T, reply func(stream []byte) []byte) (*kube.Client, *atomic.Int32) {
-	const data, headers, settings, endStream = 0, 1, 4, 1
+	const data, headers, settings, goAway, endStream = 0, 1, 4, 7, 1
 	ca, requests := controlplane.NewAuthority(), &atomic.Int32{}
 	s := httptest.NewUnstartedServer(nil)
 	s.TLS = ca.ServerTLS()
@@ -90,7 +90,10 @@ func resettingGateway(t *testing.T, reply func(stream []byte) []byte) (*kube.Cli
 			_, _ = io.CopyN(io.Discard, conn, int64(binary.BigEndian.Uint32(frame)>>8))
 			if (frame[3] == data || frame[3] == headers) && frame[4]&endStream != 0 {
 				requests.Add(1)
-				_, _ = conn.Write(reply(frame[5:]))
+				answer := reply(frame[5:])
+				if _, _ = conn.Write(answer); answer[3] == goAway {
+					return
+				}
 			}
 		}
 	}}
@@ -112,6 +115,9 @@ func TestWriteIsResentOnlyIfItWasNotRead(t *testing.T) {
 	}{
 		"protocol error": {reset(protocolError), 1, 1},
 		"refused stream": {reset(refusedStream), 5, 2},
+		"goaway after the stream": {func(stream []byte) []byte {
+			return slices.Concat([]byte{0, 0, 8, goAway, 0, 0, 0, 0, 0}, stream, []byte{0, 0, 0, refusedStream})
+		}, 1, 1},
 		"graceful goaway": {func([]byte) []byte {
 			return slices.Concat([]byte{0, 0, 8, goAway, 0}, make([]byte, 4+8))
 		}, 5, 2},

@@ -53,10 +53,13 @@ func (c *Client) call(ctx context.Context, r *request) ([]byte, error) {
 func (c *Client) callInto(ctx context.Context, r *request, answer *bytes.Buffer) error {
 	return c.do(ctx, r, func(body io.Reader) error {
 		answer.Reset()
-		if _, err := answer.ReadFrom(io.LimitReader(body, maxObjectSize+1)); answer.Len() <= maxObjectSize {
+		if _, err := answer.ReadFrom(io.LimitReader(body, maxObjectSize+1)); err != nil {
 			return err
 		}
-		return errTooLarge
+		if answer.Len() > maxObjectSize {
+			return errTooLarge
+		}
+		return r.failureIn(answer.Bytes())
 	})
 }
 
@@ -75,10 +78,11 @@ func (c *Client) callJSON(ctx context.Context, r *request, answer any) error {
 // discard makes a request of which only the status matters.
 func (c *Client) discard(ctx context.Context, r *request) error {
 	return c.do(ctx, r, func(body io.Reader) error {
-		if !isEmptyOrObject(body) { // a proxy's login page is a 200 as well
+		start, _ := io.ReadAll(io.LimitReader(body, 64<<10))                   // the status code stands even if the body breaks off
+		if start = bytes.TrimSpace(start); len(start) > 0 && start[0] != '{' { // a proxy's login page is a 200 as well
 			return errors.New("the answer is not JSON, so it is not the API server's")
 		}
-		return nil
+		return r.failureIn(start)
 	})
 }
 

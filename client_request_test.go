@@ -23,3 +23,11 @@ func TestLoginPageIsNoSuccess(t *testing.T) {
 		fails(t, err, nil, "not JSON")
 	}
 }
+
+func TestFailureWithStatus200IsNoSuccess(t *testing.T) {
+	maps := configMaps(faulty(t, func(*http.Request) (*http.Response, error) {
+		return answer(200, `{"kind":"Status","status":"Failure","reason":"Forbidden","message":"not today","code":403}`)
+	}))
+	fails(t, maps.Delete(t.Context(), "a"), kube.ErrForbidden, "not today")
+	fails(t, errOf(maps.Create(t.Context(), newMap("a"))), kube.ErrForbidden, "not today")
+}

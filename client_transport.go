@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -36,6 +37,7 @@ type transport struct {
 	dial        func(ctx context.Context, network, address string) (net.Conn, error)
 	compression bool
 	ca          *liveFile
+	http1       atomic.Bool // see pool
 
 	mu      sync.Mutex
 	pem     pemSet      // what tls was made from
@@ -63,8 +65,13 @@ func newTransport(config Config, cred *credential) (t *transport, err error) {
 	if t.tls, err = t.pem.addTo(t.base); err != nil {
 		return nil, err
 	}
+	t.http1.Store(!offersHTTP2(t.tls) || strings.HasPrefix(config.Server, "http:"))
 	t.ctx, t.cancel = context.WithCancelCause(context.Background())
 	return t, nil
+}
+
+func offersHTTP2(config *tls.Config) bool {
+	return len(config.NextProtos) == 0 || slices.Contains(config.NextProtos, "h2")
 }
 
 func (p pemSet) addTo(base *tls.Config) (*tls.Config, error) {
@@ -175,9 +182,9 @@ func (t *transport) openPool() *pool {
 		DisableCompression:  !t.compression,
 		MaxIdleConnsPerHost: 100,
 		IdleConnTimeout:     90 * time.Second,
-		ForceAttemptHTTP2:   len(t.tls.NextProtos) == 0 || slices.Contains(t.tls.NextProtos, "h2"),
+		ForceAttemptHTTP2:   offersHTTP2(t.tls),
 		HTTP2:               &http.HTTP2Config{SendPingTimeout: 30 * time.Second, PingTimeout: 15 * time.Second},
-	}, closeAll)
+	}, closeAll, &t.http1)
 }
 
 // dialFor opens a connection that is closed when the pool's context ends.

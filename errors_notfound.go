@@ -25,21 +25,28 @@ func ignoreMissing(err error) error {
 
 // classifyNotFound says what a 404 with this Status is about.
 func (r *request) classifyNotFound(s status) (missing, notServed bool) {
-	ref := r.ref
-	if s.Details == nil {
-		// Some aggregated servers send only the usual message.
-		missing = strings.HasPrefix(s.Message, ref.Kind.Plural) && strings.HasSuffix(s.Message, " "+strconv.Quote(ref.Name)+" not found")
-		return missing, s.Reason != "NotFound" || strings.HasPrefix(s.Message, "the server could not find")
+	ref, unknownPath := r.ref, strings.HasPrefix(s.Message, "the server could not find")
+	if s.Details == nil { // some aggregated servers send only the usual message
+		resource, named := strings.CutSuffix(s.Message, " "+strconv.Quote(ref.Name)+" not found")
+		plural, group, _ := strings.Cut(resource, ".")
+		return named && ref.isKind(group, plural), s.Reason != "NotFound" || unknownPath
 	}
-	switch kind, _, _ := strings.Cut(s.Details.Kind, "/"); { // usually the plural, perhaps with a subresource
-	case s.Details.Name == "":
+	switch details := s.Details; {
+	case details.Name == "" || unknownPath:
 		return false, true
-	case kind == Namespaces.Plural && s.Details.Name == ref.Namespace:
+	case details.Kind == Namespaces.Plural && details.Name == ref.Namespace:
 		return true, false
 	default:
-		sameKind := kind == "" || strings.EqualFold(kind, ref.Kind.Plural) || strings.EqualFold(kind, ref.Kind.Name)
-		return sameKind && s.Details.Name == ref.Name, false
+		return details.Name == ref.Name && ref.isKind(details.Group, details.Kind), false
 	}
+}
+
+// isKind reports whether a Status may mean the kind of r by this group and kind. Either
+// can be missing. The kind is usually the plural, and a scale can name another group.
+func (r Ref) isKind(group, kind string) bool {
+	kind, _, _ = strings.Cut(kind, "/")
+	return (group == "" || group == r.Kind.Group || r.Subresource == "scale") &&
+		(kind == "" || strings.EqualFold(kind, r.Kind.Plural) || strings.EqualFold(kind, r.Kind.Name))
 }
 
 // checkSubresource corrects the result of r if a custom resource lacks the subresource
@@ -51,9 +58,8 @@ func (c *Client) checkSubresource(ctx context.Context, r *request, err error) er
 	if _, builtIn := findKind(r.ref.Kind.is); builtIn {
 		return err
 	}
-	var served struct{ Resources []struct{ Name string } }
-	discoveryErr := c.callJSON(ctx, &request{method: http.MethodGet, path: groupPath(r.ref.Kind)}, &served)
-	if slices.Contains(served.Resources, struct{ Name string }{r.ref.Kind.Plural + "/" + r.ref.Subresource}) {
+	served, discoveryErr := c.servesSubresource(ctx, r.ref.Kind, r.ref.Subresource)
+	if served {
 		return err
 	}
 	object := r.ref
@@ -66,4 +72,11 @@ func (c *Client) checkSubresource(ctx context.Context, r *request, err error) er
 	e.missing, e.notServed = false, true
 	e.Message = fmt.Sprintf("%s has no subresource %q; its CustomResourceDefinition must declare it", r.ref.Kind, r.ref.Subresource)
 	return err
+}
+
+// servesSubresource asks the discovery of the kind's version, which every user may read.
+func (c *Client) servesSubresource(ctx context.Context, k Kind, name string) (bool, error) {
+	var served struct{ Resources []struct{ Name string } }
+	err := c.callJSON(ctx, &request{method: http.MethodGet, path: groupPath(k)}, &served)
+	return slices.Contains(served.Resources, struct{ Name string }{k.Plural + "/" + name}), err
 }

@@ -52,6 +52,9 @@ func causeQuotesNoValue(cause StatusCause, fromAdmission bool) bool {
 // fieldProblems picks the paths of misspelt and mistyped fields out of a message
 // from the server's decoder.
 func fieldProblems(message string) (problems []string) {
+	// Leave out what quotes values: a patched object before the cause, or a value after it.
+	message = message[max(0, strings.LastIndex(message, `}": `)):]
+	message, _, _ = strings.Cut(message, ", got ")
 	words := append(strings.Fields(message), "", "")
 	for i := range len(words) - 2 {
 		first, second, third := words[i], words[i+1], words[i+2]

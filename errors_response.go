@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -32,9 +33,10 @@ func (r *request) responseError(resp *http.Response) *StatusError {
 // A status is the body of the server's errors.
 type status struct {
 	Code            int
+	Kind, Status    string
 	Reason, Message string
 	Details         *struct {
-		Name, Kind        string
+		Name, Group, Kind string
 		Causes            []StatusCause
 		RetryAfterSeconds int32
 	}
@@ -61,6 +63,16 @@ func (r *request) parseStatus(code int, body []byte) *StatusError {
 	return e
 }
 
+// failureIn returns the error in the body of a successful response, if that is a
+// Status of failure. Some gateways answer everything with 200.
+func (r *request) failureIn(body []byte) error {
+	var s status
+	if !bytes.Contains(body, []byte(`"Failure"`)) || json.Unmarshal(body, &s) != nil || s.Kind != "Status" || s.Status != "Failure" {
+		return nil
+	}
+	return r.parseStatus(cmp.Or(s.Code, http.StatusInternalServerError), body)
+}
+
 // summarize makes one short line of a page of text or HTML.
 func summarize(page string) string {
 	if strings.HasPrefix(strings.TrimSpace(page), "<") {
@@ -79,13 +91,17 @@ func summarize(page string) string {
 
 // CheckResponse returns nil for a response of [Client.Do] with a 2xx status, and
 // leaves its body alone. For any other status it reads and closes the body, and
-// returns the [*StatusError] that the verbs would return.
+// returns a [*StatusError], without the secrets that the body may quote.
 func CheckResponse(resp *http.Response) error {
 	switch {
 	case resp == nil:
 		return errors.New("kube: CheckResponse needs a response")
 	case resp.StatusCode/100 == 2:
 		return nil
+	}
+	if resp.StatusCode == http.StatusSwitchingProtocols && resp.Body != nil { // its body is a connection, with no end
+		_ = resp.Body.Close()
+		resp.Body = nil
 	}
 	return requestOf(resp).responseError(resp)
 }

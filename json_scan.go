@@ -235,9 +235,3 @@ func parseTree(data []byte) (any, error) {
 	tree := s.tree()
 	return tree, s.finish()
 }
-
-// isEmptyOrObject reports whether src is empty, or starts as a JSON object does.
-func isEmptyOrObject(src io.Reader) bool {
-	s := scanner{src: src}
-	return s.peek() == '{' || s.pos == len(s.buf)
-}

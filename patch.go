@@ -94,32 +94,15 @@ func (r Resource[T]) Patch(ctx context.Context, name string, patch Patch, opts .
 	if err != nil {
 		return patched, err
 	}
-	req, err := r.patchRequest(name, patch, o)
-	if err != nil {
-		return patched, err
-	}
-	return r.write(ctx, req, o)
-}
-
-// patch is Patch without the dry run of Strict.
-func (r Resource[T]) patch(ctx context.Context, name string, patch Patch, o options) (patched T, err error) {
-	req, err := r.patchRequest(name, patch, o)
-	if err != nil {
-		return patched, err
-	}
-	return r.fetch(ctx, req)
-}
-
-func (r Resource[T]) patchRequest(name string, patch Patch, o options) (*request, error) {
 	req, err := r.requestFor(http.MethodPatch, name)
 	if err := cmp.Or(err, patch.err); err != nil {
-		return nil, err
+		return patched, err
 	}
 	if patch.body == nil {
-		return nil, r.errorf("the Patch is the zero value")
+		return patched, r.errorf("the Patch is the zero value")
 	}
 	req.query, req.contentType, req.body = o.query(), patch.contentType, patch.body
-	return req, nil
+	return r.write(ctx, req, o)
 }
 
 // Apply declares the fields that manager wants an object to have, by server-side

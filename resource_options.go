@@ -36,12 +36,14 @@ func Force() Option { return Option{"Force", func(o *options) { o.force = true }
 //
 // It also refuses a status that the server would drop because it is not sent to the
 // status subresource, and a change to anything else that is sent there. To tell, a write
-// that holds such fields makes a dry run first. Zeros and removals are not checked.
+// that holds such fields makes a dry run first. Zeros and removals are not checked,
+// and a value that the server spells another way, such as "0.5" for "500m", counts as a change.
 func Strict() Option { return Option{"Strict", func(o *options) { o.strict = true }} }
 
 // MustExist makes Delete or Evict of a missing object fail with [ErrNotFound]. Of
 // several callers that delete an object at once, exactly one succeeds, unless the
-// object has finalizers or is a pod: those deletions take two steps, and the server accepts repeats.
+// deletion takes two steps, which the server lets anyone repeat. That is so for pods, for
+// objects with finalizers, and with the policies Foreground and Orphan.
 func MustExist() Option { return Option{"MustExist", func(o *options) { o.mustExist = true }} }
 
 // IfUID makes Delete, Evict or Update fail with [ErrConflict] if the name now

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -33,7 +34,7 @@ type pager struct {
 
 	next    pageQuery
 	done    bool
-	version string          // of the list
+	version string          // of the first page, in case they differ
 	seen    map[string]bool // tokens
 	ahead   *page           // the request for next, if it has been started
 }
@@ -81,7 +82,7 @@ func (p *pager) read(ctx context.Context, visit func(*item) error, rewind func()
 	err := p.scope.client.retry(current.ctx, current.clock, current.request, func() (err error) {
 		if meta, err = p.attempt(ctx, current, visit); err != nil {
 			p.close()
-			p.overlap = p.overlap && !errors.Is(err, ErrThrottled)
+			p.overlap = false // the server is throttling, or struggling
 		}
 		if errors.As(err, new(readError)) && !rewind() {
 			return finalError{err}
@@ -95,7 +96,7 @@ func (p *pager) read(ctx context.Context, visit func(*item) error, rewind func()
 		return errPageCycle
 	}
 	p.seen[meta.Continue] = true
-	p.next, p.done, p.version = pageAfter(meta), meta.Continue == "", meta.ResourceVersion
+	p.next, p.done, p.version = pageAfter(meta), meta.Continue == "", cmp.Or(p.version, meta.ResourceVersion)
 	if p.ahead != nil && p.ahead.query != p.next {
 		p.close()
 	}

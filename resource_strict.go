@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -30,8 +31,8 @@ func (r Resource[T]) write(ctx context.Context, req *request, o options) (obj T,
 // subresource, and anything else that is sent to that subresource. The server drops
 // those without even a warning, so it takes a dry run to see them go.
 func (s scope) checkNothingDropped(ctx context.Context, req *request) error {
-	claims := slices.DeleteFunc(claimsOf(req.body), func(c claim) bool { return !s.mayDrop(c.path) || isStored(nil, nil, c.value) })
-	if len(claims) == 0 {
+	claims := slices.DeleteFunc(claimsOf(req.body), func(c claim) bool { return !s.mayDrop(c.path) || isStored(nil, nil, c.value, false) })
+	if len(claims) == 0 || s.kind.is(Nodes) && req.method == http.MethodPost { // a new Node keeps its status
 		return nil
 	}
 	dryRun := *req
@@ -45,8 +46,9 @@ func (s scope) checkNothingDropped(ctx context.Context, req *request) error {
 	if s.subresource != "" {
 		advice = "this subresource takes only the status"
 	}
+	mergesLists := strings.HasSuffix(req.contentType, "+yaml") || strings.Contains(req.contentType, "strategic")
 	for _, c := range claims {
-		if !isStored(map[string]any(result), c.path, c.value) {
+		if !isStored(map[string]any(result), c.path, c.value, mergesLists) {
 			message := fmt.Sprintf("the server would drop the change to %s, so nothing was written; %s", JSONPointer(c.path...), advice)
 			return &StatusError{Method: req.method, Path: req.path, Code: http.StatusUnprocessableEntity, Reason: "Invalid", Message: message}
 		}
@@ -88,28 +90,37 @@ func claimsOf(body []byte) (claims []claim) {
 }
 
 // isStored reports whether stored has, at path, all that is not zero in sent. The
-// server omits zeros, replaces them by defaults, and merges lists in any order.
-func isStored(stored any, path []string, sent any) bool {
+// server omits zeros, or replaces them by defaults.
+func isStored(stored any, path []string, sent any, mergesLists bool) bool {
 	members, _ := stored.(map[string]any)
 	elements, isList := stored.([]any)
-	switch {
-	case len(path) > 0 && isList:
-		return slices.ContainsFunc(elements, func(element any) bool { return isStored(element, path[1:], sent) })
-	case len(path) > 0:
-		return isStored(members[path[0]], path[1:], sent)
+	at := func(i int) any {
+		if i < 0 || i >= len(elements) {
+			return nil
+		}
+		return elements[i]
+	}
+	if len(path) > 0 {
+		next := members[path[0]]
+		if i, err := strconv.Atoi(path[0]); isList && err == nil {
+			next = at(i)
+		} else if isList { // "-"
+			next = at(len(elements) - 1)
+		}
+		return isStored(next, path[1:], sent, mergesLists)
 	}
 	switch sent := sent.(type) {
 	case map[string]any:
 		for key, value := range sent {
-			if !strings.HasPrefix(key, "$") && !isStored(members[key], nil, value) { // "$patch" is a directive
+			if !strings.HasPrefix(key, "$") && !isStored(members[key], nil, value, mergesLists) { // "$patch" is a directive
 				return false
 			}
 		}
 		return true
 	case []any:
 		for i, value := range sent {
-			inPlace := i < len(elements) && isStored(elements[i], nil, value)
-			if !inPlace && !isStored(nil, nil, value) && !isStored(elements, []string{"-"}, value) {
+			matches := func(element any) bool { return isStored(element, nil, value, mergesLists) }
+			if !matches(at(i)) && (!mergesLists || !slices.ContainsFunc(elements, matches)) {
 				return false
 			}
 		}

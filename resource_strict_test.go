@@ -14,6 +14,7 @@ func TestStrictRefusesMisspeltFields(t *testing.T) {
 	for _, kind := range []kube.Kind{kube.ConfigMaps, kube.Secrets} {
 		r, strict := kube.For[kube.Object](c, kind).WithName("a"), kube.Strict()
 		good, bad := object(t, `{"data":{"k":"aHVudGVyMg=="}}`), object(t, `{"data":{"k":"aHVudGVyMg=="},"imutable":true}`)
+		bad["metadata"] = kube.ObjectMeta{Annotations: map[string]string{"applied": "the struct field hunter2 and .hunter2 expected"}}
 		refused := []error{errOf(r.Create(ctx, bad, strict))}
 		must(r.Create(ctx, good, strict))(t)
 		for _, err := range append(refused,
@@ -38,13 +39,15 @@ func TestStrictRefusesDroppedChanges(t *testing.T) {
 		fails(t, errOf(r.Create(ctx, given, strict)), kube.ErrInvalid, "/status", `Subresource("status")`)
 		given["status"] = kube.Object{"replicas": 0, "conditions": []string{}}
 		must(r.Create(ctx, given, strict))(t)
-		stored := must(status.Patch(ctx, "web", merge(`{"status":{"replicas":1}}`), strict))(t)
+		stored := must(status.Patch(ctx, "web", merge(`{"status":{"replicas":1,"conditions":[{"type":"A","status":"True"},{"type":"B","status":"False"}]}}`), strict))(t)
 		stored = must(r.Replace(ctx, stored, strict))(t) // what was read may be sent back, to either
 		stored = must(status.Replace(ctx, stored, strict))(t)
 
 		for _, err := range []error{
 			errOf(r.Patch(ctx, "web", merge(`{"spec":{"replicas":7},"status":{"replicas":3}}`), strict)),
 			errOf(r.Patch(ctx, "web", kube.JSONPatch(kube.PatchOp{Op: "replace", Path: "/status/replicas", Value: 3}), strict)),
+			errOf(r.Patch(ctx, "web", kube.JSONPatch(kube.PatchOp{Op: "replace", Path: "/status/conditions/1/status", Value: "True"}), strict)),
+			errOf(r.Patch(ctx, "web", merge(`{"status":{"conditions":[{"type":"B","status":"False"}]}}`), strict)),
 			errOf(r.Apply(ctx, "m", object(t, `{"status":{"replicas":3}}`), strict)),
 		} {
 			fails(t, err, kube.ErrInvalid, "drop the change to /status")
@@ -53,4 +56,6 @@ func TestStrictRefusesDroppedChanges(t *testing.T) {
 		fails(t, errOf(status.Patch(ctx, "web", merge(`{"metadata":{"labels":{"a":"b"}}}`), strict)), kube.ErrInvalid, "/metadata/labels")
 		equal(t, must(r.Get(ctx, "web"))(t), stored)
 	}
+	node := object(t, `{"status":{"capacity":{"memory":"1024Mi"}}}`)
+	check(t, errOf(kube.For[kube.Object](c, kube.Nodes).WithName(c.Namespace()).Create(ctx, node, strict, kube.DryRun())))
 }

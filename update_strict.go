@@ -3,9 +3,7 @@ package kube
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"reflect"
-	"slices"
 	"strconv"
 )
 
@@ -30,10 +28,8 @@ func (s scope) checkEndpoint(ctx context.Context, e edit) error {
 // hasStatusSubresource asks discovery, which every user may read. If that fails it
 // reports false, and leaves the matter to checkResult.
 func (s scope) hasStatusSubresource(ctx context.Context) bool {
-	type resource struct{ Name string }
-	var group struct{ Resources []resource }
-	err := s.client.callJSON(ctx, &request{method: http.MethodGet, path: groupPath(s.kind)}, &group)
-	return err == nil && slices.Contains(group.Resources, resource{s.kind.Plural + "/status"})
+	served, _ := s.client.servesSubresource(ctx, s.kind, "status")
+	return served
 }
 
 // checkResult looks for a change that is missing from the server's answer to a write.

@@ -15,18 +15,22 @@ type checking struct {
 func (s checking) step(f *feed) (state, error) {
 	snapshot, err := f.read(s.snapshot)
 	switch {
-	case err != nil && snapshot != nil:
+	case err != nil && snapshot != nil && snapshot.failures < maxStepFailures: // no event flows meanwhile
 		return checking{snapshot}, err
 	case err != nil:
+		if snapshot != nil {
+			f.health.brokenLists++
+		}
 		f.postponeCheck()
 		return resuming{}, f.noteUnreachable(err)
 	}
-	version := snapshot.pages.version
+	version, same := snapshot.pages.version, len(difference(f.known.entries, snapshot.entries)) == 0
+	behind := isOlder(version, f.known.version) // storage was restored, or a replica lags
 	switch {
-	case version == f.known.version || isOlder(version, f.known.version): // older if storage was restored
+	case same && (!behind || f.checkVersion(f.known.version) == nil):
+		f.adopt(snapshot, f.known.version) // an object may have come and gone between the two versions
+	case behind || version == f.known.version:
 		f.adopt(snapshot, version)
-	case len(difference(f.known.entries, snapshot.entries)) == 0:
-		f.adopt(snapshot, f.known.version) // an object may have come and gone in between
 	default:
 		return catchingUp{snapshot}, nil
 	}
@@ -58,8 +62,8 @@ func (s catchingUp) step(f *feed) (state, error) {
 		}
 		return !ordered || isOlder(f.known.version, target)
 	})
-	// Where a proxy closes all quiet streams early, waiting for a longer silence is futile.
-	if gaveAll := end.routine || end.noHeaders || end.err == nil && !end.progressed && f.health.emptyStreams > 0; !gaveAll {
+	// Where a proxy ends all quiet streams early, waiting for a longer silence is futile.
+	if gaveAll := end.routine || end.err == nil && !end.progressed && f.health.emptyStreams > 0; !gaveAll {
 		f.postponeCheck()
 		return f.afterStream(end)
 	}

@@ -148,3 +148,24 @@ func TestNodeAgentIsCheapForTheServer(t *testing.T) {
 	inRange(t, "pods fetched", fetched, 1, streams+2)
 	equal(t, totals, watchTotals{Relists: totals.Relists})
 }
+
+func TestThrottledCheckLetsTheStreamGoOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+			switch late := time.Since(start) > 0; {
+			case isWatch(req) && late:
+				return hanging(req.Context(), eventLine("ADDED", "a", "2"))
+			case isWatch(req):
+				return hanging(req.Context(), "")
+			case req.URL.Query().Has("continue"):
+				return answer(429, "slow down")
+			case late:
+				return answer(200, pageJSON("1", "next"))
+			}
+			return answer(200, pageJSON("1", ""))
+		})), kube.WatchOptions{Relist: time.Minute, MaxRetries: 5})
+		w.expect("ADDED a")
+		inRange(t, "the time to the event", time.Since(start), 54*time.Second, 61*time.Second)
+	})
+}

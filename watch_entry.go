@@ -130,7 +130,10 @@ func (f *feed) onEvent(typ EventType) (c change) {
 // onDelete returns the change for a deleted object, with its final state if that decodes.
 func (f *feed) onDelete(it *item) change {
 	c := change{key: it.key(), was: f.known.entries[it.key()]}
-	if last := newEntry(it); c.was.readable() && c.was.uid == last.uid && f.source.checkDecodes(c.key, last.pruned) == nil {
+	switch last := newEntry(it); {
+	case c.was != nil && c.was.uid != last.uid && isOlder(last.version, c.was.version):
+		c.now = c.was // a replayed event, about an earlier object of that name
+	case c.was.readable() && c.was.uid == last.uid && f.source.checkDecodes(c.key, last.pruned) == nil:
 		c.was = last
 	}
 	return c

@@ -15,6 +15,14 @@ const (
 	maxStepFailures = 3
 )
 
+// failureLimit is higher for a busy server, on which a list would only add to the load.
+func failureLimit(err error) int {
+	if errors.Is(err, ErrThrottled) || errors.Is(err, ErrUnavailable) {
+		return 10
+	}
+	return maxStepFailures
+}
+
 // A feed keeps up with one namespace, or with all. It is a state machine, and only
 // the feed's own goroutine uses it.
 //
@@ -52,13 +60,16 @@ type known struct {
 
 // health is how the feed's requests have gone.
 type health struct {
-	connected    bool          // a stream has been opened at least once
-	unreachable  bool          // the server could not be reached, and may have lost data meanwhile
-	behindSince  time.Time     // zero while streams work
-	failures     int           // in a row, of any step
-	brokenLists  int           // in a row, that had to start again after their first page
-	emptyStreams int           // in a row, that ended early without an event
-	listPause    time.Duration // the least time from a list to one that empty streams cause
+	connected     bool          // a stream has been opened at least once
+	unreachable   bool          // the server could not be reached, and may have lost data meanwhile
+	behindSince   time.Time     // zero while streams work
+	failures      int           // in a row, of any step
+	brokenLists   int           // in a row, that had to start again
+	emptyStreams  int           // in a row, that ended early without an event
+	briefStreams  int           // in a row, that ended at once, with or without events
+	awaitsHeaders bool          // no stream has opened since one timed out waiting for its headers
+	headersLost   bool          // and a list has found changes since, so no proxy is merely holding them
+	listPause     time.Duration // the least time from a list to one that empty streams cause
 }
 
 func newFeed(ctx context.Context, w *watcher, namespace string) *feed {
@@ -113,7 +124,8 @@ func (f *feed) noteUnreachable(err error) error {
 }
 
 func (f *feed) noteConnected() {
-	f.health.connected, f.health.unreachable = true, false
+	h := &f.health
+	h.connected, h.unreachable, h.awaitsHeaders, h.headersLost = true, false, false, false
 	f.out.setOutage(outage{})
 	f.out.report(WatchReport{Type: WatchConnected})
 }

@@ -6,9 +6,6 @@ import (
 	"time"
 )
 
-// maxThrottledPage is how often a page is throttled before its list starts again.
-const maxThrottledPage = 10
-
 // A snapshot is a list that the feed is reading or has read.
 type snapshot struct {
 	pages     *pager
@@ -19,7 +16,7 @@ type snapshot struct {
 
 func (f *feed) newSnapshot() *snapshot {
 	first := pageQuery{limit: pageSize}
-	if f.health.brokenLists%3 == 2 { // pages keep expiring; try every third list in one piece
+	if f.health.brokenLists%3 == 2 { // pages keep failing; try every third list in one piece
 		first.limit = 0
 	}
 	if version := f.opts.startVersion(); version != "" && f.known.entries == nil {
@@ -54,10 +51,10 @@ func (f *feed) read(s *snapshot) (*snapshot, error) {
 	case err == nil:
 		f.health.brokenLists, f.health.unreachable = 0, false
 		return s, nil
-	case s.pages.next.token == "" && s.pages.next.limit > 0: // the first page
-		return nil, err
+	case s.pages.next.token == "" && s.pages.next.limit > 0 && mayRetry(http.MethodGet, err):
+		return nil, err // an outage says nothing against pages
 	case s.pages.next.token == "" || isVersionUnavailable(err) || errors.Is(err, errPageCycle):
-	case s.failures < maxStepFailures, s.failures < maxThrottledPage && errors.Is(err, ErrThrottled):
+	case s.failures < failureLimit(err):
 		return s, err
 	}
 	f.health.brokenLists++
@@ -76,6 +73,7 @@ func (f *feed) adopt(s *snapshot, version string) {
 	}
 	if len(b.changes) > 0 {
 		f.health.listPause = min(f.health.listPause, minListPause)
+		f.health.headersLost = f.health.awaitsHeaders
 	}
 	f.out.send(b)
 }

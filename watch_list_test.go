@@ -67,3 +67,16 @@ func TestWatchListsInOnePieceIfPagesKeepFailing(t *testing.T) {
 		})
 	}
 }
+
+func TestWatchListsInOnePieceIfTheServerTakesNoLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+			if isWatch(req) {
+				return hanging(req.Context(), "")
+			} else if req.URL.Query().Has("limit") {
+				return answer(500, "no")
+			}
+			return answer(200, pageJSON("2", "", itemJSON("a", "2")))
+		})), kube.WatchOptions{}).expect("ADDED a")
+	})
+}

@@ -62,17 +62,18 @@ type streamEnd struct {
 	progressed bool  // it brought a new version
 	brief      bool  // it ended too soon to count as having worked
 	refused    bool  // it never opened
-	noHeaders  bool  // it may have opened, behind a proxy that holds the headers until the first event
 }
 
 func (f *feed) stream(timers streamTimers, visit func(EventType) (more bool)) streamEnd {
 	from := f.known.version
 	s, err := f.source.openStream(f.ctx, f.namespace, from, f.opts.ServerTimeout)
 	switch {
-	case errors.Is(err, errNoResponse) && !isPermanent(err):
+	case errors.Is(err, errNoResponse) && !isPermanent(err) && !f.health.headersLost:
+		// A proxy may be holding the headers until the first event.
 		// If the server is away instead, the next step finds that out.
+		f.health.connected, f.health.awaitsHeaders = true, true
 		f.out.setOutage(outage{})
-		return streamEnd{noHeaders: true}
+		return streamEnd{}
 	case isVersionUnavailable(err):
 		return streamEnd{err: err, brief: true}
 	case err != nil:
@@ -102,7 +103,7 @@ func (f *feed) afterStream(end streamEnd) (state, error) {
 		h.failures, h.behindSince = 0, time.Time{}
 	}
 	var next state = resuming{}
-	suspect := f.shouldRelist()
+	suspect := f.shouldRelist(end.err)
 	if suspect || isVersionUnavailable(end.err) || errors.Is(end.err, errUnreadable) {
 		next = listing{}
 	}
@@ -116,15 +117,26 @@ func (f *feed) afterStream(end streamEnd) (state, error) {
 			"perhaps because of a proxy's timeout; listing to make sure that nothing was missed", f.source.kind, h.emptyStreams))
 	}
 	f.reconnecting(end.err, 0)
-	return next, nil
+	return next, f.pace(end)
+}
+
+// pace keeps streams that make progress but end at once from becoming a busy loop.
+func (f *feed) pace(end streamEnd) error {
+	if f.health.briefStreams++; !end.brief || end.routine {
+		f.health.briefStreams = 0
+	}
+	if f.health.briefStreams < maxStepFailures {
+		return nil
+	}
+	return f.source.client.sleep(f.ctx, backoff(time.Millisecond, f.opts.RetryDelay, f.health.briefStreams, nil))
 }
 
 // shouldRelist reports whether it is time to list because streams keep ending
 // early. Only a list tells whether they are useless or the kind is quiet, so such
 // lists become rarer for as long as they find nothing.
-func (f *feed) shouldRelist() bool {
+func (f *feed) shouldRelist(err error) bool {
 	h := &f.health
-	if h.emptyStreams < maxStepFailures || time.Since(f.known.listedAt) < h.listPause {
+	if h.emptyStreams < failureLimit(err) || time.Since(f.known.listedAt) < h.listPause {
 		return false
 	}
 	h.listPause = min(max(4*h.listPause, minListPause), maxListPause)

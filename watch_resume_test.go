@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -39,6 +40,7 @@ func TestNoStepFailsForEver(t *testing.T) {
 						}
 						return answer(200, pageJSON("5", "", itemJSON("new", "5")))
 					})), kube.WatchOptions{Relist: -1})
+					pass(5 * time.Minute)
 					w.expect("ADDED old", "DELETED old", "ADDED new")
 				})
 			})
@@ -95,9 +97,56 @@ func TestOldVersionOnAnEventReplaysNothing(t *testing.T) {
 			if from.add(req.URL.Query().Get("resourceVersion")); len(from.all()) > 1 {
 				return hanging(req.Context(), eventLine("ADDED", "c", "101"))
 			}
-			return answer(200, eventLine("MODIFIED", "b", "40")+eventLine("DELETED", "a", "9"))
+			return answer(200, eventLine("MODIFIED", "b", "40")+eventLine("DELETED", "a", "9")+
+				`{"type":"DELETED","object":{"metadata":{"name":"b","uid":"an earlier b","resourceVersion":"30"}}}`)
 		})), kube.WatchOptions{})
 		w.expect("ADDED a", "ADDED b", "DELETED a", "ADDED c")
 		equal(t, from.all(), []string{"100", "100"})
+	})
+}
+
+func TestThrottledStreamsLoseNoEvent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := faultyStreams(t, kube.WatchOptions{}, func(n int, req *http.Request) (*http.Response, error) {
+			if n < 10 {
+				return answer(429, "slow down")
+			}
+			return hanging(req.Context(), eventLine("ADDED", "a", "1")+eventLine("DELETED", "a", "2"))
+		})
+		pass(4 * time.Minute)
+		w.expect("ADDED a", "DELETED a")
+		equal(t, w.totals(), watchTotals{Errors: 9, Delays: 9})
+	})
+}
+
+func TestStreamsThatNeverAnswerAreFailuresOnceTheyMissAChange(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+			if isWatch(req) {
+				<-req.Context().Done()
+				return nil, req.Context().Err()
+			}
+			if time.Since(start) > 0 {
+				return answer(200, pageJSON("2", "", itemJSON("a", "2")))
+			}
+			return answer(200, pageJSON("1", ""))
+		})), kube.WatchOptions{MaxRetries: 3})
+		pass(3 * time.Minute)
+		w.expect("ADDED a")
+		fails(t, w.end(), kube.ErrTimeout, "giving up")
+	})
+}
+
+func TestStreamsThatEndAtOnceWithProgressAreNoBusyLoop(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := faultyStreams(t, kube.WatchOptions{RetryDelay: time.Second}, func(n int, req *http.Request) (*http.Response, error) {
+			if n > 1000 {
+				return hanging(req.Context(), "")
+			}
+			return answer(200, eventLine("BOOKMARK", "", strconv.Itoa(n)))
+		})
+		pass(time.Minute)
+		inRange(t, "streams in a minute", w.count(kube.WatchConnected), 60, 100)
 	})
 }
