@@ -53,7 +53,9 @@ func causeQuotesNoValue(cause StatusCause, fromAdmission bool) bool {
 // from the server's decoder.
 func fieldProblems(message string) (problems []string) {
 	// Leave out what quotes values: a patched object before the cause, or a value after it.
-	message = message[max(0, strings.LastIndex(message, `}": `)):]
+	if strings.Contains(message, "Invalid value: ") {
+		message = message[max(0, strings.LastIndex(message, `": `)):]
+	}
 	message, _, _ = strings.Cut(message, ", got ")
 	words := append(strings.Fields(message), "", "")
 	for i := range len(words) - 2 {
