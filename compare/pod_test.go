@@ -18,6 +18,8 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -239,8 +241,12 @@ func inConstantMemory(t *testing.T, run func()) {
 	runtime.ReadMemStats(&before)
 	run()
 	runtime.ReadMemStats(&after)
-	if allocated := after.TotalAlloc - before.TotalAlloc; allocated > 3<<20 {
-		t.Errorf("allocated %d bytes, want at most 3 MiB", allocated)
+	most := uint64(3 << 20)
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		most += largeStream * 0.3 // the race detector makes sync.Pool drop a quarter of the buffers of crypto/tls
+	}
+	if allocated := after.TotalAlloc - before.TotalAlloc; allocated > most {
+		t.Errorf("allocated %d bytes, want at most %d", allocated, most)
 	}
 }
 
