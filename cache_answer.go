@@ -29,6 +29,8 @@ func (s *store) sendWrite(a hookedAttempt, ref Ref, likelyName string) (resp *ht
 	}
 	if ref.Name != "" && s.mayHave(&w) {
 		w.before = s.entry(w.key)
+	} else if ref.Name == "" {
+		w.reached = s.view(w.key).progress
 	}
 	switch resp, err = a.send(); {
 	case err == nil && resp.StatusCode/100 == 2:

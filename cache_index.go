@@ -17,8 +17,8 @@ type Index[T any] struct {
 
 // Index adds an index, before or after Run, which lasts as long as the cache. The
 // function returns the values under which an object is found: none, one or several.
-// It is called once for each state of an object, and the cache waits for it. With a
-// nil function the index stays empty.
+// It is called once for each state of an object, and the cache waits for it. It may
+// read the cache, but must not call Index. With a nil function the index stays empty.
 //
 // The index changes in the same step as the cache. It spans the cache's namespaces,
 // so a value that names a namespaced object should include the namespace.

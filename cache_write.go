@@ -17,6 +17,7 @@ type write struct {
 	selected   bool      // the answer has the whole stored object, and the cache's watch selects it
 	statusOnly bool      // the write cannot have changed the generation
 	before     *entry    // what the cache had when the request was sent
+	reached    progress  // for a creation, how far the watch had come by then
 	at         time.Time // when the answer came
 	seen       bool      // the cache has had the object with that uid
 }
@@ -39,7 +40,12 @@ func (w *write) caused(c change, version string) bool {
 		// A write that changed nothing has the version of the write before it.
 		return version == w.version && (!w.statusOnly || !c.modifies() || c.now.generation == c.was.generation)
 	}
-	return c.was != nil && c.was.uid == w.uid && (c.now == nil || c.now.deleting && !c.was.deleting)
+	if c.was == nil || c.was.uid != w.uid {
+		return false
+	}
+	// A deletion that the write has only started is ended by someone else.
+	starts := !c.was.deleting && (c.now == nil || c.now.deleting)
+	return starts || c.now == nil && w.effect == effectDeleted
 }
 
 // replaces reports whether waiting for w leaves no reason to wait for an earlier write.
@@ -80,16 +86,18 @@ func (w *write) lag(v view) lag {
 	case w.effect == effectUnknown:
 		return lagBehind
 	case w.effect == effectStored:
-		return w.lagOfVersion(v.entry, v.version)
+		return w.lagOfVersion(v)
 	}
 	return w.lagOfDeletion(v.entry)
 }
 
-func (w *write) lagOfVersion(e *entry, reached string) lag {
+func (w *write) lagOfVersion(v view) lag {
+	e, reached := v.entry, v.version
 	order, ordered := compareVersions(reached, w.version)
 	matches := func(e *entry) bool { return e != nil && e.version == w.version }
 	switch {
-	case e != nil && e == w.before && isOlder(w.version, e.version): // storage was restored, and the watch has yet to notice
+	// The versions went back: storage was restored, and the watch has yet to notice.
+	case e != nil && e == w.before && isOlder(w.version, e.version), v.progress == w.reached && isOlder(w.version, reached):
 		return lagBehind
 	case ordered && order >= 0, reached == w.version, matches(e), matches(w.before):
 		return lagNone

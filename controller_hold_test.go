@@ -491,3 +491,52 @@ func TestNewGenerationIsNotTakenForAnOwnStatusWrite(t *testing.T) {
 	resume()
 	equal(t, s.after(2), "5")
 }
+
+// The failed run only started the deletion. Someone else ends it.
+func TestEndOfADeletionCutsTheBackoff(t *testing.T) {
+	t.Parallel()
+	c := testkit.Client(t)
+	r := kube.For[kube.Object](c, kube.ConfigMaps)
+	must(r.Create(t.Context(), object(t, `{"metadata":{"name":"web","finalizers":["a.io/b"]}}`)))(t)
+	s := startStepped(t, r, c.Namespace(), showStep)
+	s.run(func(ctx context.Context) error { return cmp.Or(r.WithName("web").DeleteAll(ctx), io.EOF) })
+	check(t, r.RemoveFinalizer(t.Context(), "web", "a.io/b"))
+	equal(t, s.after(2), "nil")
+}
+
+// The watch has yet to notice that the versions went back, so it seems to be ahead.
+func TestCreateOnRestoredStorageHolds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const created = `{"metadata":{"name":"a","namespace":"default","uid":"u","resourceVersion":"5"}}`
+		stream, events := io.Pipe()
+		list := `{"metadata":{"resourceVersion":"900"},"items":[]}`
+		maps := configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+			switch {
+			case req.Method == http.MethodPost:
+				list = `{"metadata":{"resourceVersion":"5"},"items":[` + created + `]}`
+				return answer(201, created)
+			case !isWatch(req):
+				return answer(200, list)
+			case req.URL.Query().Get("resourceVersion") == "5":
+				return hanging(req.Context(), "")
+			}
+			return &http.Response{StatusCode: 200, Body: stream}, nil
+		}))
+		var runs journal[string]
+		wake := make(chan kube.Key)
+		opts := kube.ReconcileOptions{Triggers: []kube.Trigger{kube.FromChannel(wake)}}
+		startReconcile(t, maps, opts, func(ctx context.Context, key kube.Key, m *configMap) error {
+			if runs.add(versionOf(m)); len(runs.all()) > 1 {
+				return nil
+			}
+			return cmp.Or(errOf(maps.Create(ctx, newMap(key.Name))), kube.RequeueAfter(time.Millisecond))
+		})
+		synctest.Wait()
+		wake <- kube.Key{Namespace: "default", Name: "a"}
+		pass(time.Second)
+		_, _ = io.WriteString(events, `{"type":"ERROR","object":{"kind":"Status","status":"Failure","reason":"Expired","code":410}}`+"\n")
+		_ = events.Close()
+		pass(time.Minute)
+		equal(t, runs.all(), []string{"gone", "5"})
+	})
+}

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -165,21 +166,26 @@ type reconciler struct {
 
 // run returns when ctx has ended, and all that it started has ended too.
 func (rec *reconciler) run() {
-	var background sync.WaitGroup
+	var following, receiving sync.WaitGroup
+	done := make(chan struct{})
+	defer receiving.Wait()
+	defer close(done) // not sooner, since a callback or a mapping function may be sending
 	for _, in := range rec.inputs {
 		defer in.store.listen(func(b batch) { rec.onBatch(in, b) })()
-		background.Go(func() { rec.cancel(in.follow(rec.ctx)) })
+		following.Go(func() { rec.follow(in) })
 	}
-	unusable := func(in input) bool { return in.store.waitSynced(rec.ctx) != nil || in.store.endErr() != nil }
-	if !slices.ContainsFunc(rec.inputs, unusable) {
-		rec.start()
-		for _, trigger := range rec.opts.Triggers {
-			if trigger.channel != nil {
-				background.Go(func() { rec.receive(trigger.channel) })
-			}
+	for _, in := range rec.inputs {
+		if err := cmp.Or(in.store.waitSynced(rec.ctx), in.store.endErr()); err != nil {
+			rec.cancel(err)
 		}
 	}
-	background.Wait()
+	rec.start()
+	for _, trigger := range rec.opts.Triggers {
+		if trigger.channel != nil {
+			receiving.Go(func() { rec.receive(trigger.channel, done) })
+		}
+	}
+	following.Wait()
 	rec.stop()
 	rec.wait()
 }
@@ -187,7 +193,7 @@ func (rec *reconciler) run() {
 func (rec *reconciler) start() {
 	rec.mu.Lock()
 	defer rec.mu.Unlock()
-	rec.active = true
+	rec.active = rec.ctx.Err() == nil
 	keys, _, _ := rec.store.snapshot() // it has all the changes that were ignored until now
 	for _, key := range keys {
 		rec.enqueueLocked(key)

@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -63,7 +62,8 @@ func Mapped[U any](r Resource[U], keys func(U) []Key) Trigger {
 
 // Trigger is [Mapped] for a cache that the caller runs, so it opens no watch. The
 // function may read this cache, which already shows the change, and any other. The
-// cache waits for the function.
+// cache waits for the function, so the function must not wait for a later change, nor
+// for a Reconcile that uses this cache to start or to return.
 func (c *Cache[T]) Trigger(keys func(T) []Key) Trigger {
 	if c.isZero() || keys == nil {
 		return Trigger{}
@@ -74,7 +74,8 @@ func (c *Cache[T]) Trigger(keys func(T) []Key) Trigger {
 }
 
 // FromChannel wakes each key that it receives. Reconcile receives from its first
-// sync until it returns, and goes on running if the channel is closed.
+// sync until it returns, so the callback may send too. Reconcile drops the keys that
+// come while it is stopping, and goes on running if the channel is closed.
 func FromChannel(keys <-chan Key) Trigger { return Trigger{channel: keys} }
 
 func triggerCache[U any](rec *reconciler, r Resource[U]) *Cache[U] {
@@ -101,25 +102,24 @@ func (c *Cache[T]) input(rec *reconciler, shared bool, keys func(Key, T) []Key) 
 	}}
 }
 
-// follow runs the input's cache, or waits while the user does, and returns why
-// that ended.
-func (in input) follow(ctx context.Context) (err error) {
-	if in.shared {
-		select {
-		case <-in.store.ended:
-		case <-ctx.Done():
-		}
-		return in.store.endErr()
-	}
+// follow runs the input's cache, or waits while the user does. When that cache
+// stops, so does the reconciler.
+func (rec *reconciler) follow(in input) {
 	defer func() {
 		_ = recover() // a filter's panic, which the store has turned into its error
-		err = in.store.endErr()
+		rec.cancel(in.store.endErr())
 	}()
-	return in.store.run(ctx)
+	if !in.shared {
+		_ = in.store.run(rec.ctx)
+	}
+	select {
+	case <-in.store.ended:
+	case <-rec.ctx.Done():
+	}
 }
 
-// receive wakes the keys that a channel brings.
-func (rec *reconciler) receive(keys <-chan Key) {
+// receive wakes the keys that a channel brings, until done is closed.
+func (rec *reconciler) receive(keys <-chan Key, done <-chan struct{}) {
 	for {
 		select {
 		case key, open := <-keys:
@@ -127,7 +127,7 @@ func (rec *reconciler) receive(keys <-chan Key) {
 				return
 			}
 			rec.wake(rec.inScope(key), cause{})
-		case <-rec.ctx.Done():
+		case <-done:
 			return
 		}
 	}

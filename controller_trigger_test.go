@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
@@ -104,5 +106,74 @@ func TestPanicInAMappingIsReported(t *testing.T) {
 		synctest.Wait()
 		equal(t, runs.all(), []string{"good", "bad"})
 		fails(t, errors.Join(problems.all()...), nil, "v1 Secret bad: panic: oops", "controller_trigger_test.go")
+	})
+}
+
+func TestCallbackMaySendToItsChannelWhileStopping(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		wake := make(chan kube.Key)
+		opts := kube.ReconcileOptions{Triggers: []kube.Trigger{kube.FromChannel(wake)}}
+		stop := startReconcile(t, listOnly(t, 1), opts, func(ctx context.Context, key kube.Key, _ *configMap) error {
+			<-ctx.Done()
+			<-time.After(time.Second)
+			select {
+			case wake <- key:
+			case <-time.After(time.Second):
+				t.Error("Reconcile had not returned, but no longer received from its channel")
+			}
+			return nil
+		})
+		synctest.Wait()
+		fails(t, stop(), context.Canceled)
+	})
+}
+
+// t.Fatal ends a goroutine in this way.
+func TestMappingThatEndsItsGoroutineEndsReconcile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		secrets, send := scripted(t, kube.Secrets)
+		trigger := kube.Mapped(secrets, func(configMap) []kube.Key { runtime.Goexit(); return nil })
+		time.AfterFunc(time.Second, func() { send("ADDED", "a", 1) })
+		fails(t, reconcileForAMinute(t, trigger), nil, "ended its goroutine")
+	})
+}
+
+func TestTriggerThatCannotSyncEndsReconcile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		other := listOnlyClient(t, 0)
+		time.AfterFunc(time.Second, other.Close)
+		cache := kube.NewCache(configMaps(other), nil) // nobody runs it
+		fails(t, reconcileForAMinute(t, cache.Trigger(func(configMap) []kube.Key { return nil })), nil, "closed")
+	})
+}
+
+func reconcileForAMinute(t *testing.T, trigger kube.Trigger) error {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	return listOnly(t, 0).Reconcile(ctx, func(context.Context, kube.Key, *configMap) error { return nil },
+		&kube.ReconcileOptions{Triggers: []kube.Trigger{trigger}, Watch: untiring})
+}
+
+func TestUsersFunctionsMayUseTheCache(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, send := scripted(t, kube.ConfigMaps)
+		cache := runCache(t, r.AllNamespaces())
+		all := func(configMap) []string { cache.Snapshot(); return []string{"all"} }
+		trigger := cache.Trigger(func(configMap) []kube.Key { return cache.Index(all).Keys("all") })
+		var last journal[string]
+		testkit.Go(t, func(ctx context.Context) error {
+			return cache.Reconcile(ctx, func(_ context.Context, key kube.Key, _ *configMap) error {
+				if key.Name == "a" {
+					last.add(fmt.Sprint(len(cache.Index(all).Get("all")), " objects, error ", cache.Err()))
+				}
+				return nil
+			}, &kube.ReconcileOptions{Triggers: []kube.Trigger{trigger}})
+		})
+		for version, name := range []string{"a", "b"} {
+			synctest.Wait()
+			send("ADDED", name, version+2)
+		}
+		synctest.Wait()
+		equal(t, last.all()[len(last.all())-1], "2 objects, error <nil>")
 	})
 }

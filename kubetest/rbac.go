@@ -16,7 +16,8 @@ type Rule struct {
 	Verbs         []string `json:"verbs"`
 }
 
-// Allow returns the rule that allows verbs, such as "list", on a kind.
+// Allow returns the rule that allows verbs, such as "list", on a kind. That does not
+// cover the kind's subresources, such as its status, which need a [Rule] of their own.
 func Allow(kind kube.Kind, verbs ...string) Rule {
 	return Rule{APIGroups: []string{kind.Group}, Resources: []string{kind.Plural}, Verbs: verbs}
 }
