@@ -12,9 +12,9 @@ import (
 
 // Resolve returns the first candidate that the server serves, completed from its
 // discovery. A candidate has a Group and a Name or Plural. Without a Version it
-// stands for the group's preferred version, or the next that has the kind. With
-// both a Name and a Plural, both must match. If several resources have the Name,
-// one that can be read is preferred.
+// stands for the group's preferred version, or the next that has the kind. If
+// several resources have the Name, the Plural chooses among them, and else one that
+// can be read is preferred. A Plural that none of them has is corrected.
 //
 // If none is served the error is [ErrNotServed]. Any other failure, a 403 for
 // one, is returned at once, since it leaves open whether the candidate is served.
@@ -37,7 +37,11 @@ func (c *Client) Resolve(ctx context.Context, candidates ...Kind) (Kind, error) 
 		}
 		for _, k.Version = range versions {
 			resources, err := c.groupResources(ctx, &request{method: http.MethodGet, path: groupPath(k)}, k)
-			if served, ok := findResource(resources, k); ok || err != nil {
+			served, ok := findResource(resources, k)
+			if !ok && k.Name != "" {
+				served, ok = findResource(resources, Kind{Group: k.Group, Version: k.Version, Name: k.Name})
+			}
+			if ok || err != nil {
 				return served, err
 			}
 		}
@@ -133,7 +137,7 @@ func declaredKind(obj Object) (Kind, error) {
 	if k.Version == "" || k.Name == "" {
 		return k, errors.New("the object needs an apiVersion and a kind")
 	}
-	if group, version, ok := strings.Cut(k.Version, "/"); ok {
+	if group, version, ok := strings.Cut(k.Version, "/"); ok && group != "" {
 		k.Group, k.Version = group, version
 	}
 	if k.Version == "" || checkSegments(k.Group, k.Version) != nil {

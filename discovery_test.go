@@ -25,12 +25,13 @@ func TestResolve(t *testing.T) {
 		kube.HorizontalPodAutoscalers: {{Group: "autoscaling", Name: "HorizontalPodAutoscaler"}},
 		kube.Deployments:              {{Group: "apps", Name: "Scale"}, {Group: "apps", Name: "Deployment"}},
 		kube.Endpoints:                {{Name: "Endpoints"}, kube.Pods},
+		kube.NetworkPolicies:          {{Group: "networking.k8s.io", Name: "NetworkPolicy", Plural: "networkpolicys"}},
+		kube.Pods:                     {{Name: "Absent", Plural: "services"}, {Name: "Pod", Plural: "services"}},
 		kube.Nodes:                    {{Name: "Node", Namespaced: true}},
 	} {
 		equal(t, must(c.Resolve(ctx, candidates...))(t), want)
 	}
 	fails(t, errOf(c.Resolve(ctx, absent)), kube.ErrNotServed, "absent.example.com")
-	fails(t, errOf(c.Resolve(ctx, kube.Kind{Name: "Pod", Plural: "services"})), kube.ErrNotServed)
 	fails(t, errOf(c.Resolve(ctx, kube.Kind{Name: "Deployment"})), kube.ErrNotServed, `Deployment needs the Group "apps"`)
 	fails(t, errOf(c.Resolve(ctx, kube.Kind{Plural: "widgets"})), kube.ErrNotServed, "set the Group")
 	lacks(t, errOf(c.Resolve(ctx, absent)).Error(), "Group")

@@ -19,6 +19,7 @@ func TestManifestIsCheckedBeforeAnyWrite(t *testing.T) {
 	}{
 		{`null`, "object 2: the object is nil", nil},
 		{`{"apiVersion":"v1","metadata":{"name":"b"}}`, "needs an apiVersion and a kind", nil},
+		{`{"apiVersion":"/v1","kind":"Pod","metadata":{"name":"b"}}`, "apiVersion must look like", nil},
 		{`{"apiVersion":"a/b/c","kind":"Pod","metadata":{"name":"b"}}`, "apiVersion must look like", nil},
 		{`{"apiVersion":"v1","kind":"Pod","metadata":{"generateName":"b"}}`, "object 2: the Pod has no metadata.name", nil},
 		{`{"apiVersion":"v1","kind":"Pod","metadata":{"name":"b","namespace":2024}}`, "metadata.namespace must be a string", nil},
