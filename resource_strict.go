@@ -29,10 +29,11 @@ func (r Resource[T]) write(ctx context.Context, req *request, o options) (obj T,
 
 // checkNothingDropped catches a status that is sent to an object with a status
 // subresource, and anything else that is sent to that subresource. The server drops
-// those without even a warning, so it takes a dry run to see them go.
+// those without even a warning, so it takes a dry run to see them go. Update needs no
+// dry run, since it knows what is stored.
 func (s scope) checkNothingDropped(ctx context.Context, req *request) error {
-	claims := slices.DeleteFunc(claimsOf(req.body), func(c claim) bool { return !s.mayDrop(c.path) || isStored(nil, nil, c.value, false) })
-	if len(claims) == 0 || s.kind.is(Nodes) && req.method == http.MethodPost { // a new Node keeps its status
+	claims := slices.DeleteFunc(claimsOf(req.body), func(c claim) bool { return !s.mayDrop(c.path) || countsAsUnset(c.value) })
+	if len(claims) == 0 {
 		return nil
 	}
 	dryRun := *req
@@ -42,18 +43,36 @@ func (s scope) checkNothingDropped(ctx context.Context, req *request) error {
 	if err := s.client.callJSON(ctx, &dryRun, &result); err != nil {
 		return err
 	}
-	advice := `write it through Subresource("status")`
-	if s.subresource != "" {
-		advice = "this subresource takes only the status"
-	}
 	mergesLists := strings.HasSuffix(req.contentType, "+yaml") || strings.Contains(req.contentType, "strategic")
-	for _, c := range claims {
-		if !isStored(map[string]any(result), c.path, c.value, mergesLists) {
-			message := fmt.Sprintf("the server would drop the change to %s, so nothing was written; %s", JSONPointer(c.path...), advice)
-			return &StatusError{Method: req.method, Path: req.path, Code: http.StatusUnprocessableEntity, Reason: "Invalid", Message: message}
+	dropped := slices.IndexFunc(claims, func(c claim) bool { return !isStored(map[string]any(result), c.path, c.value, mergesLists) })
+	if dropped < 0 {
+		return nil
+	}
+	if s.subresource == "" {
+		// If the endpoint takes the status, the server has only spelt it another way.
+		if drops, err := s.dropsStatus(ctx, req.method == http.MethodPost); !drops && err == nil {
+			return nil
 		}
 	}
-	return nil
+	return s.wouldDropError(req, JSONPointer(claims[dropped].path...))
+}
+
+// dropsStatus reports whether the server ignores a status that is sent with the object.
+func (s scope) dropsStatus(ctx context.Context, isNew bool) (bool, error) {
+	if isNew && s.kind.is(Nodes) { // the one kind that keeps the status it is created with
+		return false, nil
+	}
+	return s.client.servesSubresource(ctx, s.kind, "status")
+}
+
+// wouldDropError refuses a request. It names a field and never its value, which may be secret.
+func (s scope) wouldDropError(req *request, path string) error {
+	advice := `write the status through Subresource("status")`
+	if s.subresource != "" {
+		advice = "the status subresource takes only the status"
+	}
+	message := fmt.Sprintf("the server would drop the change to %s, so nothing was written; %s", shorten(printable(path)), advice)
+	return &StatusError{Method: req.method, Path: req.path, Code: http.StatusUnprocessableEntity, Reason: "Invalid", Message: message}
 }
 
 func (s scope) mayDrop(path []string) bool {
@@ -112,7 +131,8 @@ func isStored(stored any, path []string, sent any, mergesLists bool) bool {
 	switch sent := sent.(type) {
 	case map[string]any:
 		for key, value := range sent {
-			if !strings.HasPrefix(key, "$") && !isStored(members[key], nil, value, mergesLists) { // "$patch" is a directive
+			isDirective := mergesLists && strings.HasPrefix(key, "$") // such as "$patch"
+			if !isDirective && !isStored(members[key], nil, value, mergesLists) {
 				return false
 			}
 		}
@@ -126,5 +146,24 @@ func isStored(stored any, path []string, sent any, mergesLists bool) bool {
 		}
 		return true
 	}
-	return sent == nil || sent == "" || sent == false || sent == json.Number("0") || sent == stored
+	return countsAsUnset(sent) || sent == stored
 }
+
+// countsAsUnset reports whether a tree holds only zeros, which built-in kinds do not store.
+func countsAsUnset(tree any) bool {
+	switch tree := tree.(type) {
+	case map[string]any:
+		for _, value := range tree {
+			if !countsAsUnset(value) {
+				return false
+			}
+		}
+		return true
+	case []any:
+		return len(tree) == 0
+	}
+	const zeroTime = "0001-01-01T00:00:00Z"
+	return tree == nil || tree == zeroTime || isZeroScalar(tree)
+}
+
+func isZeroScalar(tree any) bool { return tree == "" || tree == false || tree == json.Number("0") }

@@ -2,7 +2,10 @@ package kube_test
 
 import (
 	"fmt"
+	"net/http"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
@@ -58,4 +61,40 @@ func TestStrictRefusesDroppedChanges(t *testing.T) {
 	}
 	node := object(t, `{"status":{"capacity":{"memory":"1024Mi"}}}`)
 	check(t, errOf(kube.For[kube.Object](c, kube.Nodes).WithName(c.Namespace()).Create(ctx, node, strict, kube.DryRun())))
+}
+
+func TestStrictTakesAZeroTimeForUnset(t *testing.T) {
+	t.Parallel()
+	c := testkit.Client(t)
+	r := kube.For[kube.Object](c, widgets(t, c)).WithName("a")
+	must(r.Create(t.Context(), kube.Object{"status": kube.Object{"since": time.Time{}}}, kube.Strict()))(t)
+}
+
+func TestStrictChecksKeysThatLookLikeDirectives(t *testing.T) {
+	t.Parallel()
+	c, ctx := testkit.Client(t), t.Context()
+	r := kube.For[kube.Object](c, widgets(t, c)).WithName("a")
+	fails(t, errOf(r.Create(ctx, object(t, `{"status":{"$ref":"b"}}`), kube.Strict())), kube.ErrInvalid, "/status")
+
+	deployments := kube.For[kube.Object](c, kube.Deployments)
+	must(deployments.Create(ctx, object(t, deploymentJSON)))(t)
+	must(deployments.Patch(ctx, "web", kube.StrategicPatch(object(t, `{"status":{"$patch":"replace"}}`)), kube.Strict()))(t)
+}
+
+func TestStrictLetsAStatusThroughIfTheKindHasNoSubresource(t *testing.T) {
+	t.Parallel()
+	direct, through, relay := relayed(t, testkit.Plane(t), true)
+	ctx, strict := t.Context(), kube.Strict()
+	kind := kube.Kind{Group: "strict." + direct.Namespace() + ".example.com", Version: "v1", Name: "Gizmo", Plural: "gizmos", Namespaced: true}
+	crd := strings.Replace(rivalCRD(kind.Group, kind.Plural, "kind: Gizmo", "v1"), "type: object", "type: object, x-kubernetes-preserve-unknown-fields: true", 1)
+	must(direct.ApplyManifest(ctx, "test", parsed(t, crd)))(t)
+	r := kube.For[kube.Object](through, kind).WithName("a")
+	must(r.Create(ctx, object(t, `{"status":{"ratio":1.0,"steps":[]}}`), strict))(t)
+	add := func(step int) kube.PatchOp { return kube.PatchOp{Op: "add", Path: "/status/steps/-", Value: step} }
+	equal(t, field(t, must(r.Patch(ctx, "a", kube.JSONPatch(add(1), add(2)), strict))(t), "status"), `{"ratio":1,"steps":[1,2]}`)
+
+	// Without discovery, the dry run alone decides.
+	relay.Intercept(refuse(1, http.StatusForbidden, isRead))
+	_, err := kube.For[kube.Object](through, widgets(t, direct)).WithName("a").Create(ctx, object(t, `{"status":{"replicas":3}}`), strict)
+	fails(t, err, kube.ErrInvalid, "drop the change to /status")
 }

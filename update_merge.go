@@ -139,8 +139,6 @@ func containsZero(tree any) bool {
 	return isZeroScalar(tree)
 }
 
-func isZeroScalar(tree any) bool { return tree == "" || tree == false || tree == json.Number("0") }
-
 func lossyError(path, problem string) error {
 	return fmt.Errorf("%w: %s %s", ErrLossy, path, problem)
 }

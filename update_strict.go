@@ -8,28 +8,21 @@ import (
 )
 
 // checkEndpoint refuses, before the write, a change that the endpoint is known to drop.
-func (s scope) checkEndpoint(ctx context.Context, e edit) error {
+func (s scope) checkEndpoint(ctx context.Context, req *request, e edit) error {
 	for _, key := range unionOfKeys(e.stored, e.merged) {
 		path := droppedPath(JSONPointer(key), e.stored[key], e.merged[key], e.stored[key], true)
-		switch {
-		case path == "":
-		case s.subresource == "status" && key != "status" && key != "metadata":
-			return s.droppedError("would drop", path, "the status subresource takes only the status")
-		case s.subresource == "" && key == "status":
-			// A Node is the one kind that keeps the status it is created with.
-			if isNewNode := e.stored == nil && s.kind.is(Nodes); !isNewNode && s.hasStatusSubresource(ctx) {
-				return s.droppedError("would drop", path, `write the status through Subresource("status")`)
-			}
+		if path == "" {
+			continue
+		}
+		drops := s.subresource == "status" && key != "status" && key != "metadata"
+		if s.subresource == "" && key == "status" {
+			drops, _ = s.dropsStatus(ctx, e.stored == nil) // if discovery fails, checkResult decides
+		}
+		if drops {
+			return s.wouldDropError(req, path)
 		}
 	}
 	return nil
-}
-
-// hasStatusSubresource asks discovery, which every user may read. If that fails it
-// reports false, and leaves the matter to checkResult.
-func (s scope) hasStatusSubresource(ctx context.Context) bool {
-	served, _ := s.client.servesSubresource(ctx, s.kind, "status")
-	return served
 }
 
 // checkResult looks for a change that is missing from the server's answer to a write.
@@ -44,15 +37,11 @@ func (s scope) checkResult(e edit, body []byte) error {
 		}
 		foreign := s.subresource == "status" && key != "status" || s.subresource == "scale" && key != "spec"
 		if path := droppedPath(JSONPointer(key), e.stored[key], e.merged[key], result[key], foreign); path != "" {
-			return s.droppedError("dropped", path, "it accepted the rest of the write")
+			return fmt.Errorf("%w: %s %q: the server dropped the change to %s; it accepted the rest of the write",
+				ErrInvalid, s.kind, s.name, shorten(printable(path)))
 		}
 	}
 	return nil
-}
-
-// droppedError names a field and never its value, which may be secret.
-func (s scope) droppedError(verb, path, hint string) error {
-	return fmt.Errorf("%w: %s %q: the server %s the change to %s; %s", ErrInvalid, s.kind, s.name, verb, shorten(printable(path)), hint)
 }
 
 // droppedPath returns the path of a change from stored to sent that left no trace in
@@ -98,21 +87,4 @@ func droppedFromList(path string, stored, sent []any) string {
 		}
 	}
 	return ""
-}
-
-// countsAsUnset reports whether a tree holds only zeros, which built-in kinds do not store.
-func countsAsUnset(tree any) bool {
-	switch tree := tree.(type) {
-	case map[string]any:
-		for _, value := range tree {
-			if !countsAsUnset(value) {
-				return false
-			}
-		}
-		return true
-	case []any:
-		return len(tree) == 0
-	}
-	const zeroTime = "0001-01-01T00:00:00Z"
-	return tree == nil || tree == zeroTime || isZeroScalar(tree)
 }

@@ -48,7 +48,7 @@ func TestStrictUpdate(t *testing.T) {
 		{"misspelt", "", deployments, deployment, `{"spec":{"replicaz":3}}`, `spec.replicaz`},
 		{"misspelt in a custom resource", "", policies, `{}`, `{"spec":{"rulez":[]}}`, `spec.rulez`},
 		{"misspelt in a Secret", "", secrets, `{"stringData":{"k":"hunter2"}}`, `{"dataz":{"k":"hunter2"}}`, `dataz`},
-		{"status", "", deployments, deployment, `{"spec":{"replicas":3},"status":{"replicas":3}}`, `would drop the change to /status/replicas; write the status through Subresource("status")`},
+		{"status", "", deployments, deployment, `{"spec":{"replicas":3},"status":{"replicas":3}}`, `would drop the change to /status/replicas, so nothing was written; write the status through Subresource("status")`},
 		{"status replaced", "", whole(kube.Pods), `{"spec":{"containers":[{"name":"a","image":"a"}]}}`, `{"status":{"phase":"Running"}}`, `/status/phase`},
 		{"status removed", "", whole(kube.Pods), `{"spec":{"containers":[{"name":"a","image":"a"}]}}`, `{"status":{"phase":null}}`, `/status/phase`},
 		{"status of a custom resource", "", policies, `{}`, `{"status":{"main":{"message":"m"}}}`, `/status/main/message`},

@@ -10,12 +10,14 @@ import (
 
 // write stores an edit, and returns the object as stored.
 func (u updater[T]) write(ctx context.Context, e edit) (updated T, err error) {
-	if u.opts.strict {
-		if err := u.r.checkEndpoint(ctx, e); err != nil {
-			return updated, err
-		}
+	req, err := u.request(e)
+	if err == nil && u.opts.strict {
+		err = u.r.checkEndpoint(ctx, req, e)
 	}
-	body, err := u.send(ctx, e)
+	if err != nil {
+		return updated, err
+	}
+	body, err := u.send(ctx, req, e)
 	if err != nil {
 		return updated, err
 	}
@@ -25,14 +27,10 @@ func (u updater[T]) write(ctx context.Context, e edit) (updated T, err error) {
 	return updated, err
 }
 
-// send makes the request for an edit, and again with more zeros for as long as the
-// server requires some that were left out.
-func (u updater[T]) send(ctx context.Context, e edit) ([]byte, error) {
+// send sends the request for an edit, and then others with more zeros for as long as
+// the server requires some that were left out.
+func (u updater[T]) send(ctx context.Context, req *request, e edit) ([]byte, error) {
 	for {
-		req, err := u.request(e)
-		if err != nil {
-			return nil, err
-		}
 		body, err := u.r.client.call(ctx, req)
 		required := requiredFieldsOf(err, u.r.subresource)
 		if len(required) == 0 {
@@ -43,6 +41,9 @@ func (u updater[T]) send(ctx context.Context, e edit) ([]byte, error) {
 			return nil, err
 		}
 		e.merged = filled.(map[string]any)
+		if req, err = u.request(e); err != nil {
+			return nil, err
+		}
 	}
 }
 
@@ -61,6 +62,11 @@ func (u updater[T]) request(e edit) (*request, error) {
 	req, err := u.r.requestFor(http.MethodPatch, u.r.name)
 	if err != nil {
 		return nil, err
+	}
+	if Object(e.merged).GetString("metadata", "name") != Object(e.stored).GetString("metadata", "name") {
+		// The server refuses this too, but its answer does not point at the function.
+		message := "Update's function cleared or changed metadata.name; edit the object's fields, and keep its metadata"
+		return nil, &StatusError{Method: req.method, Path: req.path, Code: http.StatusBadRequest, Reason: "BadRequest", Message: message}
 	}
 	version := Object(e.stored).GetString("metadata", "resourceVersion")
 	guard := PatchOp{Op: "replace", Path: "/metadata/resourceVersion", Value: version}

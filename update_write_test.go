@@ -67,3 +67,15 @@ func TestUpdateWritesNoOtherObject(t *testing.T) {
 	}
 	equal(t, names(must(maps.List(ctx))(t)), []string{"a"})
 }
+
+// The server's own refusal would be withheld, since the object is a Secret.
+func TestUpdateSaysThatTheFunctionChangedTheName(t *testing.T) {
+	t.Parallel()
+	secrets, ctx := kube.For[kube.Object](testkit.Client(t), kube.Secrets), t.Context()
+	stored := must(secrets.WithName("a").Create(ctx, kube.Object{}))(t)
+	for _, replacement := range []string{`{"stringData":{"k":"v"}}`, `{"metadata":{"name":"b"}}`} {
+		_, err := secrets.Update(ctx, "a", func(o *kube.Object) error { *o = object(t, replacement); return nil })
+		fails(t, err, kube.ErrInvalid, "cleared or changed metadata.name")
+	}
+	equal(t, must(secrets.Get(ctx, "a"))(t), stored)
+}
