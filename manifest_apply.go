@@ -19,7 +19,8 @@ var ErrNotChecked = errors.New("kube: the dry run could not check every object")
 //
 // An object without a namespace goes into the client's, and a namespace on a
 // cluster-scoped object is ignored. Nothing is written unless every object has a
-// name, and a kind that is served or that a CRD among the objects defines.
+// name, and a kind that is served or that a CRD among the objects defines. If that
+// check fails, the returned slice is nil.
 //
 // The result at index i is objects[i] as stored, or nil if it was not applied. The
 // first failure ends the call, with an error that names the object; what was applied

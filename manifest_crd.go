@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 )
 
@@ -12,7 +14,7 @@ import (
 type crdFields struct {
 	Spec struct {
 		Group, Scope string
-		Names        struct{ Kind, Plural string }
+		Names        crdNames
 		Versions     []struct {
 			Name   string
 			Served bool
@@ -21,6 +23,17 @@ type crdFields struct {
 	Status struct {
 		Conditions []struct{ Type, Status, Message string }
 	}
+}
+
+type crdNames struct {
+	Kind, ListKind, Plural, Singular string
+	ShortNames                       []string
+}
+
+// anyQuotedIn reports whether message has one of the names in quotes.
+func (n crdNames) anyQuotedIn(message string) bool {
+	names := append([]string{n.Kind, n.ListKind, n.Plural, n.Singular}, n.ShortNames...)
+	return slices.ContainsFunc(names, func(name string) bool { return strings.Contains(message, strconv.Quote(name)) })
 }
 
 // definedKinds returns the served versions of a CRD, and nothing for any other object.
@@ -69,7 +82,8 @@ func (a *manifestApplier) waitUntilServed(ctx context.Context, crd *manifestEntr
 func (c *Client) checkNamesAccepted(ctx context.Context, name string) error {
 	crd, err := For[crdFields](c, CustomResourceDefinitions).Get(ctx, name)
 	for _, condition := range crd.Status.Conditions {
-		if condition.Type == "NamesAccepted" && condition.Status == "False" {
+		// Just after a CRD is corrected, the condition may still be about its earlier names.
+		if condition.Type == "NamesAccepted" && condition.Status == "False" && crd.Spec.Names.anyQuotedIn(condition.Message) {
 			return fmt.Errorf("the server does not accept the CRD's names: %s", printable(condition.Message))
 		}
 	}

@@ -22,6 +22,8 @@ func TestApplyManifestWaitsForEveryVersionOfACRD(t *testing.T) {
 	}
 	_, err := c.ApplyManifest(t.Context(), "test", parsed(t, rivalCRD(group, "rivals", "kind: Gizmo", "v1")))
 	fails(t, err, nil, `CustomResourceDefinition "rivals.`+group, "does not accept the CRD's names", "already in use")
+	_, err = c.ApplyManifest(t.Context(), "test", parsed(t, rivalCRD(group, "others", "kind: Other, shortNames: [gizmo]", "v1")))
+	fails(t, err, nil, `"gizmo" is already in use`)
 }
 
 // A real server establishes a CRD at once, unless its controllers are stuck.
@@ -41,5 +43,26 @@ func TestApplyManifestGivesUpOnACRDThatIsNeverServed(t *testing.T) {
 		_, err := c.ApplyManifest(t.Context(), "test", parsed(t, rivalCRD("example.com", "gizmos", "kind: Gizmo", "v1")))
 		fails(t, err, kube.ErrTimeout, "gizmos.example.com", "does not serve it", "Timeouts.Update")
 		equal(t, time.Since(start), 2*time.Minute)
+	})
+}
+
+// The condition stays until the server's controller has looked at the corrected CRD.
+func TestApplyManifestIgnoresAConflictOverANameThatTheCRDGaveUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		c := faulty(t, func(req *http.Request) (*http.Response, error) {
+			groups := `{"metadata":{"name":"apiextensions.k8s.io"},"versions":[{"version":"v1","resources":[
+				{"resource":"customresourcedefinitions","responseKind":{"kind":"CustomResourceDefinition"}}]}]}`
+			if time.Since(start) > time.Second {
+				groups += `,{"metadata":{"name":"example.com"},"versions":[{"version":"v1","resources":[
+					{"resource":"gizmos","responseKind":{"kind":"Gizmo"}}]}]}`
+			}
+			if !strings.Contains(req.URL.Path, "gizmos") {
+				return answer(200, `{"items":[`+groups+`]}`)
+			}
+			return answer(200, `{"spec":{"names":{"kind":"Gizmo","plural":"gizmos"}},"status":{"conditions":[
+				{"type":"NamesAccepted","status":"False","message":"\"gz\" is already in use"}]}}`)
+		})
+		must(c.ApplyManifest(t.Context(), "test", parsed(t, rivalCRD("example.com", "gizmos", "kind: Gizmo", "v1"))))(t)
 	})
 }

@@ -9,8 +9,8 @@ import (
 
 // DeleteManifest deletes objects in the reverse of the order in which
 // [Client.ApplyManifest] applies them. An object that is already gone is success,
-// also if its kind is no longer served. It takes [DryRun], [Propagation] and
-// [GracePeriod]. Like [Resource.Delete], it does not wait for finalizers.
+// also if its kind is no longer served, or is misspelt. It takes [DryRun], [Propagation]
+// and [GracePeriod]. Like [Resource.Delete], it does not wait for finalizers.
 //
 // Nothing is deleted unless every object has a name, an apiVersion and a kind. The
 // first failure ends the call, with an error that names the object.
