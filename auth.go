@@ -42,9 +42,9 @@ func (e credentialError) Unwrap() error { return e.error }
 
 // credentialCause says why ctx ended while a request waited for its credential.
 func credentialCause(ctx context.Context) error {
-	if l, ok := context.Cause(ctx).(timeout); ok {
-		l.likely = "there is no credential yet, so nothing was sent"
-		return l
+	if t, ok := context.Cause(ctx).(timeout); ok {
+		t.likely = "there is no credential yet, so nothing was sent"
+		return t
 	}
 	return causeOf(ctx)
 }

@@ -108,7 +108,7 @@ func (c *Client) Do(req *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	r := rawRequest(req)
-	target, err := c.target(req.URL)
+	target, err := c.resolveURL(req.URL)
 	if err != nil {
 		closeBody(req)
 		return nil, r.wrap(err)
@@ -146,7 +146,7 @@ func rawRequest(req *http.Request) *request {
 	return r
 }
 
-func (c *Client) target(u *url.URL) (*url.URL, error) {
+func (c *Client) resolveURL(u *url.URL) (*url.URL, error) {
 	if u.Scheme == "" && u.Host == "" {
 		return url.Parse(c.server.String() + "/" + strings.TrimPrefix(u.RequestURI(), "/"))
 	}

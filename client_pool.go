@@ -120,8 +120,8 @@ func (p *pool) noteProtocol(http2 bool) {
 }
 
 // forbidResend keeps net/http from sending a write again, as it does after some
-// HTTP/2 resets even if the server has read all of it. It cannot resend a body that
-// it cannot rewind. Over HTTP/1.1 it resends a write only if no byte of it left.
+// HTTP/2 resets even if the server has read all of it. net/http cannot resend a body
+// without GetBody, so that is removed. Over HTTP/1.1 it resends only if nothing was sent.
 func (p *pool) forbidResend(req *http.Request, gotHTTP2 *atomic.Bool) {
 	switch rewind := req.GetBody; {
 	case !p.http1.Load() && !isUpgrade(req):

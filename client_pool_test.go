@@ -113,14 +113,14 @@ func TestWriteIsResentOnlyIfItWasNotRead(t *testing.T) {
 		reply       func(stream []byte) []byte
 		creates, do int32
 	}{
-		"protocol error": {reset(protocolError), 1, 1},
-		"refused stream": {reset(refusedStream), 5, 2},
-		"goaway after the stream": {func(stream []byte) []byte {
+		"protocol error": {reply: reset(protocolError), creates: 1, do: 1},
+		"refused stream": {reply: reset(refusedStream), creates: 5, do: 2},
+		"goaway after the stream": {reply: func(stream []byte) []byte {
 			return slices.Concat([]byte{0, 0, 8, goAway, 0, 0, 0, 0, 0}, stream, []byte{0, 0, 0, refusedStream})
-		}, 1, 1},
-		"graceful goaway": {func([]byte) []byte {
+		}, creates: 1, do: 1},
+		"graceful goaway": {reply: func([]byte) []byte {
 			return slices.Concat([]byte{0, 0, 8, goAway, 0}, make([]byte, 4+8))
-		}, 5, 2},
+		}, creates: 5, do: 2},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

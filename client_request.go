@@ -197,7 +197,7 @@ func (c *Client) credential(ctx context.Context) (*credential, error) {
 	if err := context.Cause(c.transport.ctx); err != nil {
 		return nil, err
 	}
-	if c.auth.fetch != nil { // no other credential takes time
+	if c.auth.fetch != nil { // only a fetch can block, so only then must Close end the wait
 		var stop func()
 		ctx, stop = mergeCancel(ctx, c.transport.ctx)
 		defer stop()

@@ -84,7 +84,7 @@ func randomBetween(low, high time.Duration) time.Duration {
 }
 
 // retry calls attempt until that succeeds, or another call is pointless or would not
-// fit into the timeout. It is the only retry loop for requests.
+// fit into the timeout.
 func (c *Client) retry(ctx context.Context, clock *stopwatch, r *request, attempt func() error) error {
 	for attempts := 1; ; attempts++ {
 		err := attempt()

@@ -19,13 +19,13 @@ type Timeouts struct {
 	Create time.Duration // Create and Evict; 2 min
 	Update time.Duration // Apply, Patch, Replace, and an Update with all its attempts; 2 min
 	Delete time.Duration // Delete and DeleteAll; 3 min
-	Stream time.Duration // to the response headers of a watch or a followed log; 15 s
+	Stream time.Duration // to the response headers of a watch, a followed log, Exec, Attach or Dial; 15 s
 }
 
 // A timeout is a setting of Timeouts, and also the error for having reached it.
 type timeout struct {
 	after           time.Duration
-	likely, setting string
+	likely, setting string // the likely cause, and the name of the setting
 }
 
 const (
@@ -45,17 +45,17 @@ func (t Timeouts) withDefaults() timeoutSet {
 	}
 }
 
-func (l timeout) Error() string {
-	return fmt.Sprintf("timed out after %s: %s; to wait longer, raise %s", l.after, l.likely, l.setting)
+func (t timeout) Error() string {
+	return fmt.Sprintf("timed out after %s: %s; to wait longer, raise %s", t.after, t.likely, t.setting)
 }
 
-func (l timeout) Is(target error) bool {
+func (t timeout) Is(target error) bool {
 	return target == ErrTimeout || target == context.DeadlineExceeded || target == errNoResponse
 }
 
 // Timeout and Temporary make it a net.Error.
-func (l timeout) Timeout() bool   { return true }
-func (l timeout) Temporary() bool { return true }
+func (t timeout) Timeout() bool   { return true }
+func (t timeout) Temporary() bool { return true }
 
 const forever = time.Duration(math.MaxInt64 / 4) // with room for jitter
 
@@ -75,10 +75,10 @@ type stopwatch struct {
 	since  time.Time
 }
 
-func (l timeout) start(ctx context.Context) (context.Context, *stopwatch) {
+func (t timeout) start(ctx context.Context) (context.Context, *stopwatch) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	w := &stopwatch{cancel: cancel, left: orForever(l.after), since: time.Now()}
-	w.timer = time.AfterFunc(w.left, func() { cancel(l) })
+	w := &stopwatch{cancel: cancel, left: orForever(t.after), since: time.Now()}
+	w.timer = time.AfterFunc(w.left, func() { cancel(t) })
 	return ctx, w
 }
 

@@ -9,20 +9,21 @@ import (
 )
 
 func TestOnlyTheObjectsOwn404IsGone(t *testing.T) {
+	const gone, other = true, false
 	for name, tc := range map[string]struct {
 		body string
 		gone bool
 	}{
-		"the pod":                 {statusJSON(404, "NotFound", "", `{"name":"web","kind":"pods"}`), true},
-		"the pod, by kind":        {statusJSON(404, "NotFound", "", `{"name":"web","kind":"Pod"}`), true},
-		"the pod, in words":       {statusJSON(404, "NotFound", `pods "web" not found`, ""), true},
-		"its namespace":           {statusJSON(404, "NotFound", "", `{"name":"default","kind":"namespaces"}`), true},
-		"a proxy's cluster":       {statusJSON(404, "NotFound", `cluster "web" not found`, ""), false},
-		"a cluster, detailed":     {statusJSON(404, "NotFound", "", `{"name":"east","kind":"clusters"}`), false},
-		"a budget":                {statusJSON(404, "NotFound", "", `{"name":"web","kind":"poddisruptionbudgets"}`), false},
-		"another group":           {statusJSON(404, "NotFound", "", `{"name":"web","group":"metrics.k8s.io","kind":"pods"}`), false},
-		"another group, in words": {statusJSON(404, "NotFound", `pods.metrics.k8s.io "web" not found`, ""), false},
-		"another pod":             {statusJSON(404, "NotFound", "", `{"name":"other","kind":"pods"}`), false},
+		"the pod":                 {statusJSON(404, "NotFound", "", `{"name":"web","kind":"pods"}`), gone},
+		"the pod, by kind":        {statusJSON(404, "NotFound", "", `{"name":"web","kind":"Pod"}`), gone},
+		"the pod, in words":       {statusJSON(404, "NotFound", `pods "web" not found`, ""), gone},
+		"its namespace":           {statusJSON(404, "NotFound", "", `{"name":"default","kind":"namespaces"}`), gone},
+		"a proxy's cluster":       {statusJSON(404, "NotFound", `cluster "web" not found`, ""), other},
+		"a cluster, detailed":     {statusJSON(404, "NotFound", "", `{"name":"east","kind":"clusters"}`), other},
+		"a budget":                {statusJSON(404, "NotFound", "", `{"name":"web","kind":"poddisruptionbudgets"}`), other},
+		"another group":           {statusJSON(404, "NotFound", "", `{"name":"web","group":"metrics.k8s.io","kind":"pods"}`), other},
+		"another group, in words": {statusJSON(404, "NotFound", `pods.metrics.k8s.io "web" not found`, ""), other},
+		"another pod":             {statusJSON(404, "NotFound", "", `{"name":"other","kind":"pods"}`), other},
 	} {
 		t.Run(name, func(t *testing.T) {
 			pods := kube.For[kube.Object](faulty(t, func(*http.Request) (*http.Response, error) { return answer(404, tc.body) }), kube.Pods)

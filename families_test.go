@@ -3,7 +3,6 @@ package kube_test
 import (
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -23,27 +22,6 @@ var familyNeeds = map[string][]string{
 	"discovery":  nil,
 	"manifest":   {"yaml", "discovery"},
 	"pod":        nil,
-}
-
-// vendorWithout copies the library into a new module, as the README says, and leaves
-// out the families for which deleted is true. It returns the module's folder.
-func vendorWithout(t *testing.T, deleted func(family string) bool) string {
-	dir := t.TempDir()
-	writeFile(t, filepath.Join(dir, "go.mod"), "module service\n\ngo 1.25\n")
-	for _, name := range must(filepath.Glob("*.go"))(t) {
-		prefix, _, _ := strings.Cut(strings.TrimSuffix(name, ".go"), "_")
-		if _, isFamily := familyNeeds[prefix]; !strings.HasSuffix(name, "_test.go") && (!isFamily || !deleted(prefix)) {
-			writeFile(t, filepath.Join(dir, "internal", "kube", name), must(os.ReadFile(name))(t))
-		}
-	}
-	return dir
-}
-
-// goTool returns a go command that needs no network.
-func goTool(dir string, args ...string) *exec.Cmd {
-	cmd := exec.Command("go", args...)
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOPROXY=off", "GOWORK=off", "GOFLAGS=-trimpath -buildvcs=false")
-	return cmd
 }
 
 func TestEachFamilyCanBeDeleted(t *testing.T) {

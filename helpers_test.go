@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -391,4 +392,25 @@ func (r silentReader) Read([]byte) (int, error) {
 	case <-time.After(r.silence):
 		return 0, r.err
 	}
+}
+
+// vendorWithout copies the library into a new module, as the README says, and leaves
+// out the families for which deleted is true. It returns the module's folder.
+func vendorWithout(t *testing.T, deleted func(family string) bool) string {
+	dir := t.TempDir()
+	writeFile(t, filepath.Join(dir, "go.mod"), "module service\n\ngo 1.25\n")
+	for _, name := range must(filepath.Glob("*.go"))(t) {
+		prefix, _, _ := strings.Cut(strings.TrimSuffix(name, ".go"), "_")
+		if _, isFamily := familyNeeds[prefix]; !strings.HasSuffix(name, "_test.go") && (!isFamily || !deleted(prefix)) {
+			writeFile(t, filepath.Join(dir, "internal", "kube", name), must(os.ReadFile(name))(t))
+		}
+	}
+	return dir
+}
+
+// goTool returns a go command that needs no network.
+func goTool(dir string, args ...string) *exec.Cmd {
+	cmd := exec.Command("go", args...)
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOPROXY=off", "GOWORK=off", "GOFLAGS=-trimpath -buildvcs=false")
+	return cmd
 }

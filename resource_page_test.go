@@ -18,7 +18,7 @@ func TestPageHasFiveAttemptsAndOneTimeout(t *testing.T) {
 	for silence, want := range map[time.Duration]struct {
 		requests int
 		err      error
-	}{0: {5, kube.ErrUnavailable}, 20 * time.Second: {4, kube.ErrTimeout}} {
+	}{0: {requests: 5, err: kube.ErrUnavailable}, 20 * time.Second: {requests: 4, err: kube.ErrTimeout}} {
 		synctest.Test(t, func(t *testing.T) {
 			requests, start := 0, time.Now()
 			_, err := configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
@@ -70,9 +70,9 @@ func TestPagesOverlap(t *testing.T) {
 		filter   time.Duration
 		took     time.Duration
 	}{
-		"two at a time":                     {-1, 0, 60 * time.Second},
-		"not after a 429":                   {1, 0, 121 * time.Second},
-		"waiting for its turn is not timed": {-1, time.Hour, 6*time.Hour + 20*time.Second},
+		"two at a time":                     {throttle: -1, took: 60 * time.Second},
+		"not after a 429":                   {throttle: 1, took: 121 * time.Second},
+		"waiting for its turn is not timed": {throttle: -1, filter: time.Hour, took: 6*time.Hour + 20*time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

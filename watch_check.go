@@ -15,7 +15,7 @@ type checking struct {
 func (s checking) step(f *feed) (state, error) {
 	snapshot, err := f.read(s.snapshot)
 	switch {
-	case err != nil && snapshot != nil && snapshot.failures < maxStepFailures: // no event flows meanwhile
+	case err != nil && snapshot != nil && snapshot.failures < maxStepFailures: // only a few times, since no stream is open
 		return checking{snapshot}, err
 	case err != nil:
 		if snapshot != nil {
@@ -28,7 +28,8 @@ func (s checking) step(f *feed) (state, error) {
 	behind := isOlder(version, f.known.version) // storage was restored, or a replica lags
 	switch {
 	case same && (!behind || f.checkVersion(f.known.version) == nil):
-		f.adopt(snapshot, f.known.version) // an object may have come and gone between the two versions
+		// Keep our version, so that the stream still reports objects that came and went before the list.
+		f.adopt(snapshot, f.known.version)
 	case behind || version == f.known.version:
 		f.adopt(snapshot, version)
 	default:
@@ -49,21 +50,21 @@ type catchingUp struct{ snapshot *snapshot }
 
 func (s catchingUp) step(f *feed) (state, error) {
 	target, from := s.snapshot.pages.version, f.known.version
-	timers := streamTimers{idle: min(f.opts.IdleTimeout, catchUpSilence), idleCause: errRoutine, planned: forever}
+	timers := streamTimers{idle: min(f.opts.IdleTimeout, catchUpSilence), idleCause: errRoutine, maxDuration: forever}
 	_, ordered := compareVersions(from, target)
 	if !ordered { // no event can show that the stream has got there
-		timers.planned = maxRetryDelay
+		timers.maxDuration = maxRetryDelay
 	}
 	end := f.stream(timers, func(typ EventType) (more bool) {
 		c := f.onEvent(typ)
-		// The event outranks the list if it is newer, or if the list had no news of the object.
+		// Apply the event to the list too if it is newer, or if the list showed the object unchanged.
 		if c.key.Name != "" && (!ordered || isOlder(target, f.known.version) || c.was != nil && s.snapshot.entries[c.key] == c.was) {
 			c.applyTo(s.snapshot.entries)
 		}
 		return !ordered || isOlder(f.known.version, target)
 	})
-	// Where a proxy ends all quiet streams early, waiting for a longer silence is futile.
-	if gaveAll := end.routine || end.err == nil && !end.progressed && f.health.emptyStreams > 0; !gaveAll {
+	// If a proxy keeps ending quiet streams early, another empty one had nothing left to send.
+	if caughtUp := end.routine || end.err == nil && !end.progressed && f.streams.empty > 0; !caughtUp {
 		f.postponeCheck()
 		return f.afterStream(end)
 	}

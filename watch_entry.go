@@ -106,7 +106,8 @@ func newEntry(it *item) *entry {
 // goes by what is known rather than by the type, so that a replayed event changes nothing.
 func (f *feed) onEvent(typ EventType) (c change) {
 	it := &f.reader.item
-	// Resuming from an old version that some servers put on an event would replay all since.
+	// A bookmark brings only a version. Some servers put an old version on an event. Never
+	// go back to that one, or resuming would replay events.
 	if version := it.text(atVersion); version != "" && !isOlder(version, f.known.version) {
 		f.known.version = version
 	}

@@ -26,10 +26,12 @@ func failureLimit(err error) int {
 // A feed keeps up with one namespace, or with all. It is a state machine, and only
 // the feed's own goroutine uses it.
 //
-//	listing ──▶ streaming ──▶ resuming ──▶ streaming ...
-//	   ▲            │           │  │
-//	   └────────────┴───────────┘  └──▶ checking ──▶ catchingUp ──▶ streaming
-//	  if the version is of no use           every Relist
+//	state       goes on to
+//	listing     streaming
+//	streaming   resuming; or listing, if its version is of no use or streams keep failing
+//	resuming    streaming; checking, every Relist; or listing, if storage was restored
+//	checking    streaming; catchingUp, if its list differs; or resuming, if its list fails
+//	catchingUp  the same states as streaming
 type feed struct {
 	// These never change.
 	ctx       context.Context
@@ -39,8 +41,9 @@ type feed struct {
 	out       outbox
 	reader    *pruner
 
-	known  known
-	health health
+	known   known
+	health  health
+	streams streamHistory
 }
 
 // A state is what a feed does next. Its step does that, and returns the state after
@@ -60,17 +63,29 @@ type known struct {
 
 // health is how the feed's requests have gone.
 type health struct {
-	connected     bool          // a stream has been opened at least once
-	unreachable   bool          // the server could not be reached, and may have lost data meanwhile
-	behindSince   time.Time     // zero while streams work
-	failures      int           // in a row, of any step
-	brokenLists   int           // in a row, that had to start again
-	emptyStreams  int           // in a row, that ended early without an event
-	briefStreams  int           // in a row, that ended at once, with or without events
-	awaitsHeaders bool          // no stream has opened since one timed out waiting for its headers
-	headersLost   bool          // and a list has found changes since, so no proxy is merely holding them
-	listPause     time.Duration // the least time from a list to one that empty streams cause
+	connected   bool      // a stream has been opened at least once
+	unreachable bool      // the server could not be reached, and may have lost data meanwhile
+	behindSince time.Time // zero while streams work
+	failures    int       // in a row, of any step; it sets the backoff
+	brokenLists int       // in a row, that had to start again
 }
+
+// streamHistory is what the latest streams say about whether streams work at all.
+type streamHistory struct {
+	empty          int           // in a row, that ended early without an event; they lead to a list
+	brief          int           // in a row, that ended at once; they lead to a pause
+	relistInterval time.Duration // how long after a list empty streams may cause another
+	headers        headerState
+}
+
+// A headerState says what to make of a stream that times out waiting for its headers.
+type headerState int
+
+const (
+	headersArrive headerState = iota // the last stream opened
+	headersHeld                      // it timed out, so a proxy may be holding them until the first event
+	headersLost                      // a list has since found changes, so such timeouts are failures
+)
 
 func newFeed(ctx context.Context, w *watcher, namespace string) *feed {
 	return &feed{
@@ -124,8 +139,7 @@ func (f *feed) noteUnreachable(err error) error {
 }
 
 func (f *feed) noteConnected() {
-	h := &f.health
-	h.connected, h.unreachable, h.awaitsHeaders, h.headersLost = true, false, false, false
+	f.health.connected, f.health.unreachable, f.streams.headers = true, false, headersArrive
 	f.out.setOutage(outage{})
 	f.out.report(WatchReport{Type: WatchConnected})
 }

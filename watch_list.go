@@ -52,7 +52,7 @@ func (f *feed) read(s *snapshot) (*snapshot, error) {
 		f.health.brokenLists, f.health.unreachable = 0, false
 		return s, nil
 	case s.pages.next.token == "" && s.pages.next.limit > 0 && mayRetry(http.MethodGet, err):
-		return nil, err // an outage says nothing against pages
+		return nil, err // a temporary error on the first page is no failure of paging
 	case s.pages.next.token == "" || isVersionUnavailable(err) || errors.Is(err, errPageCycle):
 	case s.failures < failureLimit(err):
 		return s, err
@@ -72,8 +72,10 @@ func (f *feed) adopt(s *snapshot, version string) {
 		f.out.report(WatchReport{Type: WatchRelisted, Missed: len(b.changes)})
 	}
 	if len(b.changes) > 0 {
-		f.health.listPause = min(f.health.listPause, minListPause)
-		f.health.headersLost = f.health.awaitsHeaders
+		f.streams.relistInterval = min(f.streams.relistInterval, minRelistInterval)
+		if f.streams.headers == headersHeld {
+			f.streams.headers = headersLost
+		}
 	}
 	f.out.send(b)
 }
@@ -89,7 +91,9 @@ func (s listing) step(f *feed) (state, error) {
 	if err != nil {
 		return listing{snapshot, true}, f.explainStart(err)
 	}
-	if s.retried { // otherwise it is streams that fail, and a list proves nothing
+	// Reset the count only if it was the list that failed. A good list does not show
+	// that streams work again.
+	if s.retried {
 		f.health.failures = 0
 	}
 	f.adopt(snapshot, snapshot.pages.version)

@@ -10,9 +10,9 @@ import (
 const (
 	briefStream = 500 * time.Millisecond // a stream that ends sooner, with no event, has failed
 
-	// The bounds of health.listPause.
-	minListPause = 15 * time.Second
-	maxListPause = 10 * time.Minute
+	// The bounds of healtf.streams.relistInterval.
+	minRelistInterval = 15 * time.Second
+	maxRelistInterval = 10 * time.Minute
 )
 
 // resuming decides whether a stream can go on from the last version.
@@ -41,13 +41,14 @@ func (s resuming) step(f *feed) (state, error) {
 type streaming struct{}
 
 func (streaming) step(f *feed) (state, error) {
-	// Restored storage that has already passed our version resumes without an error.
+	// If storage was restored and has since passed our version, resuming gives no error.
+	// So check soon after an outage.
 	if soon := time.Now().Add(outageCheck); f.health.unreachable && soon.Before(f.known.checkAt) {
 		f.known.checkAt = soon
 	}
 	timers := streamTimers{
 		idle: f.opts.IdleTimeout, idleCause: errSilent,
-		planned: max(time.Until(f.known.checkAt), min(f.opts.Relist, briefStream)),
+		maxDuration: max(time.Until(f.known.checkAt), min(f.opts.Relist, briefStream)),
 	}
 	return f.afterStream(f.stream(timers, func(typ EventType) bool {
 		f.onEvent(typ)
@@ -68,10 +69,10 @@ func (f *feed) stream(timers streamTimers, visit func(EventType) (more bool)) st
 	from := f.known.version
 	s, err := f.source.openStream(f.ctx, f.namespace, from, f.opts.ServerTimeout)
 	switch {
-	case errors.Is(err, errNoResponse) && !isPermanent(err) && !f.health.headersLost:
+	case errors.Is(err, errNoResponse) && !isPermanent(err) && f.streams.headers != headersLost:
 		// A proxy may be holding the headers until the first event.
 		// If the server is away instead, the next step finds that out.
-		f.health.connected, f.health.awaitsHeaders = true, true
+		f.health.connected, f.streams.headers = true, headersHeld
 		f.out.setOutage(outage{})
 		return streamEnd{}
 	case isVersionUnavailable(err):
@@ -86,7 +87,7 @@ func (f *feed) stream(timers streamTimers, visit func(EventType) (more bool)) st
 	if errors.Is(err, errRoutine) || err == nil && lasted >= s.timeout-s.timeout/10 {
 		end.err, end.routine = nil, true
 	}
-	// A server may take seconds to send an error.
+	// A server may take seconds to send an error, so such a stream counts as brief for longer.
 	end.brief = lasted < briefStream || statusOf(err).Code != 0 && lasted < maxRetryDelay
 	return end
 }
@@ -94,13 +95,12 @@ func (f *feed) stream(timers streamTimers, visit func(EventType) (more bool)) st
 // afterStream returns the next state, and an error if the end of the stream counts as
 // a failure. One broken connection does not.
 func (f *feed) afterStream(end streamEnd) (state, error) {
-	h := &f.health
 	worked := end.routine || end.progressed
-	if h.emptyStreams++; worked {
-		h.emptyStreams = 0
+	if f.streams.empty++; worked {
+		f.streams.empty = 0
 	}
 	if worked || !end.brief {
-		h.failures, h.behindSince = 0, time.Time{}
+		f.health.failures, f.health.behindSince = 0, time.Time{}
 	}
 	var next state = resuming{}
 	suspect := f.shouldRelist(end.err)
@@ -110,11 +110,11 @@ func (f *feed) afterStream(end streamEnd) (state, error) {
 	switch {
 	case end.refused, errors.Is(end.err, errUnreadable), statusOf(end.err).Code != 0 && !errors.Is(end.err, ErrExpired):
 		return next, end.err
-	case end.brief && h.emptyStreams >= 2:
+	case end.brief && f.streams.empty >= 2:
 		return next, cmp.Or(end.err, fmt.Errorf("kube: watch of %s: the server keeps closing the stream at once", f.source.kind))
 	case suspect:
 		f.out.onError(fmt.Errorf("kube: watch of %s: %d streams in a row ended early without an event, "+
-			"perhaps because of a proxy's timeout; listing to make sure that nothing was missed", f.source.kind, h.emptyStreams))
+			"perhaps because of a proxy's timeout; listing to make sure that nothing was missed", f.source.kind, f.streams.empty))
 	}
 	f.reconnecting(end.err, 0)
 	return next, f.pace(end)
@@ -122,23 +122,22 @@ func (f *feed) afterStream(end streamEnd) (state, error) {
 
 // pace keeps streams that make progress but end at once from becoming a busy loop.
 func (f *feed) pace(end streamEnd) error {
-	if f.health.briefStreams++; !end.brief || end.routine {
-		f.health.briefStreams = 0
+	if f.streams.brief++; !end.brief || end.routine {
+		f.streams.brief = 0
 	}
-	if f.health.briefStreams < maxStepFailures {
+	if f.streams.brief < maxStepFailures {
 		return nil
 	}
-	return f.source.client.sleep(f.ctx, backoff(time.Millisecond, f.opts.RetryDelay, f.health.briefStreams, nil))
+	return f.source.client.sleep(f.ctx, backoff(time.Millisecond, f.opts.RetryDelay, f.streams.brief, nil))
 }
 
 // shouldRelist reports whether it is time to list because streams keep ending
 // early. Only a list tells whether they are useless or the kind is quiet, so such
 // lists become rarer for as long as they find nothing.
 func (f *feed) shouldRelist(err error) bool {
-	h := &f.health
-	if h.emptyStreams < failureLimit(err) || time.Since(f.known.listedAt) < h.listPause {
+	if f.streams.empty < failureLimit(err) || time.Since(f.known.listedAt) < f.streams.relistInterval {
 		return false
 	}
-	h.listPause = min(max(4*h.listPause, minListPause), maxListPause)
+	f.streams.relistInterval = min(max(4*f.streams.relistInterval, minRelistInterval), maxRelistInterval)
 	return true
 }

@@ -30,9 +30,9 @@ type stream struct {
 
 // streamTimers say when the client ends a stream.
 type streamTimers struct {
-	idle      time.Duration // without a line
-	idleCause error
-	planned   time.Duration // in all
+	idle        time.Duration // without a line
+	idleCause   error
+	maxDuration time.Duration
 }
 
 func (s scope) openStream(ctx context.Context, namespace, version string, serverTimeout time.Duration) (*stream, error) {
@@ -56,7 +56,7 @@ func (s scope) openStream(ctx context.Context, namespace, version string, server
 func (s *stream) read(p *pruner, timers streamTimers, visit func(EventType) (more bool)) error {
 	defer s.cancel(nil)
 	defer func() { _ = s.body.Close() }()
-	defer time.AfterFunc(timers.planned, func() { s.cancel(errRoutine) }).Stop()
+	defer time.AfterFunc(timers.maxDuration, func() { s.cancel(errRoutine) }).Stop()
 	defer time.AfterFunc(s.timeout+s.timeout/10, func() { s.cancel(errSilent) }).Stop()
 	silence := time.AfterFunc(timers.idle, func() { s.cancel(timers.idleCause) })
 	defer silence.Stop()

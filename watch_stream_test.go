@@ -35,9 +35,9 @@ func TestWatchTimers(t *testing.T) {
 		low, high time.Duration // when the silent stream is replaced; zero for 1.1 times what was asked
 		relists   int
 	}{
-		"idle":           {kube.WatchOptions{}, 300 * time.Second, 300 * time.Second, 0},
-		"server timeout": {kube.WatchOptions{IdleTimeout: -1, Relist: -1}, 0, 0, 0},
-		"relist":         {kube.WatchOptions{IdleTimeout: -1, ServerTimeout: time.Hour}, 540 * time.Second, 600 * time.Second, 1},
+		"idle":           {low: 300 * time.Second, high: 300 * time.Second},
+		"server timeout": {opts: kube.WatchOptions{IdleTimeout: -1, Relist: -1}},
+		"relist":         {opts: kube.WatchOptions{IdleTimeout: -1, ServerTimeout: time.Hour}, low: 540 * time.Second, high: 600 * time.Second, relists: 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

@@ -30,6 +30,7 @@ func isVersionUnavailable(err error) bool {
 
 // checkVersion makes sure that the server has reached a version. After its storage
 // was restored it may not have, and a watch from that version would be silent.
+// It reads the current version and, if that looks older, confirms with a second list.
 // Neither list asks for an exact version, for which the server would use no index.
 func (f *feed) checkVersion(version string) error {
 	current, err := f.listVersion(pageQuery{limit: 1})
@@ -39,7 +40,7 @@ func (f *feed) checkVersion(version string) error {
 	// This list comes second because it waits for the server's cache, which on an
 	// old etcd never catches up with a kind that has no writes.
 	_, err = f.listVersion(pageQuery{limit: 1, version: version, match: "NotOlderThan"})
-	if errors.Is(err, ErrExpired) { // the server's cache may still reach back that far
+	if errors.Is(err, ErrExpired) { // etcd has compacted the version, but the server's cache may still have it
 		return nil
 	}
 	return err

@@ -32,7 +32,7 @@ func (r Resource[T]) Wait(ctx context.Context, name string, done func(T) bool) (
 }
 
 // WaitGone blocks until there is no object of that name, or the one that was
-// there has been deleted. Through selectors, one that they do not select is gone.
+// there has been deleted. An object that the Resource does not select counts as gone.
 func (r Resource[T]) WaitGone(ctx context.Context, name string) error {
 	if _, err := r.locate(Key{Name: name}); err != nil {
 		return err
