@@ -15,8 +15,8 @@ type StreamOptions struct {
 	Container string // may be empty if the pod has only one
 
 	// Stdin is the process's input, and its end closes that input. Servers before
-	// Kubernetes 1.30 cannot close it: there, after Stdin has ended, the call fails
-	// if the process goes on without writing for 5 to 10 seconds.
+	// Kubernetes 1.30 cannot close it. There, once the node has taken all of Stdin, the
+	// call fails if the process writes nothing for 5 to 15 seconds, even if it is only slow.
 	//
 	// A Read that is still blocked when the call returns is left to finish, and what it
 	// reads is dropped.
@@ -53,10 +53,13 @@ func (e *ExitError) Error() string { return fmt.Sprintf("the command exited with
 //
 // A stream that is cut is an error, with one gap. To close Stdin, the API server must
 // translate the stream, and it then reports success if it loses the node's report. Exec
-// believes such a success only if no input was left unsent and the node can still be
-// reached, which takes a second request. A break that leaves neither sign passes for
-// success. The likeliest one loses the end of a large output that is read slowly.
+// believes such a success only if no large input was left unsent and the pod's node can
+// still be reached, which takes a second request. A break that leaves neither sign passes
+// for success. The likeliest one loses the end of a large output that is read slowly.
 // Without Stdin, or with KeepStdinOpen, there is no gap.
+//
+// Send no more input than the command reads. If it exits while more is arriving, Kubernetes
+// can lose the exit code, and Exec then fails even though the command may have succeeded.
 //
 // Exec needs the permissions get and create on pods/exec.
 func (r Resource[T]) Exec(ctx context.Context, name string, command []string, opts *StreamOptions) error {
@@ -106,14 +109,15 @@ func (c *Client) streamProcess(ctx context.Context, req *request, o StreamOption
 	if err := c.checkNodeAnswers(ctx, req); err != nil {
 		return req.wrap(fmt.Errorf("the stream may have been cut, since the node did not answer afterwards: %w", err))
 	}
-	if s.unsentInput.Load() {
+	// Input that piles up at the node makes it reset that stream. A few late keys do not.
+	if s.unsentInput.Load() && ws.mayBeBackedUp() {
 		return req.wrap(errUnsentInput)
 	}
 	return nil
 }
 
 var errUnsentInput = errors.New("the process ended while Stdin was still being sent, which can lose its exit code; " +
-	"set KeepStdinOpen if it need not read all of its input")
+	"send no more input than it reads")
 
 func (o StreamOptions) addTo(query url.Values) {
 	if o.Container != "" {
@@ -136,8 +140,7 @@ func (o StreamOptions) protocols() []string {
 }
 
 // checkNodeAnswers returns an error if the API server cannot reach the pod's node. It
-// asks for neither a command nor a stream, which a node refuses without starting
-// anything. Other refusals, such as a pod that is gone by now, are no sign of a cut.
+// asks for neither a command nor a stream, which a node refuses without starting anything.
 func (c *Client) checkNodeAnswers(ctx context.Context, req *request) error {
 	check := &request{method: req.method, path: req.path, query: url.Values{"container": req.query["container"]}}
 	ws, err := c.upgrade(ctx, check, protocolV4)
@@ -145,9 +148,18 @@ func (c *Client) checkNodeAnswers(ctx context.Context, req *request) error {
 		ws.end(nil)
 		return nil
 	}
-	status := statusOf(err)
-	if status.Code == 0 || errors.Is(err, ErrUnavailable) || errors.Is(err, ErrTimeout) || strings.Contains(status.Message, "error dialing backend") {
+	switch status := statusOf(err); {
+	case status.Code == 0:
 		return err
+	case meansNodeLost(status):
+		return errors.New(err.Error()) // as a StatusError it would say that the command was refused
 	}
-	return nil
+	return nil // the node's own refusal, or an admission policy's
+}
+
+// meansNodeLost includes a pod or a Node that is gone, and a pod that waits for a node. The
+// connection to a machine that has vanished can outlast its Node and its pods.
+func meansNodeLost(e *StatusError) bool {
+	return e.Is(ErrUnavailable) || e.Is(ErrTimeout) || e.Is(ErrNotFound) ||
+		strings.Contains(e.Message, "error dialing backend") || strings.Contains(e.Message, "does not have a host assigned")
 }

@@ -2,6 +2,7 @@ package kube_test
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"net/http"
 	"strings"
@@ -54,12 +55,13 @@ func TestTranslatedSuccessNeedsTheNode(t *testing.T) {
 		body    string
 		wantCut bool
 	}{
-		"the node refuses":       {400, "you must specify at least 1 of stdin, stdout, stderr", false},
-		"another kind of node":   {500, "no command", false},
-		"the pod is gone by now": {404, `{"reason":"NotFound","message":"pods \"dialer\" not found"}`, false},
-		"the node is down":       {500, `{"message":"error dialing backend: dial tcp 10.0.0.7:10250: connect: no route to host"}`, true},
-		"a gateway is down":      {502, "Bad Gateway", true},
-		"no answer":              {0, "", true},
+		"the node refuses":     {400, "you must specify at least 1 of stdin, stdout, stderr", false},
+		"another kind of node": {500, "no command", false},
+		"a policy refuses":     {403, `{"reason":"Forbidden","message":"this command is not allowed"}`, false},
+		"the pod is gone":      {404, `{"reason":"NotFound","message":"pods \"web\" not found"}`, true},
+		"the node is down":     {500, `{"message":"error dialing backend: dial tcp 10.0.0.7:10250: connect: no route to host"}`, true},
+		"a gateway is down":    {502, "Bad Gateway", true},
+		"no answer":            {0, "", true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -77,6 +79,9 @@ func TestTranslatedSuccessNeedsTheNode(t *testing.T) {
 				}()
 				if err := execAny(t, pods, kube.StreamOptions{Container: "side", Stdin: strings.NewReader("")}); c.wantCut {
 					fails(t, err, nil, "may have been cut")
+					if errors.As(err, new(*kube.StatusError)) {
+						t.Errorf("got %v, want no StatusError, which would say that the command was refused", err)
+					}
 				} else {
 					check(t, err)
 				}
@@ -94,10 +99,28 @@ func TestSuccessWithUnsentInput(t *testing.T) {
 				peer.send(successStatus)
 			}()
 			if err := execAny(t, pods, kube.StreamOptions{Stdin: bytes.NewReader(make([]byte, 1<<20))}); protocol == streamV5 {
-				fails(t, err, nil, "Stdin was still being sent", "KeepStdinOpen")
+				fails(t, err, nil, "Stdin was still being sent", "no more input than it reads")
 			} else {
 				check(t, err) // the status is the node's own
 			}
 		})
 	}
+}
+
+func TestSuccessWithInputThatComesTooLate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		stdin, keys := io.Pipe()
+		pods, peer := scriptedStream(t, streamV5, func(*http.Request) (*http.Response, error) {
+			must(io.WriteString(keys, "late\n"))(t)
+			synctest.Wait()
+			return answer(http.StatusBadRequest, "you must specify at least 1 of stdin, stdout, stderr")
+		})
+		go func() {
+			_, _ = io.WriteString(keys, "exit\n")
+			equal(t, peer.read(), wsFrame{2, "\x00exit\n"})
+			synctest.Wait()
+			peer.send(successStatus)
+		}()
+		check(t, execAny(t, pods, kube.StreamOptions{Stdin: stdin}))
+	})
 }

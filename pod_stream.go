@@ -143,14 +143,15 @@ func (s *processStream) closeInput() {
 	}
 }
 
-// failWhenSilent ends a stream whose process seems to wait for more input.
+// failWhenSilent ends a stream whose process seems to wait for more input. A process
+// that has input left to read, or whose output is being written, does not.
 func (s *processStream) failWhenSilent() {
 	for {
-		before := s.outputSteps.Load()
+		before, unread := s.outputSteps.Load(), s.ws.mayBeBackedUp()
 		if sleep(s.ws.ctx, openStdinTimeout) != nil {
 			return
 		}
-		if before%2 == 0 && s.outputSteps.Load() == before {
+		if !unread && before%2 == 0 && s.outputSteps.Load() == before {
 			s.ws.end(errCannotCloseStdin)
 		}
 	}

@@ -64,6 +64,21 @@ func TestStdinThatCannotBeClosed(t *testing.T) {
 	}
 }
 
+// The end of Stdin says only that the input has left the client.
+func TestProcessWithUnreadInputIsNotWaitingForItsEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pods, peer := scriptedStream(t, streamV4)
+		go func() {
+			peer.read() // the input is now in the network's buffers, and the pings wait behind it
+			<-time.After(time.Hour + time.Second)
+			peer.serve(&journal[wsFrame]{})
+		}()
+		start := time.Now()
+		fails(t, execAny(t, pods, kube.StreamOptions{Stdin: strings.NewReader(strings.Repeat("x", 10_000))}), nil, "end of Stdin")
+		equal(t, time.Since(start), time.Hour+10*time.Second)
+	})
+}
+
 func TestOutputEndsWithTheContext(t *testing.T) {
 	for _, c := range []struct{ write, wantReturn time.Duration }{
 		{write: 300 * time.Millisecond, wantReturn: 300 * time.Millisecond},

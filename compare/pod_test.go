@@ -46,6 +46,8 @@ func TestPodStreams(t *testing.T) {
 	t.Run("BlockedStdin", n.testBlockedStdin)
 	t.Run("FloodedStdin", n.testFloodedStdin)
 	t.Run("NodeKilled", n.testNodeKilled)
+	t.Run("NodeKilledAndRemoved", n.testNodeKilledAndRemoved)
+	t.Run("CheckStartsNothing", n.testCheckStartsNothing)
 	t.Run("ClientSettings", n.testClientSettings)
 	t.Run("ClientClose", n.testClientClose)
 	t.Run("DialIsAConn", n.testDialIsAConn)
@@ -357,6 +359,62 @@ func (n *testNode) testNodeKilled(t *testing.T) {
 	for _, o := range []kube.StreamOptions{{}, {Stdin: stdin}} {
 		wantError(t, n.exec(t.Context(), []string{"true"}, o), nil, "connection refused")
 	}
+}
+
+// A machine that vanishes breaks its connections only after many minutes. By then its
+// Node is deleted, and its pods are deleted or replaced.
+func (n *testNode) testNodeKilledAndRemoved(t *testing.T) {
+	force := kube.GracePeriod(0)
+	for name, remove := range map[string]func(*testing.T, *testNode){
+		"node deleted": func(t *testing.T, n *testNode) {
+			c, _ := n.podsAs(t, func(*kube.Config) {})
+			testkit.Check(t, kube.For[kube.Object](c, kube.Nodes).Delete(t.Context(), n.config.Namespace))
+		},
+		"pod deleted": func(t *testing.T, n *testNode) { testkit.Check(t, n.pods.Delete(t.Context(), "solo", force)) },
+		"pod replaced": func(t *testing.T, n *testNode) {
+			testkit.Check(t, n.pods.Delete(t.Context(), "solo", force))
+			must(n.pods.WithName("solo").Create(t.Context(), kube.Object{"spec": kube.Object{"containers": []kube.Object{{"name": "main", "image": "x"}}}}))(t)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := n.startNode(t)
+			stdin, _ := openStdin(t)
+			stdout, result := start(t.Context(), n.exec, shell("echo ready; exec sleep 600"), kube.StreamOptions{Stdin: stdin})
+			equal(t, must(stdout.ReadString('\n'))(t), "ready\n")
+			remove(t, n)
+			n.kill()
+			wantError(t, testkit.Receive(t, result), nil, "cut")
+		})
+	}
+}
+
+// codeRecorder notes the status code of each response.
+type codeRecorder struct {
+	next  http.RoundTripper
+	codes *[]int
+}
+
+func (r codeRecorder) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := r.next.RoundTrip(req)
+	if err == nil {
+		*r.codes = append(*r.codes, resp.StatusCode)
+	}
+	return resp, err
+}
+
+// The request that follows a success on version 5 must be refused, not upgraded.
+func (n *testNode) testCheckStartsNothing(t *testing.T) {
+	var codes []int
+	_, pods := n.podsAs(t, func(c *kube.Config) {
+		c.WrapTransport = func(next http.RoundTripper) http.RoundTripper { return codeRecorder{next, &codes} }
+	})
+	want := []int{http.StatusSwitchingProtocols}
+	if n.hasV5 {
+		want = append(want, http.StatusBadRequest)
+	}
+	testkit.Check(t, pods.Exec(t.Context(), "solo", shell("read line"), &kube.StreamOptions{Stdin: strings.NewReader("\n")}))
+	testkit.Check(t, pods.Attach(t.Context(), "solo", &kube.StreamOptions{Stdin: strings.NewReader("\n")}))
+	equal(t, codes, slices.Repeat(want, 2))
 }
 
 // useAll calls Exec, Attach and Dial, and returns their errors by subresource.
