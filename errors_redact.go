@@ -57,6 +57,9 @@ func fieldProblems(message string) (problems []string) {
 		message = message[max(0, strings.LastIndex(message, `": `)):]
 	}
 	message, _, _ = strings.Cut(message, ", got ")
+	if strings.Contains(message, "illegal base64 data") {
+		problems = append(problems, "data: a value is not base64; stringData takes plain text")
+	}
 	words := append(strings.Fields(message), "", "")
 	for i := range len(words) - 2 {
 		first, second, third := words[i], words[i+1], words[i+2]

@@ -55,6 +55,8 @@ func TestRefusedSecretKeepsWhatHelps(t *testing.T) {
 	for want, err := range map[string]error{
 		`metadata.name: Invalid value: "Not_Valid"`: errOf(secrets.Create(ctx, object(t, `{"metadata":{"name":"Not_Valid"},"stringData":{"k":"hunter2"}}`))),
 		`metadata.labels: Invalid value: "a b"`:     errOf(secrets.Create(ctx, object(t, `{"metadata":{"name":"a","labels":{"k":"a b"},"annotations":{"c d":"hunter2"}}}`))),
+		"is not base64":                             errOf(secrets.Create(ctx, object(t, `{"metadata":{"name":"a"},"data":{"k":"hunter2!"}}`))),
+		"a value is not base64":                     errOf(secrets.Apply(ctx, "m", object(t, `{"metadata":{"name":"a"},"data":{"k":"hunter2!"}}`))),
 		"stringData: wrong type":                    errOf(secrets.Create(ctx, object(t, `{"metadata":{"name":"a"},"stringData":{"pin":8675309}}`))),
 		"stringData.pin: wrong type":                errOf(secrets.Apply(ctx, "m", object(t, `{"metadata":{"name":"a"},"stringData":{"pin":8675309}}`))),
 	} {

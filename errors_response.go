@@ -58,7 +58,7 @@ func (r *request) parseStatus(code int, body []byte) *StatusError {
 		e.Causes, e.RetryAfter = s.Details.Causes, time.Duration(s.Details.RetryAfterSeconds)*time.Second
 	}
 	e.missing, e.notServed = r.classifyNotFound(s)
-	e.invalid = strings.HasPrefix(s.Message, "failed to create typed patch object")
+	e.invalid = strings.HasPrefix(s.Message, "failed to create typed patch object") || strings.Contains(s.Message, "illegal base64 data")
 	r.redact(e)
 	return e
 }

@@ -36,8 +36,9 @@ func Force() Option { return Option{"Force", func(o *options) { o.force = true }
 //
 // It also refuses a status that the server would drop because it is not sent to the
 // status subresource, and a change to anything else that is sent there. To tell, a write
-// that holds such fields makes a dry run first. Zeros and removals are not checked,
-// and a value that the server spells another way, such as "0.5" for "500m", counts as a change.
+// other than Update that holds such fields makes a dry run first. There, zeros and
+// removals are not checked, and a value that the server spells another way, such as "0.5"
+// for "500m", counts as a change.
 func Strict() Option { return Option{"Strict", func(o *options) { o.strict = true }} }
 
 // MustExist makes Delete or Evict of a missing object fail with [ErrNotFound]. Of

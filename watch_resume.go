@@ -10,7 +10,7 @@ import (
 const (
 	briefStream = 500 * time.Millisecond // a stream that ends sooner, with no event, has failed
 
-	// The bounds of healtf.streams.relistInterval.
+	// The bounds of streamHistory.relistInterval.
 	minRelistInterval = 15 * time.Second
 	maxRelistInterval = 10 * time.Minute
 )

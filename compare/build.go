@@ -15,7 +15,9 @@ import (
 
 // programPath returns the path of a built program. The folder stays between runs, so
 // that go build links only what has changed.
-func programPath(program string) string { return work.Must(filepath.Abs(filepath.Join("bin", program))) }
+func programPath(program string) string {
+	return work.Must(filepath.Abs(filepath.Join("bin", program)))
+}
 
 func goTool(dir string, env []string, args ...string) string {
 	cmd := exec.Command("go", args...)
