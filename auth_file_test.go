@@ -13,6 +13,7 @@ import (
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/controlplane"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 // project replaces the files in dir as the kubelet does, by swapping one symlink.
@@ -56,16 +57,16 @@ func traffic(t *testing.T, c *kube.Client) (flows func()) {
 
 func TestTokenRotates(t *testing.T) {
 	t.Parallel()
-	config, dir := testkit.Config(t, testkit.Plane(t)), t.TempDir()
-	admin := testkit.Connect(t, config)
+	config, dir := kubetest.Config(t), t.TempDir()
+	admin := kubetest.Connect(t, config)
 	rotate := func(account string) {
 		token := testkit.Account(t, admin, account)
-		testkit.Grant(t, admin, account, admin.Namespace(), testkit.Allow(kube.ConfigMaps, "*"))
+		kubetest.Grant(t, admin, account, admin.Namespace(), kubetest.Allow(kube.ConfigMaps, "*"))
 		project(t, dir, map[string][]byte{"token": []byte(token + "\n")})
 	}
 	rotate("old")
 	config.Token, config.TokenFile = "", filepath.Join(dir, "token")
-	c := testkit.Connect(t, config)
+	c := kubetest.Connect(t, config)
 	flows := traffic(t, c)
 	flows()
 	rotate("new")
@@ -85,7 +86,7 @@ func TestCertificatesAndAuthoritiesRotate(t *testing.T) {
 		project(t, dir, map[string][]byte{"tls.crt": cert, "tls.key": key, "ca.crt": slices.Concat(trusted...)})
 	}
 	rotate(p.CA, "first", p.CA.PEM)
-	c := testkit.Connect(t, &kube.Config{
+	c := kubetest.Connect(t, &kube.Config{
 		Server: p.URL, Namespace: config.Namespace, TLS: &tls.Config{ClientSessionCache: tls.NewLRUClientSessionCache(0)},
 		CAFile: filepath.Join(dir, "ca.crt"), CertFile: filepath.Join(dir, "tls.crt"), KeyFile: filepath.Join(dir, "tls.key"),
 	})
@@ -102,7 +103,7 @@ func TestCertificatesAndAuthoritiesRotate(t *testing.T) {
 	config.Token, config.CAData = "", next.PEM
 	config.CertData, config.KeyData = next.Issue("probe")
 	eventually(t, "the server to use the new authority", func() bool {
-		probe := testkit.Connect(t, config)
+		probe := kubetest.Connect(t, config)
 		defer probe.Close()
 		return errOf(review(t.Context(), probe)) == nil
 	})

@@ -16,6 +16,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 const execV1 = "client.authentication.k8s.io/v1"
@@ -73,7 +74,7 @@ func TestPluginRunsOnceForManyRequests(t *testing.T) {
 	t.Parallel()
 	p := newPlugin(t)
 	p.gives(kube.Object{"token": testkit.Plane(t).AdminToken, "expirationTimestamp": time.Now().Add(time.Hour)})
-	c := testkit.Connect(t, p.config)
+	c := kubetest.Connect(t, p.config)
 	equal(t, p.runs(), 0)
 	var requests sync.WaitGroup
 	for range 100 {
@@ -86,7 +87,7 @@ func TestPluginRunsOnceForManyRequests(t *testing.T) {
 func TestPluginRunsAgainWhenItsCredentialIsNoUse(t *testing.T) {
 	t.Parallel()
 	p, plane := newPlugin(t), testkit.Plane(t)
-	c := testkit.Connect(t, p.config)
+	c := kubetest.Connect(t, p.config)
 	p.gives(kube.Object{"token": "rejected"})
 	fails(t, errOf(review(t.Context(), c)), kube.ErrUnauthorized)
 	equal(t, p.runs(), 2)
@@ -107,7 +108,7 @@ func TestWhatAPluginIsGiven(t *testing.T) {
 		"exec: {apiVersion: client.authentication.k8s.io/v1beta1, interactiveMode: Never, provideClusterInfo: true, command: "+strconv.Quote(p.config.Exec.Command)+
 			", args: [credential-plugin, "+strconv.Quote(p.dir)+", '$HOME; `id` *'], env: [{name: PLUGIN_SETTING, value: a=b}]}"))))(t)
 	p.gives(kube.Object{"token": plane.AdminToken})
-	equal(t, whoAmI(t, testkit.Connect(t, p.config)).GetString("username"), "admin")
+	equal(t, whoAmI(t, kubetest.Connect(t, p.config)).GetString("username"), "admin")
 	equal(t, p.log(), "[$HOME; `id` *] a=b "+`{"apiVersion":"client.authentication.k8s.io/v1beta1","kind":"ExecCredential","spec":{"cluster":`+
 		`{"server":"`+plane.URL+`","certificate-authority-data":"`+ca+`","config":{"k":1}},"interactive":false}}`+"\n")
 	p.config.ForbidExec = true
@@ -118,7 +119,7 @@ func TestPluginMayAnswerInYAMLAndWithoutAKind(t *testing.T) {
 	t.Parallel()
 	p := newPlugin(t)
 	p.prints("apiVersion: " + execV1 + "\nstatus:\n  token: " + testkit.Plane(t).AdminToken)
-	equal(t, whoAmI(t, testkit.Connect(t, p.config)).GetString("username"), "admin")
+	equal(t, whoAmI(t, kubetest.Connect(t, p.config)).GetString("username"), "admin")
 }
 
 func TestPluginFailures(t *testing.T) {
@@ -130,7 +131,7 @@ func TestPluginFailures(t *testing.T) {
 		contains(t, string(must(os.ReadFile(stderr.Name()))(t)), "please log in")
 	}(os.Stderr)
 	os.Stderr = stderr
-	c := testkit.Connect(t, p.config)
+	c := kubetest.Connect(t, p.config)
 	const head = `{"kind":"ExecCredential","apiVersion":"` + execV1 + `",`
 	for output, want := range map[string]string{
 		"fail":     "exit status 3: please log in",
@@ -150,17 +151,17 @@ func TestPluginFailures(t *testing.T) {
 		equal(t, p.runs(), runs+1)
 	}
 	p.config.Exec.Command, p.config.Exec.InstallHint = filepath.Join(p.dir, "missing"), "get it from your provider"
-	fails(t, errOf(review(t.Context(), testkit.Connect(t, p.config))), os.ErrNotExist, "get it from your provider")
+	fails(t, errOf(review(t.Context(), kubetest.Connect(t, p.config))), os.ErrNotExist, "get it from your provider")
 
 	defer func(stdin *os.File) { os.Stdin = stdin }(os.Stdin)
 	os.Stdin, p.config.Exec.InteractiveMode = nil, "Always"
-	fails(t, errOf(review(t.Context(), testkit.Connect(t, p.config))), nil, "no terminal")
+	fails(t, errOf(review(t.Context(), kubetest.Connect(t, p.config))), nil, "no terminal")
 }
 
 func TestHungPluginObeysTheContext(t *testing.T) {
 	t.Parallel()
 	p := newPlugin(t)
-	c := testkit.Connect(t, p.config)
+	c := kubetest.Connect(t, p.config)
 	p.prints("hang")
 	stop := testkit.Go(t, func(ctx context.Context) error { return errOf(review(ctx, c)) })
 	eventually(t, "the plugin to start", func() bool { return p.runs() == 1 })
@@ -176,7 +177,7 @@ func TestHungPluginObeysTimeoutsAndClose(t *testing.T) {
 	t.Parallel()
 	p := newPlugin(t)
 	p.prints("hang")
-	c, ended := testkit.Connect(t, p.config), make(chan error)
+	c, ended := kubetest.Connect(t, p.config), make(chan error)
 	go func() { ended <- errOf(review(t.Context(), c)) }()
 	eventually(t, "the plugin to start", func() bool { return p.runs() == 1 })
 	c.Close()
@@ -185,5 +186,5 @@ func TestHungPluginObeysTimeoutsAndClose(t *testing.T) {
 	equal(t, p.runs(), 1)
 
 	p.config.Timeouts.Create = 100 * time.Millisecond
-	fails(t, errOf(review(t.Context(), testkit.Connect(t, p.config))), kube.ErrTimeout, "nothing was sent", "Timeouts.Create")
+	fails(t, errOf(review(t.Context(), kubetest.Connect(t, p.config))), kube.ErrTimeout, "nothing was sent", "Timeouts.Create")
 }

@@ -10,12 +10,12 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/controlplane"
-	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestUnauthorizedIsRetriedOnce(t *testing.T) {
 	t.Parallel()
-	config, path := testkit.Config(t, testkit.Plane(t)), filepath.Join(t.TempDir(), "token")
+	config, path := kubetest.Config(t), filepath.Join(t.TempDir(), "token")
 	good, replacement := config.Token, "stale-too"
 	var sent atomic.Int32
 	config.Token, config.TokenFile = "", writeFile(t, path, "stale-token")
@@ -26,7 +26,7 @@ func TestUnauthorizedIsRetriedOnce(t *testing.T) {
 			return next.RoundTrip(req)
 		})
 	}
-	maps := configMaps(testkit.Connect(t, config))
+	maps := configMaps(kubetest.Connect(t, config))
 	fails(t, errOf(maps.Create(t.Context(), newMap("a"))), kube.ErrUnauthorized)
 	equal(t, sent.Swap(0), 2)
 	replacement = good
@@ -43,7 +43,7 @@ func TestPasswordsGoOnlyOverTLS(t *testing.T) {
 	ca, plain := controlplane.NewAuthority(), httptest.NewServer(echo)
 	defer plain.Close()
 	for server, want := range map[string]string{serveTLS(t, ca, echo).URL: "user=u password=[redacted] length=8", plain.URL: "length=0 (the credentials were not sent"} {
-		c := testkit.Connect(t, &kube.Config{Server: server, CAData: ca.PEM, Username: "u", Password: "hunter22"})
+		c := kubetest.Connect(t, &kube.Config{Server: server, CAData: ca.PEM, Username: "u", Password: "hunter22"})
 		fails(t, errOf(c.ServerVersion(t.Context())), kube.ErrUnauthorized, want)
 	}
 }

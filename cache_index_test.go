@@ -7,11 +7,12 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestIndex(t *testing.T) {
 	t.Parallel()
-	maps, ctx := configMaps(testkit.Client(t)), t.Context()
+	maps, ctx := configMaps(kubetest.Client(t)), t.Context()
 	must(maps.Create(ctx, newMap("b", "uses", "x y x")))(t)
 	must(maps.Create(ctx, newMap("a", "uses", "x")))(t)
 	must(maps.Create(ctx, newMap("c")))(t)

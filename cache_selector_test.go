@@ -7,12 +7,12 @@ import (
 	"testing"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestSelectorsAreReadAsTheServerReadsThem(t *testing.T) {
 	t.Parallel()
-	secrets := kube.For[kube.Object](testkit.Client(t), kube.Secrets)
+	secrets := kube.For[kube.Object](kubetest.Client(t), kube.Secrets)
 	for i, text := range []string{
 		`{}`, `{"metadata":{"labels":{"a":"x"}},"type":"b=c"}`, `{"metadata":{"labels":{"a":""}}}`,
 		`{"metadata":{"labels":{"a":"y","b.io/n":"5"}}}`, `{"metadata":{"labels":{"in":"in","b.io/n":"12"}}}`,

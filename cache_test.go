@@ -15,6 +15,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestCache(t *testing.T) {
@@ -68,9 +69,9 @@ func TestCache(t *testing.T) {
 
 func TestCacheThatCannotSync(t *testing.T) {
 	t.Parallel()
-	config := testkit.Config(t, testkit.Plane(t))
+	config := kubetest.Config(t)
 	config.Token = testkit.Plane(t).NobodyToken
-	cache := kube.NewCache(configMaps(testkit.Connect(t, config)), nil)
+	cache := kube.NewCache(configMaps(kubetest.Connect(t, config)), nil)
 	testkit.Go(t, cache.Run)
 	fails(t, cache.WaitSynced(t.Context()), kube.ErrForbidden)
 	fails(t, cache.Err(), kube.ErrForbidden)
@@ -78,7 +79,7 @@ func TestCacheThatCannotSync(t *testing.T) {
 
 func TestSnapshotMissesNoChange(t *testing.T) {
 	t.Parallel()
-	maps := configMaps(testkit.Client(t))
+	maps := configMaps(kubetest.Client(t))
 	cache := kube.NewCache(maps, nil)
 	testkit.Go(t, cache.Run)
 	for n := range 100 {
@@ -122,7 +123,7 @@ func TestCacheAppliesARelistAtOnce(t *testing.T) {
 
 func TestCacheDoesNotCountWhatDoesNotDecode(t *testing.T) {
 	t.Parallel()
-	c := testkit.Client(t)
+	c := kubetest.Client(t)
 	r := kube.For[sized](c, widgets(t, c))
 	setSize(t, r, "bad", `"large"`)
 	setSize(t, r, "good", "1")
@@ -159,7 +160,7 @@ func TestZeroCache(t *testing.T) {
 
 func TestPanicInACacheEndsItsWaiters(t *testing.T) {
 	t.Parallel()
-	maps := configMaps(testkit.Client(t))
+	maps := configMaps(kubetest.Client(t))
 	must(maps.Create(t.Context(), newMap("a")))(t)
 	filtered, indexed := kube.NewCache(maps.Where(func(configMap) bool { panic("oops") }), nil), kube.NewCache(maps, nil)
 	indexed.Index(func(configMap) []string { panic("oops") })

@@ -16,6 +16,7 @@ import (
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/controlplane"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 // countDials counts the connections of clients made from config. The first few
@@ -33,9 +34,9 @@ func countDials(config *kube.Config, broken int32) *atomic.Int32 {
 }
 
 func TestBurstSharesConnections(t *testing.T) {
-	config := testkit.Config(t, testkit.Plane(t))
+	config := kubetest.Config(t)
 	dials := countDials(config, 0)
-	namespaces := kube.For[struct{}](testkit.Connect(t, config), kube.Namespaces)
+	namespaces := kube.For[struct{}](kubetest.Connect(t, config), kube.Namespaces)
 	var calls sync.WaitGroup
 	for range 1000 {
 		calls.Go(func() { check(t, errOf(namespaces.Get(t.Context(), "default"))) })
@@ -48,11 +49,11 @@ func TestBurstSharesConnections(t *testing.T) {
 func TestWatchesAreNotCapped(t *testing.T) {
 	t.Parallel()
 	bothProtocols(t, func(t *testing.T, http2 bool) {
-		config := testkit.Config(t, testkit.Plane(t))
+		config := kubetest.Config(t)
 		if !http2 {
 			config.TLS = &tls.Config{NextProtos: []string{"http/1.1"}}
 		}
-		maps := configMaps(testkit.Connect(t, config))
+		maps := configMaps(kubetest.Connect(t, config))
 		var connected atomic.Int32
 		opts := &kube.WatchOptions{OnReport: func(r kube.WatchReport) {
 			if r.Type == kube.WatchConnected {
@@ -69,9 +70,9 @@ func TestWatchesAreNotCapped(t *testing.T) {
 
 func TestWriteIsRetriedAfterAFailedHandshake(t *testing.T) {
 	t.Parallel()
-	config := testkit.Config(t, testkit.Plane(t))
+	config := kubetest.Config(t)
 	dials := countDials(config, 2)
-	check(t, errOf(configMaps(testkit.Connect(t, config)).Create(t.Context(), newMap("a"))))
+	check(t, errOf(configMaps(kubetest.Connect(t, config)).Create(t.Context(), newMap("a"))))
 	equal(t, dials.Load(), 3)
 }
 
@@ -99,7 +100,7 @@ func resettingGateway(t *testing.T, reply func(stream []byte) []byte) (*kube.Cli
 	}}
 	s.StartTLS()
 	t.Cleanup(s.Close)
-	return testkit.Connect(t, &kube.Config{Server: s.URL, CAData: ca.PEM}), requests
+	return kubetest.Connect(t, &kube.Config{Server: s.URL, CAData: ca.PEM}), requests
 }
 
 func TestWriteIsResentOnlyIfItWasNotRead(t *testing.T) {

@@ -5,14 +5,14 @@ import (
 	"testing"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestWarningsAreLogged(t *testing.T) {
 	t.Parallel()
-	config, logs := testkit.Config(t, testkit.Plane(t)), &logbook{}
+	config, logs := kubetest.Config(t), &logbook{}
 	config.Logger = logs.logger()
-	must(kube.For[kube.Object](testkit.Connect(t, config), kube.ConfigMaps).Create(t.Context(), object(t, `{"metadata":{"name":"a"},"bogus":1}`)))(t)
+	must(kube.For[kube.Object](kubetest.Connect(t, config), kube.ConfigMaps).Create(t.Context(), object(t, `{"metadata":{"name":"a"},"bogus":1}`)))(t)
 	contains(t, logs.String(), `level=WARN`, `unknown field \"bogus\"`, "status=201")
 	lacks(t, logs.String(), config.Token)
 }

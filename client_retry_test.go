@@ -12,6 +12,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestRetries(t *testing.T) {
@@ -66,7 +67,7 @@ func TestRetryResendsTheBody(t *testing.T) {
 	p := testkit.Plane(t)
 	relay, config := testkit.Relay(t, p, testkit.Config(t, p), true)
 	relay.Intercept(refuse(2, http.StatusTooManyRequests, func(*http.Request) bool { return true }))
-	maps := configMaps(testkit.Connect(t, config))
+	maps := configMaps(kubetest.Connect(t, config))
 	equal(t, must(maps.Create(t.Context(), newMap("a", "k", "v")))(t).Data["k"], "v")
 	relay.Tear()
 	equal(t, must(maps.Get(t.Context(), "a"))(t).Data["k"], "v")
@@ -87,7 +88,7 @@ func TestCloseEndsTheWaitForARetry(t *testing.T) {
 func TestWriteIsRetriedIfTheProxyIsDown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dials := 0
-		c := testkit.Connect(t, &kube.Config{Server: "https://127.0.0.1:1", ProxyURL: "http://127.0.0.1:2", Dial: func(context.Context, string, string) (net.Conn, error) {
+		c := kubetest.Connect(t, &kube.Config{Server: "https://127.0.0.1:1", ProxyURL: "http://127.0.0.1:2", Dial: func(context.Context, string, string) (net.Conn, error) {
 			dials++
 			return nil, &net.OpError{Op: "dial", Err: net.ErrClosed}
 		}})

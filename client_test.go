@@ -9,6 +9,7 @@ import (
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/controlplane"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestCloseEndsCallsAndConnections(t *testing.T) {
@@ -16,7 +17,7 @@ func TestCloseEndsCallsAndConnections(t *testing.T) {
 	bothProtocols(t, func(t *testing.T, http2 bool) {
 		p := testkit.Plane(t)
 		relay, config := testkit.Relay(t, p, testkit.Config(t, p), http2)
-		c := testkit.Connect(t, config)
+		c := kubetest.Connect(t, config)
 		w := startWatch(t, configMaps(c), kube.WatchOptions{})
 		w.connected(1)
 		c.Close()
@@ -38,7 +39,7 @@ func TestServerURLWithPrefix(t *testing.T) {
 		return !ok
 	})
 	config.Server += "/k8s/my%20cluster/"
-	c := testkit.Connect(t, config)
+	c := kubetest.Connect(t, config)
 	must(configMaps(c).Create(t.Context(), newMap("a")))(t)
 	for _, target := range []string{"/readyz", "readyz?verbose=1", config.Server + "readyz"} {
 		resp := must(c.Do(must(http.NewRequestWithContext(t.Context(), "GET", target, nil))(t)))(t)
@@ -51,7 +52,7 @@ func TestDoVersionAndCan(t *testing.T) {
 	t.Parallel()
 	p, ctx := testkit.Plane(t), t.Context()
 	config := testkit.Config(t, p)
-	c := testkit.Connect(t, config)
+	c := kubetest.Connect(t, config)
 	path := must(kube.Ref{Kind: kube.ConfigMaps, Namespace: c.Namespace()}.Path())(t)
 	for _, want := range []int{201, 409} {
 		resp := must(c.Do(must(http.NewRequestWithContext(ctx, "POST", path, strings.NewReader(`{"metadata":{"name":"a"}}`)))(t)))(t)
@@ -68,8 +69,8 @@ func TestDoVersionAndCan(t *testing.T) {
 	equal(t, version.Major, "1")
 
 	config.Token = testkit.Account(t, c, "reader")
-	testkit.Grant(t, c, "reader", c.Namespace(), testkit.Allow(kube.Pods, "list"))
-	reader := testkit.Connect(t, config)
+	kubetest.Grant(t, c, "reader", c.Namespace(), kubetest.Allow(kube.Pods, "list"))
+	reader := kubetest.Connect(t, config)
 	here := kube.Ref{Kind: kube.Pods, Namespace: c.Namespace()}
 	equal(t, map[string]bool{
 		"list here":       must(reader.Can(ctx, "list", here))(t),
@@ -86,7 +87,7 @@ func TestCredentialsStayOnTheServer(t *testing.T) {
 		methods.add(req.Method)
 		http.Redirect(w, req, map[string]string{"GET": elsewhere.URL + "/x?key=sesame", "DELETE": "/moved"}[req.Method], http.StatusFound)
 	})
-	c := testkit.Connect(t, &kube.Config{Server: redirector.URL, CAData: ca.PEM, Token: "sesame"})
+	c := kubetest.Connect(t, &kube.Config{Server: redirector.URL, CAData: ca.PEM, Token: "sesame"})
 	err := errOf(configMaps(c).Get(t.Context(), "a"))
 	fails(t, err, nil, "302", "refusing to follow a redirect to "+elsewhere.URL)
 	lacks(t, err.Error(), "sesame")
@@ -109,7 +110,7 @@ func TestDoUpgradesAConnection(t *testing.T) {
 	})
 	req := must(http.NewRequest("GET", "/exec", nil))(t)
 	req.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {"websocket"}}
-	resp := must(testkit.Connect(t, &kube.Config{Server: echo.URL, CAData: ca.PEM}).Do(req))(t)
+	resp := must(kubetest.Connect(t, &kube.Config{Server: echo.URL, CAData: ca.PEM}).Do(req))(t)
 	must(io.WriteString(resp.Body.(io.Writer), "ping"))(t)
 	equal(t, string(must(io.ReadAll(resp.Body))(t)), "ping")
 	check(t, resp.Body.Close())

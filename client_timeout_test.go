@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestTimeouts(t *testing.T) {
@@ -73,7 +73,7 @@ func TestTimeoutCountsOnlyWaiting(t *testing.T) {
 
 func TestTimeoutBlamesNoWebhookIfNothingWasSent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := testkit.Connect(t, &kube.Config{Server: "https://127.0.0.1:1", Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		c := kubetest.Connect(t, &kube.Config{Server: "https://127.0.0.1:1", Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			<-ctx.Done()
 			return nil, ctx.Err()
 		}})

@@ -25,6 +25,7 @@ import (
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/controlplane"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestTransportReusesOneConnection(t *testing.T) {
@@ -34,7 +35,7 @@ func TestTransportReusesOneConnection(t *testing.T) {
 		gzip        bool
 	}{{"HTTP/2.0", "h2", true}, {"HTTP/1.1", "http/1.1", true}, {"HTTP/1.1", "http/1.1", false}} {
 		t.Run(fmt.Sprint(tc), func(t *testing.T) {
-			config, ctx := testkit.Config(t, testkit.Plane(t)), t.Context()
+			config, ctx := kubetest.Config(t), t.Context()
 			var dials atomic.Int32
 			var last *http.Response
 			config.TLS, config.DisableCompression, config.UserAgent = &tls.Config{NextProtos: []string{tc.alpn}}, !tc.gzip, "shop/1.0"
@@ -48,7 +49,7 @@ func TestTransportReusesOneConnection(t *testing.T) {
 					return last, err
 				})
 			}
-			maps := configMaps(testkit.Connect(t, config))
+			maps := configMaps(kubetest.Connect(t, config))
 			must(maps.Create(ctx, newMap("big", "a", strings.Repeat("x", 300<<10))))(t)
 			for range 5 {
 				fails(t, errOf(maps.Get(ctx, "missing")), kube.ErrNotFound)
@@ -68,7 +69,7 @@ func TestTLSSettings(t *testing.T) {
 	p := testkit.Plane(t)
 	version := func(config kube.Config) error {
 		config.Server, config.Token = p.URL, p.AdminToken
-		return errOf(testkit.Connect(t, &config).ServerVersion(t.Context()))
+		return errOf(kubetest.Connect(t, &config).ServerVersion(t.Context()))
 	}
 	fails(t, version(kube.Config{CAData: controlplane.NewAuthority().PEM}), nil, "unknown authority")
 	fails(t, version(kube.Config{CAData: p.CA.PEM, TLS: &tls.Config{ServerName: "other.example.com"}}), nil, "other.example.com")
@@ -93,7 +94,7 @@ func TestKeyFormats(t *testing.T) {
 		{edKey.Public(), pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(edKey))(t)}},
 	} {
 		config := &kube.Config{Server: p.URL, CAData: p.CA.PEM, CertData: p.CA.Sign(tc.public, "user"), KeyData: pem.EncodeToMemory(&tc.block)}
-		equal(t, whoAmI(t, testkit.Connect(t, config)).GetString("username"), "user")
+		equal(t, whoAmI(t, kubetest.Connect(t, config)).GetString("username"), "user")
 	}
 }
 
@@ -136,7 +137,7 @@ func TestProxies(t *testing.T) {
 	}()
 	for _, proxy := range []string{plain.URL, serveTLS(t, p.CA, connect).URL, "socks5://" + socks.Addr().String()} {
 		config := &kube.Config{Server: "https://cluster.invalid", ProxyURL: proxy, CAData: p.CA.PEM, Token: p.AdminToken, TLS: &tls.Config{ServerName: "127.0.0.1"}}
-		equal(t, whoAmI(t, testkit.Connect(t, config)).GetString("username"), "admin")
+		equal(t, whoAmI(t, kubetest.Connect(t, config)).GetString("username"), "admin")
 	}
 	equal(t, targets.all(), slices.Repeat([]string{"cluster.invalid:443"}, 3))
 }

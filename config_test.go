@@ -7,14 +7,14 @@ import (
 	"testing"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestImpersonation(t *testing.T) {
 	t.Parallel()
-	config := testkit.Config(t, testkit.Plane(t))
+	config := kubetest.Config(t)
 	config.Impersonate = kube.Impersonation{User: "other", UID: "7", Groups: []string{"g"}, Extra: map[string][]string{"a.io/b c": {"d"}}}
-	equal(t, field(t, whoAmI(t, testkit.Connect(t, config))), `{"extra":{"a.io/b c":["d"]},"groups":["g","system:authenticated"],"uid":"7","username":"other"}`)
+	equal(t, field(t, whoAmI(t, kubetest.Connect(t, config))), `{"extra":{"a.io/b c":["d"]},"groups":["g","system:authenticated"],"uid":"7","username":"other"}`)
 	config.Impersonate.User = "a\r\nImpersonate-Group: system:masters"
 	fails(t, errOf(kube.NewClient(config)), nil, "line break")
 }

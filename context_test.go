@@ -6,12 +6,12 @@ import (
 	"testing"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestCancelCauseIsNotTheServersAnswer(t *testing.T) {
 	t.Parallel()
-	c := testkit.Client(t)
+	c := kubetest.Client(t)
 	maps := configMaps(c)
 	ctx, cancel := context.WithCancelCause(t.Context())
 	cancel(errOf(maps.Get(ctx, "missing"))) // as an errgroup does
@@ -26,7 +26,7 @@ func TestCancelCauseIsNotTheServersAnswer(t *testing.T) {
 
 func TestPanicInAFilterReachesTheCaller(t *testing.T) {
 	t.Parallel()
-	maps := configMaps(testkit.Client(t))
+	maps := configMaps(kubetest.Client(t))
 	must(maps.Create(t.Context(), newMap("a")))(t)
 	maps = maps.Where(func(configMap) bool { panic("oops") })
 	for _, loop := range []func(){

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestSetCondition(t *testing.T) {
@@ -55,7 +55,7 @@ func TestConditionSurvivesTheServer(t *testing.T) {
 			Conditions []kube.Condition `json:"conditions"`
 		} `json:"status"`
 	}
-	c, ctx := testkit.Client(t), t.Context()
+	c, ctx := kubetest.Client(t), t.Context()
 	must(kube.For[kube.Object](c, kube.Services).WithName("a").Create(ctx, object(t, `{"spec":{"clusterIP":"None"}}`)))(t)
 	var want service
 	ready := kube.Condition{Type: "Ready", Status: "True", Reason: "Done", Message: "all is well", ObservedGeneration: 3}

@@ -9,11 +9,12 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestOwnerReferencesAndEvents(t *testing.T) {
 	t.Parallel()
-	c, ctx := testkit.Client(t), t.Context()
+	c, ctx := kubetest.Client(t), t.Context()
 	owner := must(configMaps(c).Create(ctx, newMap("owner")))(t).Metadata
 	ref := must(kube.NewOwnerReference(kube.ConfigMaps, owner))(t)
 	ref.Controller = true
@@ -38,7 +39,7 @@ func TestOwnerReferencesAndEvents(t *testing.T) {
 
 func TestEventNamesAreValid(t *testing.T) {
 	t.Parallel()
-	c := testkit.Client(t)
+	c := kubetest.Client(t)
 	objectNames := []string{"system:Node", "a b?c", "-.-", "é", "a.", strings.Repeat("a.", 200)}
 	for _, name := range objectNames {
 		for _, merge := range []bool{false, true} {
@@ -59,11 +60,11 @@ func TestEventNamesAreValid(t *testing.T) {
 
 func TestMergedEventsCountRepeats(t *testing.T) {
 	t.Parallel()
-	config, ctx := testkit.Config(t, testkit.Plane(t)), t.Context()
-	admin := testkit.Connect(t, config)
+	config, ctx := kubetest.Config(t), t.Context()
+	admin := kubetest.Connect(t, config)
 	config.Token = testkit.Account(t, admin, "recorder")
-	testkit.Grant(t, admin, "recorder", admin.Namespace(), testkit.Allow(kube.CoreEvents, "create", "patch"))
-	c, events := testkit.Connect(t, config), kube.For[kube.Object](admin, kube.CoreEvents)
+	kubetest.Grant(t, admin, "recorder", admin.Namespace(), kubetest.Allow(kube.CoreEvents, "create", "patch"))
+	c, events := kubetest.Connect(t, config), kube.For[kube.Object](admin, kube.CoreEvents)
 	record := func(uid, message string) {
 		about := kube.ObjectMeta{Name: "a", Namespace: c.Namespace(), UID: uid}
 		if err := c.RecordEvent(ctx, kube.ConfigMaps, about, kube.Event{Reason: "Seen", Message: message, Merge: true}); err != nil {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func startHandle(t *testing.T, r kube.Resource[configMap], opts kube.HandleOptions, handle func(context.Context, mapEvent) error) (stop func() error) {
@@ -39,9 +40,9 @@ func TestQueueKeys(t *testing.T) {
 
 func TestHandle(t *testing.T) {
 	t.Parallel()
-	config, logs, ctx := testkit.Config(t, testkit.Plane(t)), &logbook{}, t.Context()
+	config, logs, ctx := kubetest.Config(t), &logbook{}, t.Context()
 	config.Logger = logs.logger()
-	c, queue := testkit.Connect(t, config), kube.NewQueue(&kube.QueueOptions{Name: "shared"})
+	c, queue := kubetest.Connect(t, config), kube.NewQueue(&kube.QueueOptions{Name: "shared"})
 	maps, secrets, handled := configMaps(c), kube.For[configMap](c, kube.Secrets), make(chan string, 10)
 	for _, r := range []kube.Resource[configMap]{maps, secrets} {
 		must(r.Create(ctx, newMap("a")))(t)

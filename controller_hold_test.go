@@ -19,6 +19,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 // A watchRelay passes on a real server's watches when the test lets it.
@@ -44,7 +45,7 @@ func (w *watchRelay) connect(t *testing.T, config kube.Config) *kube.Client {
 			return resp, err
 		})
 	}
-	return testkit.Connect(t, &config)
+	return kubetest.Connect(t, &config)
 }
 
 // pause keeps all events back until resume is called, or the test ends.
@@ -218,7 +219,7 @@ func TestReconcileSeesItsOwnWrites(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			relay := &watchRelay{}
-			c := relay.connect(t, *testkit.Config(t, testkit.Plane(t)))
+			c := relay.connect(t, *kubetest.Config(t))
 			r := kube.For[kube.Object](c, cmp.Or(test.kind, kube.ConfigMaps))
 			if test.existing != "" {
 				must(r.WithName("web").Create(t.Context(), object(t, test.existing)))(t)
@@ -272,8 +273,8 @@ func TestOwnWritesDoNotCutTheBackoff(t *testing.T) {
 	t.Parallel()
 	for _, order := range []string{"the event comes first", "the answer comes first"} {
 		t.Run(order, func(t *testing.T) {
-			relay, config := &watchRelay{}, testkit.Config(t, testkit.Plane(t))
-			admin, c := testkit.Connect(t, config), relay.connect(t, *config)
+			relay, config := &watchRelay{}, kubetest.Config(t)
+			admin, c := kubetest.Connect(t, config), relay.connect(t, *config)
 			r, secrets := kube.For[kube.Object](c, kube.ConfigMaps), kube.For[kube.Object](c, kube.Secrets)
 			must(r.WithName("web").Create(t.Context(), kube.Object{}))(t)
 			var mapped atomic.Int32
@@ -347,8 +348,8 @@ func TestNoRunIsStale(t *testing.T) {
 		<-time.After(time.Duration(roll(4)/3*roll(60)) * time.Millisecond) // so that some events come first
 		return nil
 	}
-	config := testkit.Config(t, testkit.Plane(t))
-	others, maps := configMaps(testkit.Connect(t, config)), configMaps(relay.connect(t, *config))
+	config := kubetest.Config(t)
+	others, maps := configMaps(kubetest.Connect(t, config)), configMaps(relay.connect(t, *config))
 	type progress struct {
 		steps int
 		want  string // the state after the last write
@@ -479,7 +480,7 @@ func TestWriteToAnotherClusterHoldsNothing(t *testing.T) {
 func TestNewGenerationIsNotTakenForAnOwnStatusWrite(t *testing.T) {
 	t.Parallel()
 	relay := &watchRelay{}
-	c := relay.connect(t, *testkit.Config(t, testkit.Plane(t)))
+	c := relay.connect(t, *kubetest.Config(t))
 	r := kube.For[kube.Object](c, kube.Deployments)
 	must(r.Create(t.Context(), object(t, deploymentJSON)))(t)
 	s := startStepped(t, r, c.Namespace(), func(obj kube.Object) string { return field(t, obj, "spec", "replicas") })
@@ -495,7 +496,7 @@ func TestNewGenerationIsNotTakenForAnOwnStatusWrite(t *testing.T) {
 // The failed run only started the deletion. Someone else ends it.
 func TestEndOfADeletionCutsTheBackoff(t *testing.T) {
 	t.Parallel()
-	c := testkit.Client(t)
+	c := kubetest.Client(t)
 	r := kube.For[kube.Object](c, kube.ConfigMaps)
 	must(r.Create(t.Context(), object(t, `{"metadata":{"name":"web","finalizers":["a.io/b"]}}`)))(t)
 	s := startStepped(t, r, c.Namespace(), showStep)

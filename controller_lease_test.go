@@ -15,6 +15,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 var testLease = kube.LeaseOptions{Name: "lock", Duration: 3 * time.Second}
@@ -37,15 +38,15 @@ func contend(t *testing.T, c *kube.Client, opts kube.LeaseOptions) (leading <-ch
 
 func TestReplicasTakeTurns(t *testing.T) {
 	t.Parallel()
-	config := testkit.Config(t, testkit.Plane(t))
-	admin := testkit.Connect(t, config)
+	config := kubetest.Config(t)
+	admin := kubetest.Connect(t, config)
 	config.Token = testkit.Account(t, admin, "replica")
-	testkit.Grant(t, admin, "replica", admin.Namespace(), testkit.Allow(kube.Leases, "get", "create", "update"))
+	kubetest.Grant(t, admin, "replica", admin.Namespace(), kubetest.Allow(kube.Leases, "get", "create", "update"))
 	var leaders atomic.Int32
 	var holders journal[string]
 	var replicas sync.WaitGroup
 	for range 5 {
-		c := testkit.Connect(t, config)
+		c := kubetest.Connect(t, config)
 		replicas.Go(func() {
 			fails(t, c.Lead(t.Context(), testLease, func(context.Context) error {
 				equal(t, leaders.Add(1), 1)
@@ -76,7 +77,7 @@ func TestCutOffLeaderStopsBeforeTheNextStarts(t *testing.T) {
 
 func TestLeaderRenewsUntilItsCallbackReturns(t *testing.T) {
 	t.Parallel()
-	c := testkit.Client(t)
+	c := kubetest.Client(t)
 	ctx, shutDown := context.WithCancel(t.Context())
 	defer shutDown()
 	var rival <-chan context.Context
@@ -100,7 +101,7 @@ func TestLeaderRenewsUntilItsCallbackReturns(t *testing.T) {
 func TestLeaseIgnoresOtherClocks(t *testing.T) {
 	t.Parallel()
 	for _, year := range []string{"1999", "2999"} {
-		c := testkit.Client(t)
+		c := kubetest.Client(t)
 		leases := kube.For[kube.Object](c, kube.Leases).WithName("lock")
 		must(leases.Create(t.Context(), object(t, `{"spec":{"holderIdentity":"other","leaseDurationSeconds":1,"renewTime":"`+year+`-01-01T00:00:00.000000Z"}}`)))(t)
 		start := time.Now()
@@ -121,7 +122,7 @@ func TestLeaseIsLost(t *testing.T) {
 			return errOf(r.Patch(t.Context(), "lock", merge(`{"spec":{"holderIdentity":"thief"}}`)))
 		},
 	} {
-		c := testkit.Client(t)
+		c := kubetest.Client(t)
 		leading, stop := contend(t, c, testLease)
 		ctx := testkit.Receive(t, leading)
 		check(t, take(kube.For[kube.Object](c, kube.Leases)))
@@ -132,8 +133,8 @@ func TestLeaseIsLost(t *testing.T) {
 
 func TestReleaseLeavesAnotherHolderAlone(t *testing.T) {
 	t.Parallel()
-	config, read := testkit.Config(t, testkit.Plane(t)), make(chan struct{})
-	admin := testkit.Connect(t, config)
+	config, read := kubetest.Config(t), make(chan struct{})
+	admin := kubetest.Connect(t, config)
 	var stolen atomic.Bool
 	config.WrapTransport = func(next http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(req *http.Request) (*http.Response, error) {
@@ -148,7 +149,7 @@ func TestReleaseLeavesAnotherHolderAlone(t *testing.T) {
 			return answer(200, string(body))
 		})
 	}
-	check(t, testkit.Connect(t, config).Lead(t.Context(), testLease, func(context.Context) error {
+	check(t, kubetest.Connect(t, config).Lead(t.Context(), testLease, func(context.Context) error {
 		stolen.Store(true)
 		must(kube.For[kube.Object](admin, kube.Leases).Patch(t.Context(), "lock", merge(`{"spec":{"holderIdentity":"thief"}}`)))(t)
 		testkit.Receive(t, read)
@@ -159,22 +160,22 @@ func TestReleaseLeavesAnotherHolderAlone(t *testing.T) {
 
 func TestLeadNamesAMissingPermission(t *testing.T) {
 	t.Parallel()
-	config := testkit.Config(t, testkit.Plane(t))
-	admin := testkit.Connect(t, config)
+	config := kubetest.Config(t)
+	admin := kubetest.Connect(t, config)
 	config.Token = testkit.Account(t, admin, "replica")
-	testkit.Grant(t, admin, "replica", admin.Namespace(), testkit.Allow(kube.Leases, "get", "create"))
-	c, hold := testkit.Connect(t, config), func(ctx context.Context) error { <-ctx.Done(); return context.Cause(ctx) }
+	kubetest.Grant(t, admin, "replica", admin.Namespace(), kubetest.Allow(kube.Leases, "get", "create"))
+	c, hold := kubetest.Connect(t, config), func(ctx context.Context) error { <-ctx.Done(); return context.Cause(ctx) }
 	fails(t, c.Lead(t.Context(), testLease, hold), kube.ErrLeaseLost, "cannot update")
 	fails(t, c.Lead(t.Context(), testLease, hold), kube.ErrForbidden, "cannot update")
 }
 
 func TestLeadFailsEarly(t *testing.T) {
 	t.Parallel()
-	config := testkit.Config(t, testkit.Plane(t))
+	config := kubetest.Config(t)
 	never := func(context.Context) error { return io.EOF }
-	fails(t, testkit.Connect(t, config).Lead(t.Context(), kube.LeaseOptions{Name: "a", Namespace: "missing"}, never), kube.ErrNotFound)
+	fails(t, kubetest.Connect(t, config).Lead(t.Context(), kube.LeaseOptions{Name: "a", Namespace: "missing"}, never), kube.ErrNotFound)
 	config.Token = testkit.Plane(t).NobodyToken
-	c := testkit.Connect(t, config)
+	c := kubetest.Connect(t, config)
 	fails(t, c.Lead(t.Context(), testLease, never), kube.ErrForbidden)
 	fails(t, c.Lead(t.Context(), kube.LeaseOptions{}, never), nil, "name is empty")
 	fails(t, c.Lead(t.Context(), kube.LeaseOptions{Name: "a", Duration: 15}, never), nil, "at least a second")
@@ -186,14 +187,14 @@ func TestLeadOnAZeroClient(t *testing.T) {
 
 func TestCloseEndsLead(t *testing.T) {
 	t.Parallel()
-	config, opts := testkit.Config(t, testkit.Plane(t)), kube.LeaseOptions{Name: "lock", Duration: time.Hour}
-	leader := testkit.Connect(t, config)
+	config, opts := kubetest.Config(t), kube.LeaseOptions{Name: "lock", Duration: time.Hour}
+	leader := kubetest.Connect(t, config)
 	leading, stop := contend(t, leader, opts)
 	term := testkit.Receive(t, leading)
 
 	logs, ended := &logbook{}, make(chan error, 1)
 	config.Logger = logs.logger()
-	standby := testkit.Connect(t, config)
+	standby := kubetest.Connect(t, config)
 	go func() { ended <- standby.Lead(t.Context(), opts, func(context.Context) error { return nil }) }()
 	eventually(t, "the standby to read the Lease", func() bool { return strings.Contains(logs.String(), "status=200") })
 	standby.Close()
@@ -207,8 +208,8 @@ func TestCloseEndsLead(t *testing.T) {
 // The plugin takes longer than a request may, at first and again when its token expires.
 func TestLeadWaitsForASlowPlugin(t *testing.T) {
 	t.Parallel()
-	config, runs := testkit.Config(t, testkit.Plane(t)), filepath.Join(t.TempDir(), "runs")
-	admin, output := testkit.Connect(t, config), writeFile(t, runs+".output", "")
+	config, runs := kubetest.Config(t), filepath.Join(t.TempDir(), "runs")
+	admin, output := kubetest.Connect(t, config), writeFile(t, runs+".output", "")
 	gives := func(status kube.Object) {
 		writeFile(t, output, must(json.Marshal(kube.Object{"apiVersion": execV1, "kind": "ExecCredential", "status": status}))(t))
 	}
@@ -216,7 +217,7 @@ func TestLeadWaitsForASlowPlugin(t *testing.T) {
 	gives(kube.Object{"token": token, "expirationTimestamp": time.Now().Add(6 * time.Second)})
 	config.Token, config.CertData, config.KeyData = "", nil, nil
 	config.Exec = &kube.ExecPlugin{APIVersion: execV1, Command: "sh", Args: []string{"-c", `sleep 4.1; cat "$1"; echo >>"$0"`, runs, output}}
-	check(t, testkit.Connect(t, config).Lead(t.Context(), kube.LeaseOptions{Name: "lock", Duration: 12 * time.Second}, func(ctx context.Context) error {
+	check(t, kubetest.Connect(t, config).Lead(t.Context(), kube.LeaseOptions{Name: "lock", Duration: 12 * time.Second}, func(ctx context.Context) error {
 		gives(kube.Object{"token": token})
 		eventually(t, "the plugin to finish again", func() bool { return len(must(os.ReadFile(runs))(t)) >= 2 || ctx.Err() != nil })
 		renewals := map[string]bool{}

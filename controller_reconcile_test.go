@@ -8,6 +8,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func startReconcile[T any](t *testing.T, r kube.Resource[T], opts kube.ReconcileOptions, reconcile func(context.Context, kube.Key, *T) error) (stop func() error) {
@@ -24,7 +25,7 @@ func versionOf(m *configMap) string {
 
 func TestReconcileNeedsAllItsWatches(t *testing.T) {
 	t.Parallel()
-	maps := configMaps(testkit.Client(t))
+	maps := configMaps(kubetest.Client(t))
 	must(maps.Create(t.Context(), newMap("a")))(t)
 	never := func(context.Context, kube.Key, *configMap) error {
 		t.Error("it ran before its trigger had synced")
@@ -42,10 +43,10 @@ func TestReconcileNeedsAllItsWatches(t *testing.T) {
 
 func TestReconcilersShareCaches(t *testing.T) {
 	t.Parallel()
-	config, ctx := testkit.Config(t, testkit.Plane(t)), t.Context()
-	admin := testkit.Connect(t, config)
+	config, ctx := kubetest.Config(t), t.Context()
+	admin := kubetest.Connect(t, config)
 	requests := spy(config)
-	c := testkit.Connect(t, config)
+	c := kubetest.Connect(t, config)
 	must(configMaps(admin).Create(ctx, newMap("a", "secret", "s")))(t)
 	maps, secrets := kube.NewCache(configMaps(c), nil), kube.NewCache(kube.For[configMap](c, kube.Secrets), nil)
 	bySecret := maps.Index(func(m configMap) []string { return []string{m.Data["secret"]} })

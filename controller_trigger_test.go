@@ -11,6 +11,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestReconcileTriggers(t *testing.T) {
@@ -19,7 +20,7 @@ func TestReconcileTriggers(t *testing.T) {
 		Metadata kube.ObjectMeta `json:"metadata"`
 		Spec     struct{ Size int }
 	}
-	c, ctx, runs := testkit.Client(t), t.Context(), make(chan string, 100)
+	c, ctx, runs := kubetest.Client(t), t.Context(), make(chan string, 100)
 	kind, maps, secrets := widgets(t, c), configMaps(c), kube.For[configMap](c, kube.Secrets)
 	things := kube.For[thing](c, kind)
 	setSize(t, kube.As[sized](things), "a", "1")

@@ -16,6 +16,7 @@ import (
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/controlplane"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 // kubectlOn runs kubectl as the plane's administrator, and returns all that it prints.
@@ -40,7 +41,7 @@ func withoutAggregation(t *testing.T, config kube.Config) *kube.Client {
 			return next.RoundTrip(req)
 		})
 	}
-	return testkit.Connect(t, &config)
+	return kubetest.Connect(t, &config)
 }
 
 // rivalCRD returns a CRD whose names are those of other resources.
@@ -63,7 +64,7 @@ func TestDiscovery(t *testing.T) {
 	config := testkit.Config(t, p)
 	legacy := withoutAggregation(t, *config)
 	requests := spy(config)
-	c := testkit.Connect(t, config)
+	c := kubetest.Connect(t, config)
 	must(c.ApplyManifest(t.Context(), "test", parsed(t,
 		rivalCRD("b.example.com", "gizmos", "kind: Gizmo, shortNames: [gz, deploy], categories: [all]", "v1beta1", "v2", "v1")+
 			rivalCRD("b.example.com", "relics", "kind: Antique, singular: relic", "v1beta1")+

@@ -9,13 +9,14 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestResolve(t *testing.T) {
 	t.Parallel()
 	p, ctx := testkit.Plane(t), t.Context()
 	relay, config := testkit.Relay(t, p, testkit.Config(t, p), true)
-	c := testkit.Connect(t, config)
+	c := kubetest.Connect(t, config)
 	widget, absent := widgets(t, c), kube.Kind{Group: "absent.example.com", Name: "Widget"}
 	beta := widget
 	beta.Version = "v1beta1"
@@ -65,7 +66,7 @@ func TestResolveAmongResourcesOfOneKind(t *testing.T) {
 
 func TestResourceFor(t *testing.T) {
 	t.Parallel()
-	c, other, ctx := testkit.Client(t), testkit.Client(t), t.Context()
+	c, other, ctx := kubetest.Client(t), kubetest.Client(t), t.Context()
 	for namespace, want := range map[string]string{"": c.Namespace(), other.Namespace(): other.Namespace()} {
 		obj := kube.Object{"apiVersion": "v1", "kind": "ConfigMap", "metadata": kube.ObjectMeta{Name: "a", Namespace: namespace}}
 		r := must(c.ResourceFor(ctx, obj))(t)

@@ -10,10 +10,11 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestExamples(t *testing.T) {
-	p, c, dir := testkit.Plane(t), testkit.Client(t), t.TempDir()
+	p, c, dir := testkit.Plane(t), kubetest.Client(t), t.TempDir()
 	t.Setenv("KUBECONFIG", writeFile(t, filepath.Join(dir, "config"), p.KubeconfigFor(p.URL, p.AdminToken, c.Namespace())))
 	deployments := kube.For[kube.Object](c, kube.Deployments)
 	must(deployments.Create(t.Context(), object(t, deploymentJSON)))(t)

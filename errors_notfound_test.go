@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestOnlyTheObjectsOwn404IsGone(t *testing.T) {
@@ -41,7 +41,7 @@ func TestOnlyTheObjectsOwn404IsGone(t *testing.T) {
 
 func TestMissingSubresourceIsNotServed(t *testing.T) {
 	t.Parallel()
-	c, ctx := testkit.Client(t), t.Context()
+	c, ctx := kubetest.Client(t), t.Context()
 	withStatus := widgets(t, c)
 	without := withStatus
 	without.Version = "v1beta1"

@@ -8,14 +8,14 @@ import (
 	"time"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestSecretsStayOutOfErrors(t *testing.T) {
 	t.Parallel()
-	config, logs, ctx := testkit.Config(t, testkit.Plane(t)), &logbook{}, t.Context()
+	config, logs, ctx := kubetest.Config(t), &logbook{}, t.Context()
 	config.Logger = logs.logger()
-	c := testkit.Connect(t, config)
+	c := kubetest.Connect(t, config)
 	secrets := kube.For[kube.Object](c, kube.Secrets)
 	must(secrets.Create(ctx, object(t, `{"metadata":{"name":"db"},"stringData":{"password":"hunter2"}}`)))(t)
 	policy := fmt.Sprintf(`{"metadata":{"name":%q},"spec":{"matchConstraints":{"resourceRules":[
@@ -51,7 +51,7 @@ func TestSecretsStayOutOfErrors(t *testing.T) {
 
 func TestRefusedSecretKeepsWhatHelps(t *testing.T) {
 	t.Parallel()
-	secrets, ctx := kube.For[kube.Object](testkit.Client(t), kube.Secrets), t.Context()
+	secrets, ctx := kube.For[kube.Object](kubetest.Client(t), kube.Secrets), t.Context()
 	for want, err := range map[string]error{
 		`metadata.name: Invalid value: "Not_Valid"`: errOf(secrets.Create(ctx, object(t, `{"metadata":{"name":"Not_Valid"},"stringData":{"k":"hunter2"}}`))),
 		`metadata.labels: Invalid value: "a b"`:     errOf(secrets.Create(ctx, object(t, `{"metadata":{"name":"a","labels":{"k":"a b"},"annotations":{"c d":"hunter2"}}}`))),

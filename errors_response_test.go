@@ -10,7 +10,7 @@ import (
 	"testing/synctest"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestErrorsFromProxies(t *testing.T) {
@@ -51,7 +51,7 @@ func TestErrorsFromProxies(t *testing.T) {
 
 func TestCheckResponse(t *testing.T) {
 	t.Parallel()
-	c := testkit.Client(t)
+	c := kubetest.Client(t)
 	post := func(body string) *http.Response {
 		path := must(kube.Ref{Kind: kube.Secrets, Namespace: c.Namespace()}.Path())(t)
 		return must(c.Do(must(http.NewRequestWithContext(t.Context(), "POST", path, strings.NewReader(body)))(t)))(t)

@@ -10,13 +10,14 @@ import (
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/controlplane"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestErrorsFromTheServer(t *testing.T) {
 	t.Parallel()
 	p, ctx := testkit.Plane(t), t.Context()
 	config := testkit.Config(t, p)
-	c := testkit.Connect(t, config)
+	c := kubetest.Connect(t, config)
 	var status *kube.StatusError
 	if err := errOf(configMaps(c).Create(ctx, newMap("Not Valid"))); !errors.As(err, &status) || !errors.Is(err, kube.ErrInvalid) {
 		t.Fatalf("got %v, want ErrInvalid", err)
@@ -31,11 +32,11 @@ func TestErrorsFromTheServer(t *testing.T) {
 	})
 	for token, want := range map[string]error{"wrong-token": kube.ErrUnauthorized, p.NobodyToken: kube.ErrForbidden, "": kube.ErrForbidden} {
 		config.Token = token
-		fails(t, errOf(configMaps(testkit.Connect(t, config)).List(ctx)), want)
+		fails(t, errOf(configMaps(kubetest.Connect(t, config)).List(ctx)), want)
 	}
 	config.CAData = controlplane.NewAuthority().PEM
 	sent := spy(config)
-	fails(t, errOf(configMaps(testkit.Connect(t, config)).List(ctx)), nil, "unknown authority")
+	fails(t, errOf(configMaps(kubetest.Connect(t, config)).List(ctx)), nil, "unknown authority")
 	equal(t, len(sent.all()), 1)
 }
 

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 // familyNeeds has the prefix of each family's files, and the families that it needs.
@@ -38,7 +39,7 @@ func TestEachFamilyCanBeDeleted(t *testing.T) {
 
 func TestCoreAloneWorksInAPod(t *testing.T) {
 	t.Parallel()
-	p, admin, mount := testkit.Plane(t), testkit.Client(t), t.TempDir()
+	p, admin, mount := testkit.Plane(t), kubetest.Client(t), t.TempDir()
 	writeFile(t, filepath.Join(mount, "token"), p.AdminToken)
 	writeFile(t, filepath.Join(mount, "ca.crt"), p.CA.PEM)
 	writeFile(t, filepath.Join(mount, "namespace"), admin.Namespace())

@@ -26,6 +26,7 @@ import (
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/controlplane"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestMain(m *testing.M) {
@@ -185,7 +186,7 @@ func faulty(t testing.TB, fault roundTripper, adjust ...func(*kube.Config)) *kub
 	for _, f := range adjust {
 		f(config)
 	}
-	return testkit.Connect(t, config)
+	return kubetest.Connect(t, config)
 }
 
 func answer(code int, body string, header ...string) (*http.Response, error) {
@@ -301,7 +302,7 @@ func seeded(stream int) *rand.Rand { return rand.New(rand.NewPCG(*seed, uint64(s
 func relayed(t *testing.T, p *controlplane.Plane, http2 bool) (direct, through *kube.Client, relay *controlplane.Relay) {
 	config := testkit.Config(t, p)
 	relay, relayedConfig := testkit.Relay(t, p, config, http2)
-	return testkit.Connect(t, config), testkit.Connect(t, relayedConfig), relay
+	return kubetest.Connect(t, config), kubetest.Connect(t, relayedConfig), relay
 }
 
 // during keeps a relay's clients away while change runs.

@@ -4,13 +4,13 @@ import (
 	"testing"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestUntaggedFieldsAreNotDroppedSilently(t *testing.T) {
 	t.Parallel()
 	type untagged struct{ Data map[string]string }
-	c, ctx, value := testkit.Client(t), t.Context(), untagged{map[string]string{"k": "v"}}
+	c, ctx, value := kubetest.Client(t), t.Context(), untagged{map[string]string{"k": "v"}}
 	r := kube.For[untagged](c, kube.ConfigMaps).WithName("a")
 	must(configMaps(c).Create(ctx, newMap("a")))(t)
 	for _, err := range []error{

@@ -12,7 +12,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/controlplane"
-	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestListsMayArriveInAnyPieces(t *testing.T) {
@@ -44,7 +44,7 @@ func TestSizeLimitHoldsAfterGunzip(t *testing.T) {
 			err = errors.Join(err, z.Flush())
 		}
 	})
-	maps := configMaps(testkit.Connect(t, &kube.Config{Server: bomb.URL, CAData: ca.PEM, Timeouts: kube.Timeouts{Read: -1}}))
+	maps := configMaps(kubetest.Connect(t, &kube.Config{Server: bomb.URL, CAData: ca.PEM, Timeouts: kube.Timeouts{Read: -1}}))
 	fails(t, errOf(maps.List(t.Context())), nil, "64 MiB")
 	fails(t, errOf(maps.Get(t.Context(), "a")), nil, "64 MiB")
 }

@@ -9,10 +9,11 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestTableMatchesDiscovery(t *testing.T) {
-	c := testkit.Client(t)
+	c := kubetest.Client(t)
 	served := map[kube.Kind]bool{}
 	for _, path := range []string{"/api", "/apis"} {
 		req := must(http.NewRequestWithContext(t.Context(), "GET", path, nil))(t)

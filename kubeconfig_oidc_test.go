@@ -19,6 +19,7 @@ import (
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/controlplane"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 // An issuer accepts each refresh token once: "refresh-0", then "refresh-1", and so on.
@@ -88,13 +89,13 @@ func TestOIDCOnARealServer(t *testing.T) {
 	is := newIssuer(t)
 	p := testkit.OwnPlane(t, "--oidc-issuer-url="+is.url, "--oidc-client-id=kube", "--oidc-ca-file="+is.caFile, "--oidc-username-prefix=oidc:")
 	text := is.kubeconfig("server: '" + p.URL + "', certificate-authority: " + strconv.Quote(p.Path("ca.crt")))
-	loggedIn := testkit.Connect(t, must(kube.ParseKubeconfig("", []byte(withTokens(text, is.token(t, is.url, time.Hour), ""))))(t))
+	loggedIn := kubetest.Connect(t, must(kube.ParseKubeconfig("", []byte(withTokens(text, is.token(t, is.url, time.Hour), ""))))(t))
 	eventually(t, "the server to know the issuer", func() bool { return errOf(review(t.Context(), loggedIn)) == nil })
 
 	for n, staleToken := range []string{is.token(t, is.url, -time.Minute), is.token(t, "https://rejected.example.com", time.Hour)} {
 		path := writeFile(t, filepath.Join(t.TempDir(), "config"), withTokens(text, staleToken, "refresh-"+strconv.Itoa(n)))
 		var programs sync.WaitGroup
-		for _, c := range []*kube.Client{testkit.Connect(t, must(kube.LoadKubeconfig("", path))(t)), testkit.Connect(t, must(kube.LoadKubeconfig("", path))(t))} {
+		for _, c := range []*kube.Client{kubetest.Connect(t, must(kube.LoadKubeconfig("", path))(t)), kubetest.Connect(t, must(kube.LoadKubeconfig("", path))(t))} {
 			for range 5 {
 				programs.Go(func() {
 					equal(t, must(review(t.Context(), c))(t).GetString("status", "userInfo", "username"), "oidc:user")

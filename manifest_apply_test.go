@@ -11,6 +11,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func parsed(t testing.TB, text string) []kube.Object {
@@ -48,9 +49,9 @@ func resourcesSent(requests *journal[*http.Request], method string) string {
 }
 
 func spiedClient(t *testing.T) (*kube.Client, *journal[*http.Request]) {
-	config := testkit.Config(t, testkit.Plane(t))
+	config := kubetest.Config(t)
 	requests := spy(config)
-	return testkit.Connect(t, config), requests
+	return kubetest.Connect(t, config), requests
 }
 
 func isRead(req *http.Request) bool { return req.Method == http.MethodGet }
@@ -80,7 +81,7 @@ const plainMap = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n"
 
 func TestApplyManifestReturnsWhatWasAppliedBeforeAFailure(t *testing.T) {
 	t.Parallel()
-	c := testkit.Client(t)
+	c := kubetest.Client(t)
 	objects := parsed(t, "{apiVersion: v1, kind: Pod, metadata: {name: late}}\n---\n"+plainMap+
 		"---\n{apiVersion: v1, kind: Secret, metadata: {name: b}, stringData: {'bad key': hunter2}}")
 	applied, err := c.ApplyManifest(t.Context(), "test", objects)
@@ -115,7 +116,7 @@ func TestApplyManifestAppliesTheLastCopyOfAnObject(t *testing.T) {
 
 func TestApplyManifestDryRunNamesWhatItCouldNotCheck(t *testing.T) {
 	t.Parallel()
-	c := testkit.Client(t)
+	c := kubetest.Client(t)
 	name, objects := "b"+c.Namespace(), parsed(t, bundleText(t, c))
 	objects = append(objects, parsed(t, "{apiVersion: v1, kind: Secret, metadata: {name: s, namespace: "+name+"}}\n---\n"+plainMap)...)
 	checked, err := c.ApplyManifest(t.Context(), "test", objects, kube.DryRun())
@@ -142,7 +143,7 @@ func TestApplyManifestUpgradesACRDWithItsObjects(t *testing.T) {
 }
 
 func TestManifestExamples(t *testing.T) {
-	p, c, dir := testkit.Plane(t), testkit.Client(t), t.TempDir()
+	p, c, dir := testkit.Plane(t), kubetest.Client(t), t.TempDir()
 	t.Setenv("KUBECONFIG", writeFile(t, filepath.Join(dir, "config"), p.KubeconfigFor(p.URL, p.AdminToken, c.Namespace())))
 	stdout, out := os.Stdout, must(os.Create(filepath.Join(dir, "out")))(t)
 	os.Stdout = out

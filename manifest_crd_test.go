@@ -8,12 +8,12 @@ import (
 	"time"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestApplyManifestWaitsForEveryVersionOfACRD(t *testing.T) {
 	t.Parallel()
-	c := testkit.Client(t)
+	c := kubetest.Client(t)
 	group := c.Namespace() + ".example.com"
 	for _, versions := range [][]string{{"v1"}, {"v1", "v2"}} {
 		newest := kube.Kind{Group: group, Version: versions[len(versions)-1], Name: "Gizmo"}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestDeleteManifest(t *testing.T) {
@@ -39,7 +40,7 @@ func TestDeleteManifest(t *testing.T) {
 
 func TestDeleteManifestFindsAnObjectWhoseVersionWasRemoved(t *testing.T) {
 	t.Parallel()
-	c := testkit.Client(t)
+	c := kubetest.Client(t)
 	leases := kube.For[kube.Object](c, kube.Leases)
 	must(leases.WithName("a").Create(t.Context(), kube.Object{}))(t)
 	check(t, c.DeleteManifest(t.Context(), parsed(t, "{apiVersion: coordination.k8s.io/v1beta1, kind: Lease, metadata: {name: a}}")))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestManifestIsCheckedBeforeAnyWrite(t *testing.T) {
@@ -54,10 +55,10 @@ func TestManifestNeedsOneDiscovery(t *testing.T) {
 // A user who may not escalate can bind a Role only once it exists.
 func TestManifestAppliesARoleBeforeItsBinding(t *testing.T) {
 	t.Parallel()
-	config := testkit.Config(t, testkit.Plane(t))
-	admin := testkit.Connect(t, config)
+	config := kubetest.Config(t)
+	admin := kubetest.Connect(t, config)
 	config.Token = testkit.Account(t, admin, "deployer")
-	testkit.Grant(t, admin, "deployer", admin.Namespace(), testkit.Allow(kube.Roles, "create", "patch"), testkit.Allow(kube.RoleBindings, "create", "patch"))
+	kubetest.Grant(t, admin, "deployer", admin.Namespace(), kubetest.Allow(kube.Roles, "create", "patch"), kubetest.Allow(kube.RoleBindings, "create", "patch"))
 	objects := parsed(t, `
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -68,7 +69,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: a}
 rules: [{apiGroups: [rbac.authorization.k8s.io], resources: [roles], verbs: [create]}]`)
-	equal(t, kindsOf(must(testkit.Connect(t, config).ApplyManifest(t.Context(), "test", objects))(t)), "RoleBinding Role")
+	equal(t, kindsOf(must(kubetest.Connect(t, config).ApplyManifest(t.Context(), "test", objects))(t)), "RoleBinding Role")
 }
 
 // checkManifestsBesideAFailingGroup is a step of TestDiscovery.

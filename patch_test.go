@@ -8,12 +8,12 @@ import (
 	"testing"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestApply(t *testing.T) {
 	t.Parallel()
-	maps, ctx := configMaps(testkit.Client(t)), t.Context()
+	maps, ctx := configMaps(kubetest.Client(t)), t.Context()
 	must(maps.Apply(ctx, "first", newMap("a", "one", "1", "two", "2")))(t)
 	equal(t, must(maps.Apply(ctx, "second & co", newMap("a", "three", "3")))(t).Data, map[string]string{"one": "1", "two": "2", "three": "3"})
 	err := errOf(maps.Apply(ctx, "first", newMap("a", "three", "mine")))
@@ -34,7 +34,7 @@ func TestApply(t *testing.T) {
 
 func TestPatchFormats(t *testing.T) {
 	t.Parallel()
-	c, ctx := testkit.Client(t), t.Context()
+	c, ctx := kubetest.Client(t), t.Context()
 	deployments, custom := kube.For[kube.Object](c, kube.Deployments), kube.For[kube.Object](c, widgets(t, c))
 	must(deployments.Create(ctx, object(t, deploymentJSON)))(t)
 	must(custom.Create(ctx, object(t, deploymentJSON)))(t)
@@ -53,7 +53,7 @@ func TestPatchFormats(t *testing.T) {
 
 func TestApplyWhatWasRead(t *testing.T) {
 	t.Parallel()
-	maps := kube.For[kube.Object](testkit.Client(t), kube.ConfigMaps).WithName("a")
+	maps := kube.For[kube.Object](kubetest.Client(t), kube.ConfigMaps).WithName("a")
 	read := must(maps.Apply(t.Context(), "m", object(t, `{"data":{"k":"1"}}`)))(t)
 	check(t, read.Set("2", "data", "k"))
 	equal(t, must(maps.Apply(t.Context(), "m", read))(t).GetString("data", "k"), "2")

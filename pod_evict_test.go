@@ -5,14 +5,14 @@ import (
 	"testing"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestEvict(t *testing.T) {
 	t.Parallel()
-	config, ctx := testkit.Config(t, testkit.Plane(t)), t.Context()
+	config, ctx := kubetest.Config(t), t.Context()
 	sent := spy(config)
-	c := testkit.Connect(t, config)
+	c := kubetest.Connect(t, config)
 	pods, budgets := kube.For[kube.Object](c, kube.Pods), kube.For[kube.Object](c, kube.PodDisruptionBudgets)
 	must(pods.Create(ctx, object(t, podJSON)))(t)
 	must(pods.Subresource("status").Patch(ctx, "web", merge(`{"status":{"phase":"Running","conditions":[{"type":"Ready","status":"True"}]}}`)))(t)

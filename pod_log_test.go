@@ -12,11 +12,12 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestLogs(t *testing.T) {
 	t.Parallel()
-	c, ctx := testkit.Client(t), t.Context()
+	c, ctx := kubetest.Client(t), t.Context()
 	kubelet := serveTLS(t, testkit.Plane(t).CA, func(w http.ResponseWriter, req *http.Request) {
 		_, _ = fmt.Fprintln(w, req.URL.Path[strings.LastIndex(req.URL.Path, "/"):], req.URL.RawQuery)
 		if req.URL.Query().Has("follow") {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 // openStreams calls Exec, Attach and Dial, and returns their errors by subresource.
@@ -26,7 +27,7 @@ func TestStreamsAreRefused(t *testing.T) {
 	t.Parallel()
 	plane := testkit.Plane(t)
 	config := testkit.Config(t, plane)
-	c := testkit.Connect(t, config)
+	c := kubetest.Connect(t, config)
 	pods := kube.For[kube.Object](c, kube.Pods)
 	must(pods.Create(t.Context(), object(t, podJSON)))(t)
 	for _, err := range openStreams(t, pods, "missing") {
@@ -39,7 +40,7 @@ func TestStreamsAreRefused(t *testing.T) {
 		fails(t, err, nil, "only pods have "+subresource)
 	}
 	config.Token = plane.NobodyToken
-	for subresource, err := range openStreams(t, kube.For[kube.Object](testkit.Connect(t, config), kube.Pods), "web") {
+	for subresource, err := range openStreams(t, kube.For[kube.Object](kubetest.Connect(t, config), kube.Pods), "web") {
 		fails(t, err, kube.ErrForbidden, `permissions "get" and "create" on pods/`+subresource)
 	}
 }
@@ -91,7 +92,7 @@ func TestCommandIsNeverStartedTwice(t *testing.T) {
 		http.Error(w, "try again", http.StatusServiceUnavailable)
 	}))
 	defer server.Close()
-	pods := kube.For[kube.Object](testkit.Connect(t, &kube.Config{Server: server.URL}), kube.Pods)
+	pods := kube.For[kube.Object](kubetest.Connect(t, &kube.Config{Server: server.URL}), kube.Pods)
 	var want []string
 	for range 20 {
 		for _, command := range []string{"refused", "refused", "broken"} {

@@ -9,12 +9,12 @@ import (
 	"time"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestDelete(t *testing.T) {
 	t.Parallel()
-	c, ctx := testkit.Client(t), t.Context()
+	c, ctx := kubetest.Client(t), t.Context()
 	for policy, finalizer := range map[kube.PropagationPolicy]string{kube.Foreground: "foregroundDeletion", kube.Orphan: "orphan"} {
 		must(configMaps(c).Create(ctx, newMap(strings.ToLower(finalizer))))(t)
 		check(t, configMaps(c).Delete(ctx, strings.ToLower(finalizer), kube.Propagation(policy)))
@@ -55,7 +55,7 @@ func TestDeleteHonoursFinalizers(t *testing.T) {
 		kube.ReplicationControllers: `{"spec":{` + fmt.Sprintf(template, "Always") + `}}`,
 	} {
 		for _, verb := range []string{"Evict", "DeleteAll"} { // Evict is Delete for all but pods
-			r, ctx := kube.For[kube.Object](testkit.Client(t), kind), t.Context()
+			r, ctx := kube.For[kube.Object](kubetest.Client(t), kind), t.Context()
 			for name, finalizers := range map[string][]string{"plain": nil, "orphan": {"orphan"}, "foreground": {"foregroundDeletion"}} {
 				obj := object(t, body)
 				obj["metadata"] = kube.ObjectMeta{Name: name, Finalizers: finalizers, Labels: map[string]string{"a": "b"}}
@@ -81,7 +81,7 @@ func TestDeleteHonoursFinalizers(t *testing.T) {
 
 func TestMustExistLetsOneDeleteSucceed(t *testing.T) {
 	t.Parallel()
-	c, ctx := testkit.Client(t), t.Context()
+	c, ctx := kubetest.Client(t), t.Context()
 	for _, kind := range []kube.Kind{kube.Secrets, widgets(t, c)} {
 		r := kube.For[kube.Object](c, kind)
 		for range 10 {

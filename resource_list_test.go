@@ -8,13 +8,14 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 // Events are the kind whose pages come from etcd, and so expire with a compaction.
 func TestPages(t *testing.T) {
 	t.Parallel()
 	p, ctx := testkit.OwnPlane(t), t.Context()
-	c := testkit.Connect(t, testkit.Config(t, p))
+	c := kubetest.Connect(t, testkit.Config(t, p))
 	events := kube.For[configMap](c, kube.CoreEvents)
 	fill(t, kube.As[kube.Object](events), 1001, eventIn(c.Namespace()))
 	all := names(must(events.List(ctx))(t))
@@ -51,9 +52,9 @@ func TestPages(t *testing.T) {
 
 func TestMetadataOnlyIsChosen(t *testing.T) {
 	t.Parallel()
-	config, ctx := testkit.Config(t, testkit.Plane(t)), t.Context()
+	config, ctx := kubetest.Config(t), t.Context()
 	sent := spy(config)
-	c := testkit.Connect(t, config)
+	c := kubetest.Connect(t, config)
 	type header struct {
 		Kind, APIVersion string
 		Metadata         struct{ Name string }

@@ -9,11 +9,12 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestStrictRefusesMisspeltFields(t *testing.T) {
 	t.Parallel()
-	c, ctx := testkit.Client(t), t.Context()
+	c, ctx := kubetest.Client(t), t.Context()
 	for _, kind := range []kube.Kind{kube.ConfigMaps, kube.Secrets} {
 		r, strict := kube.For[kube.Object](c, kind).WithName("a"), kube.Strict()
 		good, bad := object(t, `{"data":{"k":"aHVudGVyMg=="}}`), object(t, `{"data":{"k":"aHVudGVyMg=="},"imutable":true}`)
@@ -34,7 +35,7 @@ func TestStrictRefusesMisspeltFields(t *testing.T) {
 
 func TestStrictRefusesDroppedChanges(t *testing.T) {
 	t.Parallel()
-	c, ctx, strict := testkit.Client(t), t.Context(), kube.Strict()
+	c, ctx, strict := kubetest.Client(t), t.Context(), kube.Strict()
 	for _, kind := range []kube.Kind{kube.Deployments, widgets(t, c)} {
 		r, given := kube.For[kube.Object](c, kind).WithName("web"), object(t, deploymentJSON)
 		status := r.Subresource("status")
@@ -65,14 +66,14 @@ func TestStrictRefusesDroppedChanges(t *testing.T) {
 
 func TestStrictTakesAZeroTimeForUnset(t *testing.T) {
 	t.Parallel()
-	c := testkit.Client(t)
+	c := kubetest.Client(t)
 	r := kube.For[kube.Object](c, widgets(t, c)).WithName("a")
 	must(r.Create(t.Context(), kube.Object{"status": kube.Object{"since": time.Time{}}}, kube.Strict()))(t)
 }
 
 func TestStrictChecksKeysThatLookLikeDirectives(t *testing.T) {
 	t.Parallel()
-	c, ctx := testkit.Client(t), t.Context()
+	c, ctx := kubetest.Client(t), t.Context()
 	r := kube.For[kube.Object](c, widgets(t, c)).WithName("a")
 	fails(t, errOf(r.Create(ctx, object(t, `{"status":{"$ref":"b"}}`), kube.Strict())), kube.ErrInvalid, "/status")
 

@@ -6,12 +6,12 @@ import (
 	"testing"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestEveryVerb(t *testing.T) {
 	t.Parallel()
-	c, ctx := testkit.Client(t), t.Context()
+	c, ctx := kubetest.Client(t), t.Context()
 	for _, kind := range []kube.Kind{kube.Deployments, widgets(t, c)} {
 		t.Run(kind.Name, func(t *testing.T) {
 			r := kube.For[kube.Object](c, kind)
@@ -61,7 +61,7 @@ func TestEveryVerb(t *testing.T) {
 
 func TestNamesStayText(t *testing.T) {
 	t.Parallel()
-	c, ctx := testkit.Client(t), t.Context()
+	c, ctx := kubetest.Client(t), t.Context()
 	roles := kube.For[configMap](c, kube.Roles)
 	all := []string{"a", "a?watch=1", "a#b", "a b+c", "a,metadata.name=b", `a\`, "a!", "system:größe;", "..."}
 	for _, name := range all {

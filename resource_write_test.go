@@ -4,12 +4,12 @@ import (
 	"testing"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestCreate(t *testing.T) {
 	t.Parallel()
-	c, other, ctx := testkit.Client(t), testkit.Client(t), t.Context()
+	c, other, ctx := kubetest.Client(t), kubetest.Client(t), t.Context()
 	generated := must(configMaps(c).Create(ctx, configMap{Metadata: kube.ObjectMeta{GenerateName: "job-"}}))(t)
 	equal(t, len(generated.Metadata.Name), len("job-xxxxx"))
 	own := configMap{Metadata: kube.ObjectMeta{Name: "a", Namespace: other.Namespace()}}

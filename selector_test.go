@@ -6,12 +6,12 @@ import (
 	"testing"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestSelectorsAndFilters(t *testing.T) {
 	t.Parallel()
-	c, other, ctx := testkit.Client(t), testkit.Client(t), t.Context()
+	c, other, ctx := kubetest.Client(t), kubetest.Client(t), t.Context()
 	maps := configMaps(c)
 	for _, meta := range []kube.ObjectMeta{
 		{Name: "a", Labels: map[string]string{"app": "web", "tier": "1"}, Annotations: map[string]string{"note": "x"}},

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 // applyOps carries out the operations that a diff can hold. It changes o.
@@ -55,7 +55,7 @@ func TestDiffOps(t *testing.T) {
 // The server refuses a patch of more than 10,000 operations.
 func TestUpdateOfMoreValuesThanAPatchTakes(t *testing.T) {
 	t.Parallel()
-	c, ctx := testkit.Client(t), t.Context()
+	c, ctx := kubetest.Client(t), t.Context()
 	r := kube.For[kube.Object](c, widgets(t, c))
 	for name, lengths := range map[string][]int{"one-list": {10_500}, "many-lists": slices.Repeat([]int{900}, 12)} {
 		setAll := func(value int) func(*kube.Object) error {

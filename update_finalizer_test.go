@@ -4,12 +4,12 @@ import (
 	"testing"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestFinalizers(t *testing.T) {
 	t.Parallel()
-	maps, ctx := configMaps(testkit.Client(t)), t.Context()
+	maps, ctx := configMaps(kubetest.Client(t)), t.Context()
 	must(maps.Create(ctx, newMap("a", "k", "v")))(t)
 	for _, finalizer := range []string{"a.io/one", "a.io/two", "a.io/one"} {
 		check(t, maps.AddFinalizer(ctx, "a", finalizer))
@@ -25,7 +25,7 @@ func TestFinalizers(t *testing.T) {
 
 func TestFinalizerOptions(t *testing.T) {
 	t.Parallel()
-	c, ctx := testkit.Client(t), t.Context()
+	c, ctx := kubetest.Client(t), t.Context()
 	r := kube.For[kube.Object](c, widgets(t, c))
 	must(r.WithName("a").Create(ctx, kube.Object{}))(t)
 	fails(t, r.Subresource("status").AddFinalizer(ctx, "a", "a.io/one", kube.Strict()), kube.ErrInvalid, "/metadata/finalizers")

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 type (
@@ -67,7 +67,7 @@ func rulePolicies(t *testing.T, c *kube.Client, version string) kube.Resource[ru
 
 func TestUpdateWritesRequiredZeros(t *testing.T) {
 	t.Parallel()
-	r, ctx := rulePolicies(t, testkit.Client(t), "v1"), t.Context()
+	r, ctx := rulePolicies(t, kubetest.Client(t), "v1"), t.Context()
 	whole := kube.As[kube.Object](r)
 	const empty = `{"message":"","allow":true}` // the server's default replaces the zero that it does not require
 	for i, tc := range []struct {
@@ -106,7 +106,7 @@ func TestUpdateWritesRequiredZeros(t *testing.T) {
 
 func TestUpdateKeepZeros(t *testing.T) {
 	t.Parallel()
-	r, ctx := rulePolicies(t, testkit.Client(t), "v1"), t.Context()
+	r, ctx := rulePolicies(t, kubetest.Client(t), "v1"), t.Context()
 	deny := func(p *rulePolicy) error {
 		p.Spec.Rules = append(p.Spec.Rules, policyRule{Path: "/admin", Allow: false})
 		return nil

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 // setting returns a change that merges JSON text into an object. A null removes a member.
@@ -27,7 +28,7 @@ func setting(t *testing.T, text string) func(*kube.Object) error {
 
 func TestStrictUpdate(t *testing.T) {
 	t.Parallel()
-	c, ctx := testkit.Client(t), t.Context()
+	c, ctx := kubetest.Client(t), t.Context()
 	whole := func(kind kube.Kind) kube.Resource[kube.Object] { return kube.For[kube.Object](c, kind) }
 	var (
 		deployments, secrets, quotas = whole(kube.Deployments), whole(kube.Secrets), whole(kube.ResourceQuotas)

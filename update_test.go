@@ -18,6 +18,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestUpdateKeepsWhatTheTypeLacks(t *testing.T) {
@@ -39,9 +40,9 @@ func TestUpdateKeepsWhatTheTypeLacks(t *testing.T) {
 			Replicas int `json:"replicas"`
 		} `json:"status"`
 	}
-	config, ctx := testkit.Config(t, testkit.Plane(t)), t.Context()
+	config, ctx := kubetest.Config(t), t.Context()
 	sent := spy(config)
-	whole := kube.For[kube.Object](testkit.Connect(t, config), kube.Deployments)
+	whole := kube.For[kube.Object](kubetest.Connect(t, config), kube.Deployments)
 	r, before := kube.As[deployment](whole), must(whole.Create(ctx, object(t, deploymentJSON)))(t)
 
 	must(r.Update(ctx, "web", func(*deployment) error { return nil }))(t)
@@ -49,7 +50,9 @@ func TestUpdateKeepsWhatTheTypeLacks(t *testing.T) {
 	fails(t, errOf(r.Update(ctx, "web", func(d *deployment) error { d.Spec.Paused = true; return nil }, kube.IfUID("other"))), kube.ErrConflict)
 	fails(t, errOf(r.Update(ctx, "missing", func(*deployment) error { return nil })), kube.ErrNotFound)
 	equal(t, sent.count(isPatch), 0)
-	equal(t, must(r.Update(ctx, "web", func(d *deployment) error { d.Spec.Paused = true; return nil }, kube.DryRun()))(t).Spec.Paused, true)
+	if !must(r.Update(ctx, "web", func(d *deployment) error { d.Spec.Paused = true; return nil }, kube.DryRun()))(t).Spec.Paused {
+		t.Error("a dry run returns the object with spec.paused false, want true")
+	}
 	fails(t, errOf(r.Update(ctx, "web", func(d *deployment) error { d.Spec.Template.Spec.Containers = nil; return nil })), kube.ErrInvalid)
 
 	must(r.Update(ctx, "web", func(d *deployment) error {
@@ -69,7 +72,7 @@ func TestUpdateKeepsWhatTheTypeLacks(t *testing.T) {
 
 func TestUpdateEdits(t *testing.T) {
 	t.Parallel()
-	c := testkit.Client(t)
+	c := kubetest.Client(t)
 	whole := kube.For[kube.Object](c, widgets(t, c))
 	for method, option := range map[string]kube.Option{"patch": {}, "put": kube.ByPut()} {
 		for i, tc := range mergeCases() {
@@ -113,7 +116,7 @@ func TestUpdateProperty(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			const cases, mostWithNames, mostWithout = 200, 4, 75
-			c := testkit.Client(t)
+			c := kubetest.Client(t)
 			r := kube.For[specOf[fullPart]](c, widgets(t, c))
 			// Strict must find nothing wrong with any of these edits.
 			withNames := editsAgree(t, r, cases, openNamed, option, kube.Strict())
@@ -139,7 +142,7 @@ func putKey(key string) func(*configMap) error {
 
 func TestSixteenWritersLoseNothing(t *testing.T) {
 	t.Parallel()
-	maps := configMaps(testkit.Client(t))
+	maps := configMaps(kubetest.Client(t))
 	must(maps.Create(t.Context(), newMap("existing")))(t)
 	for name, opts := range map[string][]kube.Option{
 		"existing": nil, "missing": {kube.OrCreate()}, "missing-by-put": {kube.OrCreate(), kube.ByPut()},
@@ -166,8 +169,8 @@ func TestSixteenWritersLoseNothing(t *testing.T) {
 
 func TestUpdateRaces(t *testing.T) {
 	t.Parallel()
-	config, ctx := testkit.Config(t, testkit.Plane(t)), t.Context()
-	rival := configMaps(testkit.Connect(t, config))
+	config, ctx := kubetest.Config(t), t.Context()
+	rival := configMaps(kubetest.Connect(t, config))
 	must(rival.Create(ctx, newMap("a", "k", "v")))(t)
 	calls := 0
 	got := must(rival.Update(ctx, "a", func(m *configMap) error {
@@ -180,7 +183,7 @@ func TestUpdateRaces(t *testing.T) {
 	equal(t, got.Data, map[string]string{"was": ""})
 
 	config.Timeouts.Update = 300 * time.Millisecond
-	_, err := configMaps(testkit.Connect(t, config)).Update(ctx, "a", func(m *configMap) error {
+	_, err := configMaps(kubetest.Connect(t, config)).Update(ctx, "a", func(m *configMap) error {
 		calls++
 		must(rival.Patch(ctx, "a", merge(`{"data":{"n":"`+strconv.Itoa(calls)+`"}}`)))(t)
 		m.Data["mine"] = "v"
@@ -192,7 +195,7 @@ func TestUpdateRaces(t *testing.T) {
 
 func TestUpdateOrCreate(t *testing.T) {
 	t.Parallel()
-	c, ctx := testkit.Client(t), t.Context()
+	c, ctx := kubetest.Client(t), t.Context()
 	maps := configMaps(c)
 
 	got := must(maps.Update(ctx, "new", func(m *configMap) error { equal(t, *m, configMap{}); return nil }, kube.OrCreate()))(t)
@@ -280,7 +283,7 @@ func TestCloseEndsUpdatesWait(t *testing.T) {
 }
 
 func TestUpdateExample(t *testing.T) {
-	p, c, dir := testkit.Plane(t), testkit.Client(t), t.TempDir()
+	p, c, dir := testkit.Plane(t), kubetest.Client(t), t.TempDir()
 	t.Setenv("KUBECONFIG", writeFile(t, filepath.Join(dir, "config"), p.KubeconfigFor(p.URL, p.AdminToken, c.Namespace())))
 	ExampleOrCreate()
 	state := must(kube.For[kube.Object](c, kube.Secrets).Get(t.Context(), "state"))(t)

@@ -7,16 +7,17 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestByPutNeedsNoPermissionToPatch(t *testing.T) {
 	t.Parallel()
-	config, ctx := testkit.Config(t, testkit.Plane(t)), t.Context()
-	admin := testkit.Connect(t, config)
+	config, ctx := kubetest.Config(t), t.Context()
+	admin := kubetest.Connect(t, config)
 	must(kube.For[kube.Object](admin, kube.ConfigMaps).Create(ctx, object(t, `{"metadata":{"name":"a"},"binaryData":{"b":"AA=="}}`)))(t)
 	config.Token = testkit.Account(t, admin, "writer")
-	testkit.Grant(t, admin, "writer", admin.Namespace(), testkit.Allow(kube.ConfigMaps, "get", "update"))
-	maps := configMaps(testkit.Connect(t, config))
+	kubetest.Grant(t, admin, "writer", admin.Namespace(), kubetest.Allow(kube.ConfigMaps, "get", "update"))
+	maps := configMaps(kubetest.Connect(t, config))
 
 	fails(t, errOf(maps.Update(ctx, "a", putKey("k"))), kube.ErrForbidden, "patch")
 	must(maps.Update(ctx, "a", putKey("k"), kube.ByPut()))(t)
@@ -30,7 +31,7 @@ func TestByPutNeedsNoPermissionToPatch(t *testing.T) {
 
 func TestByPutIsGuardedWhateverTheFunctionClears(t *testing.T) {
 	t.Parallel()
-	c, ctx := testkit.Client(t), t.Context()
+	c, ctx := kubetest.Client(t), t.Context()
 	maps := configMaps(c)
 	must(maps.Create(ctx, newMap("a")))(t)
 	rival := sync.OnceValue(func() error { return errOf(maps.Update(ctx, "a", putKey("theirs"))) })
@@ -53,7 +54,7 @@ func TestByPutIsGuardedWhateverTheFunctionClears(t *testing.T) {
 
 func TestUpdateWritesNoOtherObject(t *testing.T) {
 	t.Parallel()
-	maps, ctx := configMaps(testkit.Client(t)), t.Context()
+	maps, ctx := configMaps(kubetest.Client(t)), t.Context()
 	must(maps.Create(ctx, newMap("a")))(t)
 	for _, name := range []string{"a", "missing"} {
 		update := func(meta kube.ObjectMeta) error {
@@ -71,7 +72,7 @@ func TestUpdateWritesNoOtherObject(t *testing.T) {
 // The server's own refusal would be withheld, since the object is a Secret.
 func TestUpdateSaysThatTheFunctionChangedTheName(t *testing.T) {
 	t.Parallel()
-	secrets, ctx := kube.For[kube.Object](testkit.Client(t), kube.Secrets), t.Context()
+	secrets, ctx := kube.For[kube.Object](kubetest.Client(t), kube.Secrets), t.Context()
 	stored := must(secrets.WithName("a").Create(ctx, kube.Object{}))(t)
 	for _, replacement := range []string{`{"stringData":{"k":"v"}}`, `{"metadata":{"name":"b"}}`} {
 		_, err := secrets.Update(ctx, "a", func(o *kube.Object) error { *o = object(t, replacement); return nil })

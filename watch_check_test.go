@@ -13,6 +13,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestRelistRepairsAMuteStream(t *testing.T) {
@@ -61,7 +62,7 @@ func TestRelistSkipsNoEventAroundAnOutage(t *testing.T) {
 
 func TestRelistSkipsNoEventForASlowConsumer(t *testing.T) {
 	t.Parallel()
-	maps, ctx := configMaps(testkit.Client(t)), t.Context()
+	maps, ctx := configMaps(kubetest.Client(t)), t.Context()
 	must(maps.Create(ctx, newMap("a", "n", "0")))(t)
 	next, relists := 0, 0
 	opts := &kube.WatchOptions{Relist: time.Second, IdleTimeout: time.Second, OnError: func(err error) { t.Error(err) }, OnReport: func(r kube.WatchReport) {
@@ -129,7 +130,7 @@ func TestNodeAgentIsCheapForTheServer(t *testing.T) {
 	if os.Getenv("CONTROLPLANE_ETCD") == "" {
 		t.Skip("needs $CONTROLPLANE_ETCD to name etcd 3.6, without which the server reads current lists from etcd")
 	}
-	c := testkit.Connect(t, testkit.Config(t, testkit.OwnPlane(t)))
+	c := kubetest.Connect(t, testkit.Config(t, testkit.OwnPlane(t)))
 	testkit.NeedKubernetes(t, c, 31, "current lists from its cache")
 	pods := kube.For[kube.Object](c, kube.Pods)
 	fill(t, pods, 499, object(t, `{"spec":{"nodeName":"other","containers":[{"name":"a","image":"a"}]}}`))

@@ -5,12 +5,12 @@ import (
 	"time"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestLeavingAFilterIsDeleted(t *testing.T) {
 	t.Parallel()
-	maps, ctx := configMaps(testkit.Client(t)), t.Context()
+	maps, ctx := configMaps(kubetest.Client(t)), t.Context()
 	type dataOnly struct{ Data map[string]string }
 	var watches []*watching[dataOnly]
 	for _, r := range []kube.Resource[configMap]{
@@ -36,7 +36,7 @@ func TestLeavingAFilterIsDeleted(t *testing.T) {
 
 func TestUndecodableObjectsAreNotDeleted(t *testing.T) {
 	t.Parallel()
-	c := testkit.Client(t)
+	c := kubetest.Client(t)
 	r := kube.For[sized](c, widgets(t, c))
 	setSize(t, r, "bad", `"big"`)
 	setSize(t, r, "good", "1")

@@ -18,6 +18,7 @@ import (
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/controlplane"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 var (
@@ -201,12 +202,12 @@ func TestFaults(t *testing.T) {
 	c := &chaos{t: t, plane: testkit.OwnPlane(t)}
 	config := testkit.Config(t, c.plane)
 	config.Namespace, config.Timeouts = "default", kube.Timeouts{Read: 5 * time.Second, Stream: time.Second}
-	direct := testkit.Connect(t, config)
+	direct := kubetest.Connect(t, config)
 	for http2, relist := range map[bool]time.Duration{false: -1, true: time.Second} {
 		relay, relayed := testkit.Relay(t, c.plane, config, http2)
 		c.relays = append(c.relays, relay)
 		for _, kind := range []kube.Kind{kube.ConfigMaps, kube.CoreEvents} {
-			c.watch(kube.For[kube.Object](direct, kind), kube.For[kube.Object](testkit.Connect(t, relayed), kind), relist)
+			c.watch(kube.For[kube.Object](direct, kind), kube.For[kube.Object](kubetest.Connect(t, relayed), kind), relist)
 		}
 	}
 	c.write(kube.For[kube.Object](direct, kube.ConfigMaps), kube.Object{}, seeded(1))

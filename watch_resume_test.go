@@ -13,6 +13,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 // Whichever request keeps failing, and with whatever error, a list brings the change.
@@ -78,7 +79,7 @@ func TestHeldHeadersDelayNoEvent(t *testing.T) {
 	relay, config := testkit.Relay(t, p, testkit.Config(t, p), true)
 	config.Timeouts.Stream = 300 * time.Millisecond
 	sent := spy(config)
-	maps := configMaps(testkit.Connect(t, config))
+	maps := configMaps(kubetest.Connect(t, config))
 	relay.HoldHeaders(true)
 	w := startWatch(t, maps, kube.WatchOptions{RetryDelay: time.Hour, MaxRetries: 1}) // any backoff would outlast the test
 	eventually(t, "five streams", func() bool { return sent.count(isWatch) >= 5 })

@@ -13,14 +13,15 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestWatch(t *testing.T) {
 	t.Parallel()
-	config, logs, ctx := testkit.Config(t, testkit.Plane(t)), &logbook{}, t.Context()
+	config, logs, ctx := kubetest.Config(t), &logbook{}, t.Context()
 	config.Logger = logs.logger()
 	sent := spy(config)
-	maps := configMaps(testkit.Connect(t, config))
+	maps := configMaps(kubetest.Connect(t, config))
 	a := must(maps.Create(ctx, newMap("a", "k", "1")))(t)
 	w := startWatch(t, maps, kube.WatchOptions{SendSynced: true})
 	equal(t, w.expect("ADDED a"), kube.WatchEvent[configMap]{Type: kube.Added, Key: kube.Key{Namespace: config.Namespace, Name: "a"}, UID: a.Metadata.UID, Object: a})
@@ -68,11 +69,11 @@ func TestWatchEnds(t *testing.T) {
 
 func TestWatchFailsEarly(t *testing.T) {
 	t.Parallel()
-	config := testkit.Config(t, testkit.Plane(t))
-	c := testkit.Connect(t, config)
+	config := kubetest.Config(t)
+	c := kubetest.Connect(t, config)
 	config.Token = testkit.Account(t, c, "lister")
-	testkit.Grant(t, c, "lister", c.Namespace(), testkit.Allow(kube.ConfigMaps, "list"))
-	lister := testkit.Connect(t, config)
+	kubetest.Grant(t, c, "lister", c.Namespace(), kubetest.Allow(kube.ConfigMaps, "list"))
+	lister := kubetest.Connect(t, config)
 	for _, tc := range []struct {
 		r    kube.Resource[configMap]
 		want error
@@ -177,7 +178,7 @@ func TestWatchNoticesWipedStorage(t *testing.T) {
 
 func TestWatchFromAVersion(t *testing.T) {
 	t.Parallel()
-	maps, ctx := configMaps(testkit.Client(t)), t.Context()
+	maps, ctx := configMaps(kubetest.Client(t)), t.Context()
 	must(maps.Create(ctx, newMap("a")))(t)
 	version := must(maps.Create(ctx, newMap("b")))(t).Metadata.ResourceVersion
 	must(maps.Patch(ctx, "a", merge(`{"data":{"k":"v"}}`)))(t)
@@ -190,14 +191,14 @@ func TestWatchFromAVersion(t *testing.T) {
 
 func TestWatchSeveralNamespaces(t *testing.T) {
 	t.Parallel()
-	config, other, ctx := testkit.Config(t, testkit.Plane(t)), testkit.Client(t), t.Context()
-	c := testkit.Connect(t, config)
+	config, other, ctx := kubetest.Config(t), kubetest.Client(t), t.Context()
+	c := kubetest.Connect(t, config)
 	config.Token = testkit.Account(t, c, "reader")
 	for _, in := range []*kube.Client{c, other} {
-		testkit.Grant(t, c, "reader", in.Namespace(), testkit.Allow(kube.ConfigMaps, "list", "watch"))
+		kubetest.Grant(t, c, "reader", in.Namespace(), kubetest.Allow(kube.ConfigMaps, "list", "watch"))
 		must(configMaps(in).Create(ctx, newMap("a")))(t)
 	}
-	w := startWatch(t, configMaps(testkit.Connect(t, config)).InNamespace(c.Namespace(), other.Namespace()), kube.WatchOptions{SendSynced: true})
+	w := startWatch(t, configMaps(kubetest.Connect(t, config)).InNamespace(c.Namespace(), other.Namespace()), kube.WatchOptions{SendSynced: true})
 	w.expect("ADDED a", "ADDED a", "SYNCED")
 	for _, in := range []*kube.Client{c, other} {
 		check(t, configMaps(in).Delete(ctx, "a"))
@@ -207,7 +208,7 @@ func TestWatchSeveralNamespaces(t *testing.T) {
 
 func TestWatchOutlivesItsKind(t *testing.T) {
 	t.Parallel()
-	c := testkit.Connect(t, testkit.Config(t, testkit.OwnPlane(t)))
+	c := kubetest.Connect(t, testkit.Config(t, testkit.OwnPlane(t)))
 	r := kube.For[sized](c, widgets(t, c))
 	setSize(t, r, "a", "1")
 	w := startWatch(t, r, kube.WatchOptions{ServerTimeout: time.Second})

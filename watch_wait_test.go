@@ -10,11 +10,12 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestWait(t *testing.T) {
 	t.Parallel()
-	c, ctx := testkit.Client(t), t.Context()
+	c, ctx := kubetest.Client(t), t.Context()
 	r := kube.For[sized](c, widgets(t, c))
 	check(t, r.WaitGone(ctx, "a"))
 	setSize(t, r, "a", "1")

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
@@ -51,8 +52,8 @@ func peerElection(_ *testing.T, ctx context.Context, config *kube.Config, lead f
 }
 
 func TestLeaseIsSharedWithClientGo(t *testing.T) {
-	config := testkit.Config(t, testkit.Plane(t))
-	leases := kube.For[kube.Object](testkit.Connect(t, config), kube.Leases)
+	config := kubetest.Config(t)
+	leases := kube.For[kube.Object](kubetest.Connect(t, config), kube.Leases)
 	var leaders atomic.Int32
 	var handOver func()
 	// Each side hands over once by releasing, and once by being cut off.

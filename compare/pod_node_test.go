@@ -26,6 +26,7 @@ import (
 	"github.com/kube/kube/compare/internal/work"
 	"github.com/kube/kube/internal/controlplane"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/cri-streaming/pkg/streaming"
 	"k8s.io/cri-streaming/pkg/streaming/portforward"
@@ -179,7 +180,7 @@ func startStreamCluster(t testing.TB) *streamCluster {
 	}
 	plane := testkit.OwnPlane(t, "--kubelet-preferred-address-types=InternalIP",
 		"--kubelet-client-certificate="+filepath.Join(dir, "client.crt"), "--kubelet-client-key="+filepath.Join(dir, "client.key"))
-	version := must(testkit.Connect(t, testkit.Config(t, plane)).ServerVersion(t.Context()))(t)
+	version := must(kubetest.Connect(t, testkit.Config(t, plane)).ServerVersion(t.Context()))(t)
 	t.Log("Kubernetes", version.GitVersion)
 	return &streamCluster{plane, dir, must(strconv.Atoi(strings.TrimSuffix(version.Minor, "+")))(t) >= 30}
 }
@@ -208,7 +209,7 @@ func (c *streamCluster) startNode(t testing.TB) *testNode {
 	t.Cleanup(n.kill)
 	must(fmt.Fscanln(bufio.NewReader(stdout), &n.port))(t)
 
-	client := testkit.Connect(t, n.config)
+	client := kubetest.Connect(t, n.config)
 	must(kube.For[kube.Object](client, kube.Nodes).WithName(n.config.Namespace).Create(t.Context(), kube.Object{"status": kube.Object{
 		"addresses":       []kube.Object{{"type": "InternalIP", "address": "127.0.0.1"}},
 		"daemonEndpoints": kube.Object{"kubeletEndpoint": kube.Object{"Port": n.port}},
@@ -225,7 +226,7 @@ func (c *streamCluster) startNode(t testing.TB) *testNode {
 func (n *testNode) podsAs(t testing.TB, adjust func(*kube.Config)) (*kube.Client, kube.Resource[kube.Object]) {
 	config := *n.config
 	adjust(&config)
-	c := testkit.Connect(t, &config)
+	c := kubetest.Connect(t, &config)
 	return c, kube.For[kube.Object](c, kube.Pods)
 }
 

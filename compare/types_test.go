@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -49,8 +50,8 @@ func webPod() corev1.Pod {
 }
 
 func TestAPITypesForEveryVerb(t *testing.T) {
-	config := testkit.Config(t, testkit.Plane(t))
-	c, peer := testkit.Connect(t, config), peerClient(config)
+	config := kubetest.Config(t)
+	c, peer := kubetest.Connect(t, config), peerClient(config)
 	pods, ctx := kube.For[corev1.Pod](c, kube.Pods), t.Context()
 	stored := func(got corev1.Pod, err error) corev1.Pod {
 		t.Helper()
@@ -88,7 +89,7 @@ func TestAPITypesForEveryVerb(t *testing.T) {
 }
 
 func TestAPITypesForDeletionAndSubresources(t *testing.T) {
-	c, ctx, pod := testkit.Client(t), t.Context(), webPod()
+	c, ctx, pod := kubetest.Client(t), t.Context(), webPod()
 	pods, deployments := kube.For[*corev1.Pod](c, kube.Pods), kube.For[appsv1.Deployment](c, kube.Deployments)
 	must(deployments.Create(ctx, appsv1.Deployment{ObjectMeta: pod.ObjectMeta, Spec: appsv1.DeploymentSpec{
 		Selector: &metav1.LabelSelector{MatchLabels: pod.Labels}, Template: corev1.PodTemplateSpec{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec},

@@ -11,6 +11,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestMain(m *testing.M) { testkit.Main(m) }
@@ -55,7 +56,7 @@ func kubectlDiff(t *testing.T, kubeconfig string) string {
 
 func TestDeploy(t *testing.T) {
 	plane := testkit.OwnPlane(t)
-	c := testkit.Connect(t, testkit.Config(t, plane))
+	c := kubetest.Connect(t, testkit.Config(t, plane))
 	objects := testkit.Must(readAll([]string{bundle}, nil))(t)
 	expect := func(dryRun, remove bool, want string, wantErr error) {
 		t.Helper()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestMain(m *testing.M) { testkit.Main(m) }
@@ -14,7 +15,7 @@ func TestMain(m *testing.M) { testkit.Main(m) }
 func TestResolver(t *testing.T) {
 	plane, ctx := testkit.OwnPlane(t), t.Context()
 	config := testkit.Config(t, plane)
-	slices := kube.For[kube.Object](testkit.Connect(t, config), kube.EndpointSlices)
+	slices := kube.For[kube.Object](kubetest.Connect(t, config), kube.EndpointSlices)
 	set := func(name, service, address string, ready bool) {
 		_, err := slices.Apply(ctx, "test", kube.Object{
 			"metadata":    kube.ObjectMeta{Name: name, Labels: map[string]string{"kubernetes.io/service-name": service}},
@@ -29,7 +30,7 @@ func TestResolver(t *testing.T) {
 	set("d", "db", "192.0.2.9", true)
 
 	relay, relayed := testkit.Relay(t, plane, config, true)
-	c, published := testkit.Connect(t, relayed), make(chan string, 100)
+	c, published := kubetest.Connect(t, relayed), make(chan string, 100)
 	testkit.Go(t, func(ctx context.Context) error {
 		return resolve(ctx, c, "web", "http", func(addresses []string) { published <- strings.Join(addresses, " ") })
 	})

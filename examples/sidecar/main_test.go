@@ -11,6 +11,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestMain(m *testing.M) { testkit.Main(m) }
@@ -33,8 +34,8 @@ func (s *sidecar) waitFor(t *testing.T, health int, files string) {
 
 func TestSidecar(t *testing.T) {
 	t.Parallel()
-	config, dir := testkit.Config(t, testkit.Plane(t)), t.TempDir()
-	maps := kube.For[kube.Object](testkit.Connect(t, config), kube.ConfigMaps)
+	config, dir := kubetest.Config(t), t.TempDir()
+	maps := kube.For[kube.Object](kubetest.Connect(t, config), kube.ConfigMaps)
 	set := func(name, picked string, content kube.Object) {
 		content["metadata"] = kube.ObjectMeta{Name: name, Labels: map[string]string{"picked": picked}}
 		_, err := maps.Apply(t.Context(), "test", content)
@@ -44,7 +45,7 @@ func TestSidecar(t *testing.T) {
 	set("b", "yes", kube.Object{"binaryData": kube.Object{"z": []byte{0xff}}})
 	set("c", "no", kube.Object{"data": kube.Object{"x": "1"}})
 	relay, relayed := testkit.Relay(t, testkit.Plane(t), config, true)
-	s := newSidecar(testkit.Connect(t, relayed), "picked=yes", dir)
+	s := newSidecar(kubetest.Connect(t, relayed), "picked=yes", dir)
 	s.waitFor(t, 503, "")
 	stop := testkit.Go(t, s.run)
 	s.waitFor(t, 200, "a_x=1 a_y=2 b_z=\xff")
@@ -63,7 +64,7 @@ func TestSidecar(t *testing.T) {
 	s.waitFor(t, 503, "a_x=3 b_z=\xff")
 	_ = stop()
 	testkit.Check(t, maps.Delete(t.Context(), "b"))
-	s = newSidecar(testkit.Connect(t, config), "picked=yes", dir)
+	s = newSidecar(kubetest.Connect(t, config), "picked=yes", dir)
 	testkit.Go(t, s.run)
 	s.waitFor(t, 200, "a_x=3")
 }

@@ -19,7 +19,6 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/controlplane"
-	"github.com/kube/kube/kubetest"
 )
 
 // WaitLimit is how long a test waits for what should happen at once.
@@ -68,17 +67,6 @@ func Config(t testing.TB, p *controlplane.Plane) *kube.Config {
 	t.Helper()
 	return &kube.Config{Server: p.URL, CAData: p.CA.PEM, Token: p.AdminToken, Namespace: Must(p.NewNamespace(t.Context()))(t)}
 }
-
-// These are aliases of kubetest's functions.
-var (
-	Client  = kubetest.Client
-	Connect = kubetest.Connect
-	Allow   = kubetest.Allow
-	Grant   = kubetest.Grant
-)
-
-// Rule is an alias of kubetest's type.
-type Rule = kubetest.Rule
 
 // NeedKubernetes skips the test, and says why, if the server is older than 1.minor.
 func NeedKubernetes(t testing.TB, c *kube.Client, minor int, why string) {
