@@ -100,5 +100,5 @@ func (x *Index[T]) find(value string) ([]Key, []*entry) {
 		return nil, nil
 	}
 	keys := slices.SortedFunc(maps.Keys(x.keys[value]), compareKeys)
-	return keys, s.entriesLocked(keys)
+	return keys, entriesOf(s.entries, keys)
 }

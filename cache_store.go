@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -30,10 +31,9 @@ type store struct {
 	entries  map[Key]*entry      // what readers see: nil until the first sync, then incoming
 	readable int                 // how many of incoming decode into T
 	progress map[string]progress // by namespace
-	order    keyOrder
-	changed  chan struct{}     // nil while nobody waits
-	outages  map[string]outage // by namespace
-	final    outage            // why run returned
+	changed  chan struct{}       // nil while nobody waits
+	outages  map[string]outage   // by namespace
+	final    outage              // why run returned
 }
 
 // progress is how far the watch of one namespace has come.
@@ -132,16 +132,13 @@ func (s *store) changeLocked(c change) {
 	if c.now.readable() {
 		s.readable++
 	}
-	if c.was == nil {
-		s.order.add(c.key)
-	}
 	c.applyTo(s.incoming)
 }
 
 func (s *store) synced() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.entries, s.order = s.incoming, keyOrder{}
+	s.entries = s.incoming
 	s.signalLocked()
 	close(s.ready)
 	return nil
@@ -245,21 +242,23 @@ func (s *store) entry(key Key) *entry {
 	return s.entries[key]
 }
 
-// snapshot returns the sorted keys, which the caller may not change, and their entries.
+// snapshot returns the sorted keys and their entries.
 func (s *store) snapshot() (keys []Key, entries []*entry, changed <-chan struct{}) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	if s.changed == nil {
 		s.changed = make(chan struct{})
 	}
-	keys = s.order.update(s.entries)
-	return keys, s.entriesLocked(keys), s.changed
+	all, changed := maps.Clone(s.entries), s.changed
+	s.mu.Unlock() // sorting takes longer than copying, so readers do not wait for it
+	keys = slices.AppendSeq(make([]Key, 0, len(all)), maps.Keys(all))
+	slices.SortFunc(keys, compareKeys)
+	return keys, entriesOf(all, keys), changed
 }
 
-func (s *store) entriesLocked(keys []Key) []*entry {
+func entriesOf(all map[Key]*entry, keys []Key) []*entry {
 	entries := make([]*entry, len(keys))
 	for i, key := range keys {
-		entries[i] = s.entries[key]
+		entries[i] = all[key]
 	}
 	return entries
 }

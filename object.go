@@ -1,9 +1,9 @@
 package kube
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -20,7 +20,10 @@ func (k Key) String() string {
 }
 
 func compareKeys(a, b Key) int {
-	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	if a.Namespace != b.Namespace {
+		return strings.Compare(a.Namespace, b.Namespace)
+	}
+	return strings.Compare(a.Name, b.Name)
 }
 
 // ObjectMeta is the metadata that programs commonly use. It leaves out

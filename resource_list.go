@@ -13,9 +13,10 @@ import (
 // that the pages come from.
 func (r Resource[T]) List(ctx context.Context) ([]T, error) {
 	var pages [][]T // joined once, since growing one slice of large structs is costly
+	expected := 0
 	err := r.eachPage(true, func(p *pager) error {
-		items, err := r.collectPage(ctx, p)
-		pages = append(pages, items)
+		items, err := r.collectPage(ctx, p, expected)
+		pages, expected = append(pages, items), len(items)
 		return err
 	})
 	if err != nil {
@@ -59,8 +60,8 @@ func (s scope) eachPage(overlap bool, read func(*pager) error) error {
 }
 
 // collectPage starts again if the response breaks off, since nobody has seen its items.
-func (r Resource[T]) collectPage(ctx context.Context, p *pager) ([]T, error) {
-	items := []T{}
+func (r Resource[T]) collectPage(ctx context.Context, p *pager, expected int) ([]T, error) {
+	items := make([]T, 0, expected)
 	err := p.read(ctx, r.collector(func(obj T) { items = append(items, obj) }), func() bool {
 		items = items[:0]
 		return true
@@ -143,7 +144,7 @@ func (r Resource[T]) ListPage(ctx context.Context, opts *PageOptions) (page Page
 	}
 	// With a limit, a version means exactly that version.
 	p := r.pager(r.listNamespaces()[0], pageQuery{limit: cmp.Or(o.Limit, pageSize), token: o.Continue, version: o.ResourceVersion})
-	items, err := r.collectPage(ctx, p)
+	items, err := r.collectPage(ctx, p, 0)
 	if err != nil {
 		return page, err
 	}

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"bytes"
 	"reflect"
 	"slices"
 	"strconv"
@@ -75,6 +76,9 @@ func difference(was, now map[Key]*entry) []change {
 // both of its entries are the same.
 func (f *feed) onUpdate(it *item) change {
 	c := change{key: it.key()}
+	if c.key.Namespace == f.namespace {
+		c.key.Namespace = f.namespace // one copy for all keys
+	}
 	c.was, c.now = f.known.entries[c.key], newEntry(it)
 	ok, err := f.source.passesFilters(it)
 	if ok {
@@ -95,7 +99,16 @@ func (f *feed) onUpdate(it *item) change {
 }
 
 func newEntry(it *item) *entry {
-	e := &entry{uid: it.text(atUID), version: it.text(atVersion), deleting: it.deleting(), pruned: string(it.pruned)}
+	e := &entry{deleting: it.deleting(), pruned: string(it.pruned)}
+	// T usually declares these, and then they need no memory of their own.
+	share := func(at metaField) string {
+		text := unquote(it.found[at])
+		if i := bytes.Index(it.pruned, text); i >= 0 && len(it.pruned) <= maxSharedText {
+			return e.pruned[i : i+len(text)]
+		}
+		return string(text)
+	}
+	e.uid, e.version = share(atUID), share(atVersion)
 	if text := it.found[atGeneration]; text != nil {
 		e.generation, _ = strconv.ParseInt(string(text), 10, 64)
 	}
