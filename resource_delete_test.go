@@ -26,8 +26,11 @@ func TestDelete(t *testing.T) {
 	fails(t, errOf(jobs.Get(ctx, "j")), kube.ErrNotFound)
 
 	pods := kube.For[kube.Object](c, kube.Pods)
-	must(pods.Create(ctx, object(t, podJSON)))(t)
-	must(pods.Subresource("binding").WithName("web").Create(ctx, object(t, `{"target":{"name":"node"}}`)))(t)
+	// The server gives no grace period to a pod without a node, and its cache may lag
+	// behind a binding. So this pod has its node from the start.
+	scheduled := object(t, podJSON)
+	check(t, scheduled.Set("node", "spec", "nodeName"))
+	must(pods.Create(ctx, scheduled))(t)
 	check(t, pods.Delete(ctx, "web", kube.GracePeriod(76500*time.Millisecond)))
 	grace, _ := must(pods.Get(ctx, "web"))(t).GetInt("metadata", "deletionGracePeriodSeconds")
 	equal(t, grace, 77)
