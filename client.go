@@ -92,9 +92,9 @@ func (c *Client) check() error {
 //
 // As with [http.Client.Do], a status other than 2xx is no error, and the caller
 // closes the body; [CheckResponse] turns such a status into an error. Do sends a
-// request again only after a 401, or if an HTTP/2 server turned it away unread. The
-// timeout for the method runs until the response headers arrive. After that only
-// the request's context counts.
+// request again only after a 401, or if its connection ended before the server could
+// read it. The timeout for the method runs until the response headers arrive. After
+// that only the request's context counts.
 //
 // An upgrade to WebSocket just works; any other needs HTTP/2 turned off in [Config].TLS.
 // The body of a 101 response is the connection. Cancelling the context leaves that
@@ -120,7 +120,7 @@ func (c *Client) Do(req *http.Request) (*http.Response, error) {
 		req.Header = http.Header{}
 	}
 	resp, err := c.send(r, req)
-	if errors.Is(err, errRefusedStream) { // routine when a server sheds connections
+	if errors.Is(err, errTurnedAway) {
 		if again := rewind(req); again != nil {
 			resp, err = c.send(r, again)
 		}

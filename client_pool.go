@@ -2,12 +2,7 @@ package kube
 
 import (
 	"context"
-	"crypto/tls"
-	"errors"
-	"io"
 	"net/http"
-	"net/http/httptrace"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -42,15 +37,6 @@ func newPool(transport *http.Transport, closeAll context.CancelFunc, http1 *atom
 	return p
 }
 
-// An unsentError is the failure of a request that the server certainly did not act on.
-type unsentError struct{ error }
-
-func (e unsentError) Unwrap() error { return e.error }
-
-// errRefusedStream stands for net/http's errors for a stream that an HTTP/2 server
-// turned away unread.
-var errRefusedStream = errors.New("the server closed the HTTP/2 stream before it read the request")
-
 func (p *pool) roundTrip(req *http.Request) (*http.Response, error) {
 	dialed, err := p.waitToDial(req)
 	if err != nil {
@@ -58,36 +44,17 @@ func (p *pool) roundTrip(req *http.Request) (*http.Response, error) {
 		return nil, unsentError{err}
 	}
 	defer dialed()
-	var connected, http2 atomic.Bool
-	req = req.WithContext(httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{
-		GotConn: func(info httptrace.GotConnInfo) {
-			conn, isTLS := info.Conn.(*tls.Conn)
-			connected.Store(true)
-			http2.Store(isTLS && conn.ConnectionState().NegotiatedProtocol == "h2")
-			if !isUpgrade(req) {
-				p.noteProtocol(http2.Load())
-			}
-			dialed()
-		},
-	}))
-	if req.Method != http.MethodGet && req.Method != http.MethodHead {
-		p.forbidResend(req, &http2)
+	d := newDelivery(req, p.http1.Load() || isUpgrade(req), func(http2 bool) {
+		if !isUpgrade(req) {
+			p.noteProtocol(http2)
+		}
+		dialed()
+	})
+	resp, err := p.transport.RoundTrip(d.req)
+	if err != nil {
+		return nil, d.explain(err)
 	}
-	resp, err := p.transport.RoundTrip(req)
-	switch {
-	case err == nil:
-		return resp, nil
-	case !connected.Load():
-		return nil, unsentError{err}
-	case isRefusedStream(err.Error()):
-		return nil, unsentError{errRefusedStream}
-	}
-	return nil, err
-}
-
-// isRefusedStream goes by an error's text, since net/http exports neither of these errors.
-func isRefusedStream(text string) bool {
-	return strings.Contains(text, "graceful shutdown GOAWAY") || strings.Contains(text, "stream error: ") && strings.Contains(text, "REFUSED_STREAM")
+	return resp, nil
 }
 
 // waitToDial returns when req may look for a connection. The caller then calls
@@ -116,25 +83,6 @@ func (p *pool) noteProtocol(http2 bool) {
 				<-p.dialing
 			}
 		})
-	}
-}
-
-// forbidResend keeps net/http from sending a write again, as it does after some
-// HTTP/2 resets even if the server has read all of it. net/http cannot resend a body
-// without GetBody, so that is removed. Over HTTP/1.1 it resends only if nothing was sent.
-func (p *pool) forbidResend(req *http.Request, gotHTTP2 *atomic.Bool) {
-	switch rewind := req.GetBody; {
-	case !p.http1.Load() && !isUpgrade(req):
-		if req.GetBody = nil; req.Body == nil || req.Body == http.NoBody {
-			req.Body = io.NopCloser(strings.NewReader(""))
-		}
-	case rewind != nil:
-		req.GetBody = func() (io.ReadCloser, error) {
-			if gotHTTP2.Load() { // a load balancer has led to another kind of server
-				return nil, errors.New("the HTTP/2 stream was reset")
-			}
-			return rewind()
-		}
 	}
 }
 

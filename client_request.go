@@ -214,7 +214,7 @@ func rewind(req *http.Request) *http.Request {
 			return nil
 		}
 		again.Body = body
-	} else if req.Body != nil && req.Body != http.NoBody {
+	} else if hasBody(req) {
 		return nil
 	}
 	return again
