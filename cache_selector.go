@@ -3,6 +3,7 @@ package kube
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -15,52 +16,26 @@ func (s *store) serverSelects(object []byte) bool {
 	var obj Object
 	_ = obj.UnmarshalJSON(object) // what is no object has no labels and no fields
 	labels := obj.Meta().Labels
-	for _, term := range labelTerms(strings.Join(s.source.labels, ",")) {
-		if !matchesLabels(term, labels) {
-			return false
-		}
-	}
-	return !slices.ContainsFunc(s.source.fields, func(term string) bool { return !matchesField(term, obj) })
+	requirements, _ := parseLabelSelector(strings.Join(s.source.labels, ",")) // it fails only if there are none
+	return !slices.ContainsFunc(requirements, func(r labelRequirement) bool { return !r.matches(labels) }) &&
+		!slices.ContainsFunc(s.source.fields, func(term string) bool { return !matchesField(term, obj) })
 }
 
-// labelTerms splits a valid label selector at the commas that are not in a set.
-func labelTerms(selector string) (terms []string) {
-	inSet := false
-	for part := range strings.SplitSeq(selector, ",") {
-		if inSet {
-			terms[len(terms)-1] += "," + part
-		} else if part != "" {
-			terms = append(terms, part)
-		}
-		inSet = (inSet || strings.Contains(part, "(")) && !strings.Contains(part, ")")
-	}
-	return terms
-}
-
-// matchesLabels applies one valid term of a label selector.
-func matchesLabels(term string, labels map[string]string) bool {
-	term = strings.TrimSpace(term)
-	if key, negated := strings.CutPrefix(term, "!"); negated {
-		_, found := labels[strings.TrimSpace(key)]
-		return !found
-	}
-	end := strings.IndexAny(term+" ", "=!<>( \t\r\n")
-	value, found := labels[term[:end]]
-	rest := strings.Join(strings.Fields(term[end:]), "")
-	if operator, set, isSet := strings.Cut(strings.TrimSuffix(rest, ")"), "("); isSet {
-		return (found && slices.Contains(strings.Split(set, ","), value)) == (operator == "in")
-	}
-	operand := strings.TrimLeft(rest, "=!<>")
-	switch operator := strings.TrimSuffix(rest, operand); operator {
+func (r labelRequirement) matches(labels map[string]string) bool {
+	value, found := labels[r.key]
+	switch r.operator {
 	case "":
 		return found
+	case "!":
+		return !found
+	case "!=", "notin":
+		return !found || !slices.Contains(r.values, value)
 	case "<", ">":
-		var have, bound int64
-		_, err := fmt.Sscanf(value+" "+operand, "%d %d", &have, &bound)
-		return err == nil && have != bound && (have < bound) == (operator == "<")
-	default:
-		return (found && value == operand) == (operator != "!=")
+		have, err := strconv.ParseInt(value, 10, 64)
+		bound, _ := strconv.ParseInt(r.values[0], 10, 64) // the server has accepted it
+		return err == nil && have != bound && (have < bound) == (r.operator == "<")
 	}
+	return found && slices.Contains(r.values, value)
 }
 
 // matchesField applies one term of a field selector.

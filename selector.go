@@ -21,7 +21,8 @@ func (r Resource[T]) WithLabelSelector(expr string) Resource[T] {
 		return r
 	}
 	r.labels = appendCopy(r.labels, expr)
-	return r.withErr(checkLabelSelector(expr))
+	_, err := parseLabelSelector(expr)
+	return r.withErr(err)
 }
 
 // WithField selects objects in which a field, such as "spec.nodeName", has this

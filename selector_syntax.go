@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -50,49 +51,57 @@ func isSubdomain(s string) bool {
 	return len(s) <= 253
 }
 
-// checkLabelSelector makes sure that expr is whole, so that it keeps its meaning
+// A labelRequirement is one term of a label selector.
+type labelRequirement struct {
+	key      string
+	operator string // as written: "!" for a key that must be absent, and "" for one that must exist
+	values   []string
+}
+
+// parseLabelSelector makes sure that expr is whole, so that it keeps its meaning
 // when it is joined to others.
-func checkLabelSelector(expr string) error {
+func parseLabelSelector(expr string) (requirements []labelRequirement, err error) {
 	start, inSet := 0, false
 	for i, c := range expr + "," {
 		switch {
 		case c == '(' || c == ')':
 			inSet = c == '('
 		case c == ',' && (!inSet || i == len(expr)):
-			if err := checkRequirement(strings.TrimSpace(expr[start:i])); err != nil {
-				return fmt.Errorf("label selector %q: %w", expr, err)
+			r, err := parseRequirement(strings.TrimSpace(expr[start:i]))
+			if err := cmp.Or(err, checkLabel(r.key, r.values...)); err != nil {
+				return nil, fmt.Errorf("label selector %q: %w", expr, err)
 			}
-			start = i + 1
+			requirements, start = append(requirements, r), i+1
 		}
 	}
-	return nil
+	return requirements, nil
 }
 
-func checkRequirement(term string) error {
+func parseRequirement(term string) (labelRequirement, error) {
 	if key, negated := strings.CutPrefix(term, "!"); negated {
-		return checkLabel(strings.TrimSpace(key))
+		return labelRequirement{key: strings.TrimSpace(key), operator: "!"}, nil
 	}
 	end := strings.IndexAny(term, "=!<>( \t\r\n")
 	if end < 0 {
-		return checkLabel(term)
+		return labelRequirement{key: term}, nil
 	}
 	key, rest := term[:end], strings.TrimSpace(term[end:])
 	for _, operator := range []string{"==", "!=", "=", "<", ">"} {
 		if value, ok := strings.CutPrefix(rest, operator); ok {
-			return checkLabel(key, strings.TrimSpace(value))
+			return labelRequirement{key, operator, []string{strings.TrimSpace(value)}}, nil
 		}
 	}
 	operator, set, _ := strings.Cut(rest, "(")
 	set, closed := strings.CutSuffix(set, ")")
 	if operator = strings.TrimSpace(operator); !closed || operator != "in" && operator != "notin" {
-		return fmt.Errorf("cannot read %q", term)
+		return labelRequirement{}, fmt.Errorf("cannot read %q", term)
 	}
 	if strings.TrimSpace(set) == "" {
-		return errors.New("the server takes an empty set for the empty value; write key= to match that")
+		return labelRequirement{}, errors.New("the server takes an empty set for the empty value; write key= to match that")
 	}
 	values := strings.Split(set, ",")
 	for i := range values {
 		values[i] = strings.TrimSpace(values[i])
 	}
-	return checkLabel(key, values...)
+	return labelRequirement{key, operator, values}, nil
 }
