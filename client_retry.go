@@ -65,6 +65,11 @@ func requestBackoff(failures int, err error) time.Duration {
 	return backoff(100*time.Millisecond, 5*time.Second, failures, err)
 }
 
+// conflictBackoff is the pause after another writer has got there first.
+func conflictBackoff(conflicts int) time.Duration {
+	return backoff(4*time.Millisecond, time.Second, conflicts, nil)
+}
+
 // backoff returns the pause after that many failures in a row: from first it
 // doubles up to most, with jitter, and is never less than err's Retry-After.
 func backoff(first, most time.Duration, failures int, err error) time.Duration {

@@ -90,7 +90,7 @@ func mergeEvent(ctx context.Context, events Resource[Object], body Object) error
 		if !errors.Is(err, ErrConflict) && !errors.Is(err, ErrAlreadyExists) {
 			return err
 		}
-		if cause := events.client.sleep(ctx, backoff(4*time.Millisecond, time.Second, attempt, nil)); cause != nil {
+		if cause := events.client.sleep(ctx, conflictBackoff(attempt)); cause != nil {
 			return fmt.Errorf("%w while waiting to retry: %w", cause, err)
 		}
 	}

@@ -10,8 +10,7 @@ import (
 // The endOf functions check the JSON that starts at text[i], and return the index
 // after it. For a syntax error they return the complement of its index, which is negative.
 // An error at len(text) means that the value may go on in text that is yet to come.
-// Most of a client's time
-// is spent here, which is why they keep their state in arguments.
+// Most of a client's time is spent here, which is why they keep their state in arguments.
 
 const nestedTooDeep = math.MinInt
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -30,17 +29,15 @@ func (c *Client) ApplyManifest(ctx context.Context, manager string, objects []Ob
 	if manager == "" {
 		return nil, errors.New("kube: ApplyManifest needs the name of a field manager")
 	}
-	if err := checkOptions("ApplyManifest", opts, "DryRun", "Force", "Strict"); err != nil {
-		return nil, err
+	o, err := gatherOptions("ApplyManifest", opts, "Force", "Strict")
+	if err != nil {
+		return nil, fmt.Errorf("kube: %w", err)
 	}
 	entries, err := newEntries(objects)
 	if err != nil || len(entries) == 0 {
 		return nil, err
 	}
-	a := &manifestApplier{
-		client: c, manager: manager, opts: opts, results: make([]Object, len(objects)),
-		dryRun: slices.ContainsFunc(opts, func(o Option) bool { return o.name == "DryRun" }),
-	}
+	a := &manifestApplier{client: c, manager: manager, opts: opts, dryRun: o.dryRun, results: make([]Object, len(objects))}
 	if err := a.plan(ctx, entries); err != nil {
 		return nil, err
 	}

@@ -15,8 +15,8 @@ import (
 // Nothing is deleted unless every object has a name, an apiVersion and a kind. The
 // first failure ends the call, with an error that names the object.
 func (c *Client) DeleteManifest(ctx context.Context, objects []Object, opts ...Option) error {
-	if err := checkOptions("DeleteManifest", opts, "DryRun", "Propagation", "GracePeriod"); err != nil {
-		return err
+	if _, err := gatherOptions("DeleteManifest", opts, "Propagation", "GracePeriod"); err != nil {
+		return fmt.Errorf("kube: %w", err)
 	}
 	entries, err := newEntries(objects)
 	if err != nil || len(entries) == 0 {

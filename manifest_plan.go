@@ -145,22 +145,12 @@ func (d *discovery) serves(k Kind) bool {
 	return ok
 }
 
-// checkOptions refuses options other than those named.
-func checkOptions(verb string, given []Option, takes ...string) error {
-	for _, option := range given {
-		if option.apply != nil && !slices.Contains(takes, option.name) {
-			return fmt.Errorf("kube: %s cannot honour the option %s", verb, option.name)
-		}
-	}
-	return nil
-}
-
 // retryBriefly calls attempt until it is done, for a second or two. That is how long
 // an API server may take to notice that a CRD has changed.
 func (c *Client) retryBriefly(ctx context.Context, attempt func() (done bool, err error)) error {
 	for failures := 1; ; failures++ {
 		done, err := attempt()
-		if done || failures == 5 {
+		if done || failures == maxAttempts {
 			return err
 		}
 		if cause := c.sleep(ctx, requestBackoff(failures, nil)); cause != nil {

@@ -1,6 +1,8 @@
 package kube
 
 import (
+	"errors"
+	"fmt"
 	"net/url"
 	"slices"
 	"time"
@@ -72,25 +74,33 @@ func GracePeriod(d time.Duration) Option {
 	return Option{"GracePeriod", func(o *options) { o.grace = &d }}
 }
 
-// options gathers the options of a verb that takes DryRun and those named.
-func (s scope) options(verb string, given []Option, takes ...string) (options, error) {
-	o := options{}
+// gatherOptions reads the options of a verb that takes DryRun and those named.
+func gatherOptions(verb string, given []Option, takes ...string) (o options, err error) {
 	for _, option := range given {
 		switch {
 		case option.apply == nil: // the zero Option
 		case option.name != "DryRun" && !slices.Contains(takes, option.name):
-			return o, s.errorf("%s cannot honour the option %s", verb, option.name)
+			return o, fmt.Errorf("%s cannot honour the option %s", verb, option.name)
 		default:
 			option.apply(&o)
 		}
 	}
 	switch {
 	case o.uid != nil && *o.uid == "":
-		return o, s.errorf("the UID of IfUID is empty")
+		return o, errors.New("the UID of IfUID is empty")
 	case o.grace != nil && *o.grace < 0:
-		return o, s.errorf("the GracePeriod is negative")
+		return o, errors.New("the GracePeriod is negative")
 	case o.hasPolicy && o.policy != Background && o.policy != Foreground && o.policy != Orphan:
-		return o, s.errorf("unknown propagation policy %q", o.policy)
+		return o, fmt.Errorf("unknown propagation policy %q", o.policy)
+	}
+	return o, nil
+}
+
+// options is gatherOptions with the kind in its error.
+func (s scope) options(verb string, given []Option, takes ...string) (options, error) {
+	o, err := gatherOptions(verb, given, takes...)
+	if err != nil {
+		return o, s.errorf("%v", err)
 	}
 	return o, nil
 }

@@ -61,7 +61,7 @@ func (s scope) pager(namespace string, first pageQuery) *pager {
 
 // readAll calls readPage, which calls read, until the list is done or that fails.
 func (p *pager) readAll(readPage func() error) error {
-	defer p.close()
+	defer p.dropAhead()
 	for !p.done {
 		if err := readPage(); err != nil {
 			return err
@@ -81,7 +81,7 @@ func (p *pager) read(ctx context.Context, visit func(*item) error, rewind func()
 	var meta listMeta
 	err := p.scope.client.retry(current.ctx, current.clock, current.request, func() (err error) {
 		if meta, err = p.attempt(ctx, current, visit); err != nil {
-			p.close()
+			p.dropAhead()
 			p.overlap = false // the server is throttling, or struggling
 		}
 		if errors.As(err, new(readError)) && !rewind() {
@@ -98,7 +98,7 @@ func (p *pager) read(ctx context.Context, visit func(*item) error, rewind func()
 	p.seen[meta.Continue] = true
 	p.next, p.done, p.version = pageAfter(meta), meta.Continue == "", cmp.Or(p.version, meta.ResourceVersion)
 	if p.ahead != nil && p.ahead.query != p.next {
-		p.close()
+		p.dropAhead()
 	}
 	return nil
 }
@@ -146,8 +146,8 @@ func (p *pager) requestAhead(ctx context.Context, meta listMeta) {
 	}(ahead.first)
 }
 
-// close gives up the request that was made ahead, if there is one.
-func (p *pager) close() {
+// dropAhead gives up the request that was made ahead, if there is one.
+func (p *pager) dropAhead() {
 	if p.ahead != nil {
 		p.ahead.close()
 		p.ahead = nil

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net/http"
 	"reflect"
-	"time"
 )
 
 // ErrLossy is the error of [Resource.Update] for an edit that it cannot make
@@ -123,7 +122,7 @@ func (u updater[T]) run(ctx context.Context) (updated T, err error) {
 		if refusedVersion = version; !u.mayHaveLostRace(e, refused) {
 			return updated, refused
 		}
-		if cause := u.r.client.sleep(ctx, backoff(4*time.Millisecond, time.Second, attempt, nil)); cause != nil {
+		if cause := u.r.client.sleep(ctx, conflictBackoff(attempt)); cause != nil {
 			return updated, fmt.Errorf("%w; then the Update ended: %w", refused, cause)
 		}
 	}
