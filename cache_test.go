@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -177,35 +175,6 @@ func TestPanicInACacheEndsItsWaiters(t *testing.T) {
 		fails(t, cache.Err(), nil, "panic: oops")
 		fails(t, cache.Reconcile(t.Context(), func(context.Context, kube.Key, *configMap) error { return nil }, nil), nil, "panic: oops")
 		contains(t, fmt.Sprint(testkit.Receive(t, recovered)), "oops")
-	}
-}
-
-func TestCachingLinksNoControllerCode(t *testing.T) {
-	t.Parallel()
-	dir := vendorWithout(t, func(string) bool { return false })
-	writeFile(t, filepath.Join(dir, "main.go"), `package main
-import ("context"; "service/internal/kube")
-func main() {
-	c, _ := kube.NewClient(nil)
-	pods := kube.For[kube.Object](c, kube.Pods)
-	pods.List(context.Background())
-	cache := kube.NewCache(pods, nil)
-	go cache.Run(context.Background())
-	cache.WaitSynced(context.Background())
-	cache.Snapshot()
-	cache.Get(kube.Key{})
-}`)
-	if out, err := goTool(dir, "build", "-o", "service.exe", ".").CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, out)
-	}
-	// A binary names the source file of each function that it has.
-	binary := string(must(os.ReadFile(filepath.Join(dir, "service.exe")))(t))
-	for file, want := range map[string]bool{
-		"cache_store.go": true, "controller": false, "cache_index.go": false, "cache_write.go": false, "cache_answer.go": false, "cache_selector.go": false,
-	} {
-		if got := strings.Contains(binary, "internal/kube/"+file); got != want {
-			t.Errorf("the binary has code from %s: %t, want %t", file, got, want)
-		}
 	}
 }
 

@@ -57,3 +57,34 @@ func TestCoreAloneWorksInAPod(t *testing.T) {
 	equal(t, string(out), "listed 1\nADDED 1\nMODIFIED 2\n")
 	check(t, err)
 }
+
+func TestUncalledFeaturesAreNotLinked(t *testing.T) {
+	t.Parallel()
+	dir := vendorWithout(t, func(string) bool { return false })
+	writeFile(t, filepath.Join(dir, "main.go"), `package main
+import ("context"; "service/internal/kube")
+func main() {
+	c, _ := kube.NewClient(nil)
+	pods := kube.For[kube.Object](c, kube.Pods)
+	pods.List(context.Background())
+	pods.Apply(context.Background(), "service", nil)
+	cache := kube.NewCache(pods, nil)
+	go cache.Run(context.Background())
+	cache.WaitSynced(context.Background())
+	cache.Snapshot()
+	cache.Get(kube.Key{})
+}`)
+	if out, err := goTool(dir, "build", "-o", "service.exe", ".").CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	// A binary names the source file of each function that it has.
+	binary := string(must(os.ReadFile(filepath.Join(dir, "service.exe")))(t))
+	for file, want := range map[string]bool{
+		"cache_store.go": true, "controller": false, "cache_index.go": false, "cache_write.go": false, "cache_answer.go": false, "cache_selector.go": false,
+		"resource_write.go": true, "resource_strict.go": false, "update_": false, "manifest_": false, "pod_": false,
+	} {
+		if got := strings.Contains(binary, "internal/kube/"+file); got != want {
+			t.Errorf("the binary has code from %s: %t, want %t", file, got, want)
+		}
+	}
+}

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/url"
@@ -23,6 +24,9 @@ type options struct {
 	policy                     PropagationPolicy
 	hasPolicy                  bool
 	grace                      *time.Duration
+
+	// checkWrite runs before a write. As a function value it is in only those binaries that call Strict.
+	checkWrite func(scope, context.Context, *request) error
 }
 
 // DryRun has the server check and answer a write without storing it. Every write
@@ -31,17 +35,6 @@ func DryRun() Option { return Option{"DryRun", func(o *options) { o.dryRun = tru
 
 // Force has Apply take over fields that other managers own.
 func Force() Option { return Option{"Force", func(o *options) { o.force = true }} }
-
-// Strict makes a misspelt, unknown or repeated field an error that is [ErrInvalid].
-// Without it the server drops the field, and only sends a warning. Every write that
-// sends an object or a patch takes it.
-//
-// It also refuses a status that the server would drop because it is not sent to the
-// status subresource, and a change to anything else that is sent there. To tell, a write
-// other than Update that holds such fields makes a dry run first. There, zeros and
-// removals are not checked, and a value that the server spells another way, such as "0.5"
-// for "500m", counts as a change.
-func Strict() Option { return Option{"Strict", func(o *options) { o.strict = true }} }
 
 // MustExist makes Delete or Evict of a missing object fail with [ErrNotFound]. Of
 // several callers that delete an object at once, exactly one succeeds, unless the

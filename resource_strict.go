@@ -11,20 +11,23 @@ import (
 	"strings"
 )
 
+// Strict makes a misspelt, unknown or repeated field an error that is [ErrInvalid].
+// Without it the server drops the field, and only sends a warning. Every write that
+// sends an object or a patch takes it.
+//
+// It also refuses a status that the server would drop because it is not sent to the
+// status subresource, and a change to anything else that is sent there. To tell, a write
+// other than Update that holds such fields makes a dry run first. There, zeros and
+// removals are not checked, and a value that the server spells another way, such as "0.5"
+// for "500m", counts as a change.
+func Strict() Option {
+	return Option{"Strict", func(o *options) { o.strict, o.checkWrite = true, scope.checkNothingDropped }}
+}
+
 // A claim is a value that a write puts at a path.
 type claim struct {
 	path  []string
 	value any
-}
-
-// write sends a request whose answer is the written object.
-func (r Resource[T]) write(ctx context.Context, req *request, o options) (obj T, err error) {
-	if o.strict {
-		if err := r.checkNothingDropped(ctx, req); err != nil {
-			return obj, err
-		}
-	}
-	return r.fetch(ctx, req)
 }
 
 // checkNothingDropped catches a status that is sent to an object with a status

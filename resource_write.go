@@ -42,6 +42,16 @@ func (r Resource[T]) Replace(ctx context.Context, obj Object, opts ...Option) (r
 	return r.write(ctx, req, o)
 }
 
+// write sends a request whose answer is the written object.
+func (r Resource[T]) write(ctx context.Context, req *request, o options) (obj T, err error) {
+	if o.checkWrite != nil {
+		if err := o.checkWrite(r.scope, ctx, req); err != nil {
+			return obj, err
+		}
+	}
+	return r.fetch(ctx, req)
+}
+
 // objectRequest starts a write whose body is a completed copy of value.
 func (r Resource[T]) objectRequest(method string, value any, o options) (*request, error) {
 	if err := cmp.Or(r.check(), r.checkNoSelectors()); err != nil {
