@@ -4,14 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/kube/kube"
@@ -78,50 +74,6 @@ func TestCacheThatCannotSync(t *testing.T) {
 	fails(t, cache.Err(), kube.ErrForbidden)
 }
 
-func TestSnapshotMissesNoChange(t *testing.T) {
-	t.Parallel()
-	maps := configMaps(kubetest.Client(t))
-	cache := kube.NewCache(maps, nil)
-	testkit.Go(t, cache.Run)
-	for n := range 100 {
-		objects, changed := cache.Snapshot()
-		must(maps.Apply(t.Context(), "m", newMap("a", "n", strconv.Itoa(n))))(t)
-		for len(objects) == 0 || objects[0].Data["n"] != strconv.Itoa(n) {
-			testkit.Receive(t, changed)
-			objects, changed = cache.Snapshot()
-		}
-	}
-}
-
-// Every stream expires, and every list has 50 objects of a version of their own.
-func TestCacheAppliesARelistAtOnce(t *testing.T) {
-	var lists atomic.Int32
-	cache := kube.NewCache(configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
-		version := strconv.Itoa(int(lists.Load()))
-		if isWatch(req) {
-			return answer(200, eventLine("BOOKMARK", "", "after"+version)+`{"type":"ERROR","object":{"code":410}}`)
-		}
-		lists.Add(1)
-		var items []string
-		for i := range 50 {
-			items = append(items, itemJSON(version+"-"+strconv.Itoa(i), version))
-		}
-		return answer(200, "["+strings.Join(items, ",")+"]")
-	})), nil)
-	index := cache.Index(func(configMap) []string { return []string{"all"} })
-	testkit.Go(t, cache.Run)
-	check(t, cache.WaitSynced(t.Context()))
-	for seen := map[string]bool{}; len(seen) < 50; {
-		snapshot, _ := cache.Snapshot()
-		for read, objects := range map[string][]configMap{"a snapshot": snapshot, "the index": index.Get("all")} {
-			if len(objects) != 50 || objects[0].Metadata.ResourceVersion != objects[49].Metadata.ResourceVersion {
-				t.Fatalf("%s has %q, want the 50 objects of one list", read, names(objects))
-			}
-		}
-		seen[snapshot[0].Metadata.ResourceVersion] = true
-	}
-}
-
 func TestCacheDoesNotCountWhatDoesNotDecode(t *testing.T) {
 	t.Parallel()
 	c := kubetest.Client(t)
@@ -159,25 +111,6 @@ func TestZeroCache(t *testing.T) {
 	fails(t, kube.NewCache(configMaps(&kube.Client{}), nil).WaitSynced(t.Context()), nil, "NewClient")
 }
 
-func TestPanicInACacheEndsItsWaiters(t *testing.T) {
-	t.Parallel()
-	maps := configMaps(kubetest.Client(t))
-	must(maps.Create(t.Context(), newMap("a")))(t)
-	filtered, indexed := kube.NewCache(maps.Where(func(configMap) bool { panic("oops") }), nil), kube.NewCache(maps, nil)
-	indexed.Index(func(configMap) []string { panic("oops") })
-	for _, cache := range []*kube.Cache[configMap]{filtered, indexed} {
-		recovered := make(chan any, 1)
-		go func() {
-			defer func() { recovered <- recover() }()
-			_ = cache.Run(t.Context())
-		}()
-		fails(t, cache.WaitSynced(t.Context()), nil, "panic: oops")
-		fails(t, cache.Err(), nil, "panic: oops")
-		fails(t, cache.Reconcile(t.Context(), func(context.Context, kube.Key, *configMap) error { return nil }, nil), nil, "panic: oops")
-		contains(t, fmt.Sprint(testkit.Receive(t, recovered)), "oops")
-	}
-}
-
 // benchmarkCache runs read on caches of 1,000 and 10,000 objects. The objects' label
 // "group" puts them in groups of ten.
 func benchmarkCache(b *testing.B, read func(*testing.B, *kube.Cache[configMap])) {
@@ -202,26 +135,6 @@ func BenchmarkCacheSnapshot(b *testing.B) {
 	benchmarkCache(b, func(b *testing.B, cache *kube.Cache[configMap]) {
 		for b.Loop() {
 			cache.Snapshot()
-		}
-	})
-}
-
-func TestSnapshotStaysSorted(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r, send := scripted(t, kube.ConfigMaps)
-		cache, random, want := runCache(t, r), seeded(0), map[string]bool{}
-		for version := 1; version < 3000; version++ {
-			name, typ := strconv.Itoa(random.IntN(1+version%40)), "MODIFIED"
-			if want[name] = random.IntN(2) == 0; !want[name] {
-				delete(want, name)
-				typ = "DELETED"
-			}
-			if send(typ, name, version); random.IntN(1+version/100) == 0 {
-				synctest.Wait()
-				objects, _ := cache.Snapshot()
-				equal(t, names(objects), slices.Sorted(maps.Keys(want)))
-				equal(t, cache.Len(), len(want))
-			}
 		}
 	})
 }

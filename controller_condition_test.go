@@ -20,13 +20,13 @@ func TestSetCondition(t *testing.T) {
 			changed bool
 			since   time.Time
 		}{
-			{"a new condition", kube.Condition{Status: "False"}, true, minute(0)},
-			{"the same again", kube.Condition{Status: "False"}, false, minute(0)},
-			{"only another time", kube.Condition{Status: "False", LastTransitionTime: minute(50)}, false, minute(0)},
-			{"another reason", kube.Condition{Status: "False", Reason: "R"}, true, minute(0)},
-			{"another generation", kube.Condition{Status: "False", Reason: "R", ObservedGeneration: 2}, true, minute(0)},
-			{"another status with the old time", kube.Condition{Status: "True", LastTransitionTime: minute(0)}, true, minute(5)},
-			{"another status with a new time", kube.Condition{Status: "False", LastTransitionTime: minute(50)}, true, minute(50)},
+			{what: "a new condition", set: kube.Condition{Status: "False"}, changed: true, since: minute(0)},
+			{what: "the same again", set: kube.Condition{Status: "False"}, changed: false, since: minute(0)},
+			{what: "only another time", set: kube.Condition{Status: "False", LastTransitionTime: minute(50)}, changed: false, since: minute(0)},
+			{what: "another reason", set: kube.Condition{Status: "False", Reason: "R"}, changed: true, since: minute(0)},
+			{what: "another generation", set: kube.Condition{Status: "False", Reason: "R", ObservedGeneration: 2}, changed: true, since: minute(0)},
+			{what: "another status with the old time", set: kube.Condition{Status: "True", LastTransitionTime: minute(0)}, changed: true, since: minute(5)},
+			{what: "another status with a new time", set: kube.Condition{Status: "False", LastTransitionTime: minute(50)}, changed: true, since: minute(50)},
 		} {
 			step.set.Type = "Ready"
 			changed := kube.SetCondition(&conditions, step.set)

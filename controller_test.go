@@ -104,12 +104,12 @@ func TestFailingCallbackIsNeverLost(t *testing.T) {
 			callback  func() error
 			toDefault bool
 		}{
-			"an error with neither":          {nil, nil, failing, true},
-			"a panic with neither":           {nil, nil, panicking, true},
-			"a panic that the Logger hides":  {errorsOnly, nil, panicking, true},
-			"an error that the Logger hides": {errorsOnly, nil, failing, false},
-			"an error with a Logger":         {own.logger(), nil, failing, false},
-			"an error with OnError":          {nil, func(error) {}, failing, false},
+			"an error with neither":          {callback: failing, toDefault: true},
+			"a panic with neither":           {callback: panicking, toDefault: true},
+			"a panic that the Logger hides":  {logger: errorsOnly, callback: panicking, toDefault: true},
+			"an error that the Logger hides": {logger: errorsOnly, callback: failing, toDefault: false},
+			"an error with a Logger":         {logger: own.logger(), callback: failing, toDefault: false},
+			"an error with OnError":          {onError: func(error) {}, callback: failing, toDefault: false},
 		} {
 			logs := &logbook{}
 			log.SetOutput(logs) // where slog.Default writes

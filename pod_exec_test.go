@@ -55,13 +55,13 @@ func TestTranslatedSuccessNeedsTheNode(t *testing.T) {
 		body    string
 		wantCut bool
 	}{
-		"the node refuses":     {400, "you must specify at least 1 of stdin, stdout, stderr", false},
-		"another kind of node": {500, "no command", false},
-		"a policy refuses":     {403, `{"reason":"Forbidden","message":"this command is not allowed"}`, false},
-		"the pod is gone":      {404, `{"reason":"NotFound","message":"pods \"web\" not found"}`, true},
-		"the node is down":     {500, `{"message":"error dialing backend: dial tcp 10.0.0.7:10250: connect: no route to host"}`, true},
-		"a gateway is down":    {502, "Bad Gateway", true},
-		"no answer":            {0, "", true},
+		"the node refuses":     {code: 400, body: "you must specify at least 1 of stdin, stdout, stderr", wantCut: false},
+		"another kind of node": {code: 500, body: "no command", wantCut: false},
+		"a policy refuses":     {code: 403, body: `{"reason":"Forbidden","message":"this command is not allowed"}`, wantCut: false},
+		"the pod is gone":      {code: 404, body: `{"reason":"NotFound","message":"pods \"web\" not found"}`, wantCut: true},
+		"the node is down":     {code: 500, body: `{"message":"error dialing backend: dial tcp 10.0.0.7:10250: connect: no route to host"}`, wantCut: true},
+		"a gateway is down":    {code: 502, body: "Bad Gateway", wantCut: true},
+		"no answer":            {code: 0, body: "", wantCut: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

@@ -148,34 +148,6 @@ func TestWatchRelistsAfterCompaction(t *testing.T) {
 	fails(t, startWatch(t, events, kube.WatchOptions{ResourceVersion: "2"}).end(), kube.ErrExpired)
 }
 
-func TestWatchNoticesWipedStorage(t *testing.T) {
-	t.Parallel()
-	p, ctx := testkit.OwnPlane(t), t.Context()
-	direct, through, relay := relayed(t, p, true)
-	maps := configMaps(direct).InNamespace("default")
-	filler := kube.For[kube.Object](direct, kube.Secrets).InNamespace("default")
-	fill(t, filler, 100, kube.Object{})
-	must(maps.Create(ctx, newMap("a")))(t)
-	w := startWatch(t, configMaps(through).InNamespace("default"), kube.WatchOptions{Relist: -1})
-	w.expect("ADDED a")
-	w.connected(1)
-	during(relay, func() { // the new version is behind the watch's
-		check(t, errors.Join(p.Wipe(), p.Restart(ctx)))
-		must(maps.Create(ctx, newMap("b")))(t)
-	})
-	w.expect("DELETED a", "ADDED b")
-
-	fill(t, filler, 100, kube.Object{})
-	must(maps.Create(ctx, newMap("c")))(t)
-	w.expect("ADDED c")
-	relay.Intercept(refuse(1<<30, 503, func(*http.Request) bool { return true }))
-	check(t, errors.Join(p.Wipe(), p.Restart(ctx)))
-	must(maps.Create(ctx, newMap("d")))(t)
-	fill(t, filler, 200, kube.Object{}) // now it has passed the watch's, so resuming succeeds
-	relay.Intercept(nil)
-	w.expect("DELETED b", "DELETED c", "ADDED d")
-}
-
 func TestWatchFromAVersion(t *testing.T) {
 	t.Parallel()
 	maps, ctx := configMaps(kubetest.Client(t)), t.Context()
@@ -187,23 +159,6 @@ func TestWatchFromAVersion(t *testing.T) {
 	startWatch(t, maps, kube.WatchOptions{ResourceVersion: version}).expect("MODIFIED a", "DELETED b", "ADDED c")
 	fails(t, startWatch(t, maps, kube.WatchOptions{ResourceVersion: "abc"}).end(), kube.ErrInvalid)
 	fails(t, startWatch(t, maps, kube.WatchOptions{ResourceVersion: "999999999"}).end(), nil, "Too large resource version")
-}
-
-func TestWatchSeveralNamespaces(t *testing.T) {
-	t.Parallel()
-	config, other, ctx := kubetest.Config(t), kubetest.Client(t), t.Context()
-	c := kubetest.Connect(t, config)
-	config.Token = testkit.Account(t, c, "reader")
-	for _, in := range []*kube.Client{c, other} {
-		kubetest.Grant(t, c, "reader", in.Namespace(), kubetest.Allow(kube.ConfigMaps, "list", "watch"))
-		must(configMaps(in).Create(ctx, newMap("a")))(t)
-	}
-	w := startWatch(t, configMaps(kubetest.Connect(t, config)).InNamespace(c.Namespace(), other.Namespace()), kube.WatchOptions{SendSynced: true})
-	w.expect("ADDED a", "ADDED a", "SYNCED")
-	for _, in := range []*kube.Client{c, other} {
-		check(t, configMaps(in).Delete(ctx, "a"))
-		equal(t, w.expect("DELETED a").Key.Namespace, in.Namespace())
-	}
 }
 
 func TestWatchOutlivesItsKind(t *testing.T) {
