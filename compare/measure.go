@@ -78,6 +78,9 @@ func (s *server) start(t task, url string) process {
 	if t.lowGOGC {
 		cmd.Env = append(cmd.Env, "GOGC=25")
 	}
+	if t.collected {
+		s.collectGarbage()
+	}
 	cmd.Stderr = os.Stderr
 	p := process{task: t, server: s, cmd: cmd, out: bufio.NewReader(work.Must(cmd.StdoutPipe())), serverCPU: s.cpu(), started: time.Now()}
 	work.Check(cmd.Start())

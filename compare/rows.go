@@ -13,6 +13,7 @@ type task struct {
 	count         int  // of the objects or events that the program must see
 	delayed       bool // go through the relay
 	lowGOGC       bool // set GOGC=25
+	collected     bool // have the API server collect its garbage first
 }
 
 // A row is a set of measurements that -rows can select.
@@ -64,7 +65,8 @@ func sideBySide(what string, ours, peer task) []ratio {
 func listRows(many, few dataset) []row {
 	list, plain := over("List %d pods", many), over("List %d pods, no gzip", many)
 	far, custom := over("List %d pods, 20 ms away", many), over("List %d custom resources", dataset{"widgets", many.count / 5})
-	far.delayed = true
+	collected := over("List %d pods, after the server's collection", many)
+	far.delayed, collected.collected = true, true
 	ours, oursFew := list.by("kube", "listcache", "list"), over("List %d pods", few).by("kube", "listcache", "list")
 	all := func(format string, data dataset, lowGOGC bool) task {
 		t := over(format, data).by("kube", "ours", "all")
@@ -73,6 +75,7 @@ func listRows(many, few dataset) []row {
 	}
 	return []row{
 		{name: "list", ratios: sideBySide("List", ours, list.by("client-go", "peer", "list"))},
+		{name: "list-collected", ratios: sideBySide("List after the server's collection", collected.by("kube", "listcache", "list"), collected.by("client-go", "peer", "list"))},
 		{name: "list-delay", ratios: sideBySide("List 20 ms away", far.by("kube", "listcache", "list"), far.by("client-go", "peer", "list"))},
 		{name: "list-custom", ratios: sideBySide("List of custom resources", custom.by("kube", "ours", "list-custom"), custom.by("dynamic client", "peer", "list-custom"))},
 		{name: "list-plain", ratios: sideBySide("List without gzip", plain.by("kube", "listcache", "list-plain"), plain.by("client-go", "peer", "list-plain"))},
@@ -131,7 +134,10 @@ func requestRows(n int) []row {
 	ourStart, peerStart := pair("Start, and one Get", "get", dataset{"pods", 1}, 1)
 	ourWatch, peerWatch := pair(fmt.Sprint(n, " watch events"), "watch", dataset{"watched", watchedPods}, n)
 	return []row{
-		{name: "get", ratios: []ratio{{ourGets.work + ", CPU", "cpu", ourGets, peerGets}}},
+		{name: "get", ratios: []ratio{
+			{ourGets.work + ", CPU", "cpu", ourGets, peerGets},
+			{ourGets.work + ", wall time", "wall", ourGets, peerGets},
+		}},
 		{name: "start", ratios: []ratio{
 			{"Start, time to the first Get", "wall", ourStart, peerStart},
 			{"Start, peak memory", "peak", ourStart, peerStart},

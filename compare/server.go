@@ -4,7 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"log"
+	"net/http"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -80,6 +82,15 @@ func (s *server) kubeconfig(url string) string {
 	path := filepath.Join(s.Dir, fmt.Sprint("kubeconfig-", os.Getpid()))
 	work.Check(os.WriteFile(path, controlplane.Kubeconfig(url, s.CA, s.Token, "default"), 0o600))
 	return path
+}
+
+// collectGarbage returns when the API server has collected its garbage, which it does
+// for a heap profile. A collection takes about as much CPU as a list.
+func (s *server) collectGarbage() {
+	resp := work.Must(s.client.Do(work.Must(http.NewRequest(http.MethodGet, "/debug/pprof/heap?gc=1", nil))))
+	work.Check(kube.CheckResponse(resp))
+	work.Must(io.Copy(io.Discard, resp.Body))
+	work.Check(resp.Body.Close())
 }
 
 // cpu returns the user and system seconds that the API server and etcd have used.
