@@ -10,31 +10,71 @@ import (
 	"time"
 )
 
-// writeTarget returns what an attempt writes to, and false if it can store nothing.
-func writeTarget(a hookedAttempt) (Ref, bool) {
-	if !slices.Contains([]string{http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete}, a.req.Method) {
-		return Ref{}, false
-	}
-	ref, err := ParsePath(a.path)
-	storesNothing := slices.Contains([]string{"attach", "exec", "portforward", "proxy", "token"}, ref.Subresource)
-	return ref, err == nil && !storesNothing && !isDryRun(a.req, ref)
+// A writeRequest is what an attempt asks the server to store.
+type writeRequest struct {
+	Ref
+	gracePeriod *int64 // of a deletion, if it names one
 }
 
-// sendWrite sends an attempt that writes to ref, and returns what it did or may have
-// done. If a write to a collection gets no answer, it is taken to be about likelyName.
-func (s *store) sendWrite(a hookedAttempt, ref Ref, likelyName string) (resp *http.Response, writes []*write, err error) {
-	w := write{
-		server: a.client.server.String(), kind: ref.Kind, key: Key{ref.Namespace, cmp.Or(ref.Name, likelyName)},
-		statusOnly: ref.Subresource == "status",
+// parseWrite returns false if the attempt can store nothing.
+func parseWrite(a hookedAttempt) (writeRequest, bool) {
+	if !slices.Contains([]string{http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete}, a.req.Method) {
+		return writeRequest{}, false
 	}
-	if ref.Name != "" && s.mayHave(&w) {
+	ref, err := ParsePath(a.path)
+	if err != nil || slices.Contains([]string{"attach", "exec", "portforward", "proxy", "token"}, ref.Subresource) {
+		return writeRequest{}, false
+	}
+	var body struct {
+		deleteOptions                       // of a deletion
+		DeleteOptions deleteOptions         // of an eviction
+		Metadata      struct{ Name string } // of a binding
+	}
+	dryRun := a.req.URL.Query().Has("dryRun")
+	switch {
+	case a.req.Method == http.MethodDelete && decodeBody(a.req, &body): // with a body, a deletion ignores its query
+		return writeRequest{ref, body.GracePeriodSeconds}, len(body.DryRun) == 0
+	case ref.Subresource == "eviction" && decodeBody(a.req, &body):
+		return writeRequest{ref, body.DeleteOptions.GracePeriodSeconds}, !dryRun && len(body.DeleteOptions.DryRun) == 0
+	case ref.Kind.is(Bindings) && decodeBody(a.req, &body):
+		ref = Ref{Pods, ref.Namespace, body.Metadata.Name, "binding"}
+	}
+	return writeRequest{Ref: ref}, !dryRun
+}
+
+type deleteOptions struct {
+	DryRun             []string
+	GracePeriodSeconds *int64
+}
+
+// decodeBody decodes a copy of the request's body, and reports whether it could.
+func decodeBody(req *http.Request, into any) bool {
+	if req.GetBody == nil {
+		return false
+	}
+	body, err := req.GetBody()
+	if err != nil {
+		return false
+	}
+	defer drain(body)
+	return json.NewDecoder(body).Decode(into) == nil
+}
+
+// sendWrite sends an attempt, and returns what it did or may have done. If a write to
+// a collection gets no answer, it is taken to be about likelyName.
+func (s *store) sendWrite(a hookedAttempt, to writeRequest, likelyName string) (resp *http.Response, writes []*write, err error) {
+	w := write{
+		server: a.client.server.String(), kind: to.Kind, key: Key{to.Namespace, cmp.Or(to.Name, likelyName)},
+		statusOnly: to.Subresource == "status", gracePeriod: to.gracePeriod,
+	}
+	if to.Name != "" && s.mayHave(&w) {
 		w.before = s.entry(w.key)
-	} else if ref.Name == "" {
+	} else if to.Name == "" {
 		w.reached = s.view(w.key).progress
 	}
 	switch resp, err = a.send(); {
 	case err == nil && resp.StatusCode/100 == 2:
-		writes = s.readWrites(w, a.req.Method, ref, peekBody(resp))
+		writes = s.readWrites(w, a.req.Method, to.Ref, peekBody(resp))
 	case err == nil && resp.StatusCode >= 500, err != nil && !mayRetry(a.req.Method, err):
 		writes = []*write{&w} // it may have been carried out
 	}
@@ -42,25 +82,6 @@ func (s *store) sendWrite(a hookedAttempt, ref Ref, likelyName string) (resp *ht
 		w.at = time.Now()
 	}
 	return resp, writes, err
-}
-
-// isDryRun also reads the DeleteOptions in the body of a deletion or an eviction.
-func isDryRun(req *http.Request, ref Ref) bool {
-	var options struct {
-		DryRun        []string
-		DeleteOptions struct{ DryRun []string }
-	}
-	inQuery := req.URL.Query().Has("dryRun")
-	if req.GetBody != nil && (req.Method == http.MethodDelete || ref.Subresource == "eviction") {
-		if body, err := req.GetBody(); err == nil {
-			defer drain(body)
-			// With a body, a deletion ignores its query.
-			if json.NewDecoder(body).Decode(&options) == nil && req.Method == http.MethodDelete {
-				inQuery = false
-			}
-		}
-	}
-	return inQuery || len(options.DryRun)+len(options.DeleteOptions.DryRun) > 0
 }
 
 // peekBody reads a response's body, and leaves the same bytes and the same error
@@ -106,13 +127,17 @@ func (s *store) readWrites(w write, method string, ref Ref, body []byte) (writes
 	case !json.Valid(body):
 	case deletes && ref.Name == "":
 		for _, item := range answer.Items {
-			writes = append(writes, &write{server: w.server, kind: w.kind, key: Key{ref.Namespace, item.Metadata.Name}, uid: item.Metadata.UID, effect: effectDeleting})
+			one := w
+			one.effect, one.key.Name, one.uid = effectDeleting, item.Metadata.Name, item.Metadata.UID
+			writes = append(writes, &one)
 		}
 		return writes
 	case deletes && meta.DeletionTimestamp == "" || answer.endsDeletion(ref.Kind):
 		w.effect, w.uid = effectDeleted, cmp.Or(meta.UID, answer.Details.UID, w.uid)
-	case ref.Subresource == "eviction" && w.before != nil:
-		w.effect = effectDeleting
+	case ref.Subresource == "eviction":
+		w.effect, w.alsoModifies = effectDeleting, true // it sets a condition first
+	case ref.Subresource == "binding":
+		w.alsoModifies = true
 	case meta.ResourceVersion != "" && meta.Name == cmp.Or(ref.Name, meta.Name):
 		w.effect, w.key.Name, w.uid, w.version = effectStored, meta.Name, meta.UID, meta.ResourceVersion
 		w.selected = ref.Kind.is(s.source.kind) && ref.Subresource != "scale" && s.serverSelects(body)

@@ -18,7 +18,7 @@ func (s *store) serverSelects(object []byte) bool {
 	labels := obj.Meta().Labels
 	requirements, _ := parseLabelSelector(strings.Join(s.source.labels, ",")) // it fails only if there are none
 	return !slices.ContainsFunc(requirements, func(r labelRequirement) bool { return !r.matches(labels) }) &&
-		!slices.ContainsFunc(s.source.fields, func(term string) bool { return !matchesField(term, obj) })
+		!slices.ContainsFunc(s.source.fields, func(term string) bool { return !matchesField(s.source.kind, term, obj) })
 }
 
 func (r labelRequirement) matches(labels map[string]string) bool {
@@ -39,12 +39,27 @@ func (r labelRequirement) matches(labels map[string]string) bool {
 }
 
 // matchesField applies one term of a field selector.
-func matchesField(term string, obj Object) bool {
-	path, operand, _ := strings.Cut(term, "=")
-	path, negated := strings.CutSuffix(path, "!")
-	value, found := obj.Get(strings.Split(path, ".")...)
+func matchesField(kind Kind, term string, obj Object) bool {
+	field, operand, _ := strings.Cut(term, "=")
+	field, negated := strings.CutSuffix(field, "!")
+	value, found := obj.Get(strings.Split(pathOfField(kind, field, obj), ".")...)
 	if !found { // the server leaves zero values out
 		return slices.Contains([]string{"", "false", "0"}, operand) != negated
 	}
 	return (escapeFieldValue(fmt.Sprint(value)) == operand) != negated
+}
+
+// pathOfField knows the few selectable fields that are not named by their path.
+func pathOfField(kind Kind, field string, obj Object) string {
+	switch {
+	case kind.is(Jobs) && field == "status.successful":
+		return "status.succeeded"
+	case kind.is(Pods) && field == "spec.host":
+		return "spec.nodeName"
+	case kind.is(CoreEvents) && field == "source" && obj.GetString("source", "component") == "":
+		return "reportingComponent"
+	case kind.is(CoreEvents) && field == "source":
+		return "source.component"
+	}
+	return field
 }

@@ -29,16 +29,37 @@ func TestSelectorsAreReadAsTheServerReadsThem(t *testing.T) {
 	} {
 		selections[expr] = secrets.WithLabelSelector(expr)
 	}
-	all := must(secrets.List(t.Context()))(t)
 	for name, r := range selections {
-		var got []string
-		for _, obj := range all {
-			if kube.ServerSelects(r, must(json.Marshal(obj))(t)) {
-				got = append(got, obj.Meta().Name)
-			}
+		selectsLikeTheServer(t, name, secrets, r)
+	}
+}
+
+func TestFieldsWithAnotherNameAreReadAsTheServerReadsThem(t *testing.T) {
+	t.Parallel()
+	c, ctx := kubetest.Client(t), t.Context()
+	jobs, pods, events := kube.For[kube.Object](c, kube.Jobs), kube.For[kube.Object](c, kube.Pods), kube.For[kube.Object](c, kube.CoreEvents)
+	must(jobs.WithName("a").Create(ctx, object(t, `{"spec":{"template":{"spec":{"restartPolicy":"Never","containers":[{"name":"c","image":"i"}]}}}}`)))(t)
+	must(jobs.Subresource("status").Patch(ctx, "a", merge(`{"status":{"succeeded":1}}`)))(t)
+	must(pods.Create(ctx, object(t, podOnANode)))(t)
+	about := kube.Object{"namespace": c.Namespace()}
+	must(events.WithName("a").Create(ctx, kube.Object{"involvedObject": about, "source": kube.Object{"component": "x"}, "reportingComponent": "y"}))(t)
+	must(events.WithName("b").Create(ctx, kube.Object{"involvedObject": about, "reportingComponent": "y"}))(t)
+	selectsLikeTheServer(t, "one success", jobs, jobs.WithField("status.successful", "1"))
+	selectsLikeTheServer(t, "no success", jobs, jobs.WithField("status.successful", "0"))
+	selectsLikeTheServer(t, "host", pods, pods.WithField("spec.host", "node"))
+	selectsLikeTheServer(t, "source x", events, events.WithField("source", "x"))
+	selectsLikeTheServer(t, "source y", events, events.WithField("source", "y"))
+}
+
+func selectsLikeTheServer(t *testing.T, name string, all, selected kube.Resource[kube.Object]) {
+	t.Helper()
+	var got []string
+	for _, obj := range must(all.List(t.Context()))(t) {
+		if kube.ServerSelects(selected, must(json.Marshal(obj))(t)) {
+			got = append(got, obj.Meta().Name)
 		}
-		if want := names(must(kube.As[configMap](r).List(t.Context()))(t)); !slices.Equal(got, want) {
-			t.Errorf("%s: got %q, but the server selects %q", name, got, want)
-		}
+	}
+	if want := names(must(kube.As[configMap](selected).List(t.Context()))(t)); !slices.Equal(got, want) {
+		t.Errorf("%s: got %q, but the server selects %q", name, got, want)
 	}
 }

@@ -8,18 +8,21 @@ import (
 // A write is what a request did to one object, as far as its answer tells. It lets
 // the writer recognize the change in a cache, and know whether the cache is behind.
 type write struct {
-	server     string // the URL of the client that made it
-	kind       Kind
-	key        Key
-	effect     writeEffect
-	uid        string
-	version    string    // of a stored object
-	selected   bool      // the answer has the whole stored object, and the cache's watch selects it
-	statusOnly bool      // the write cannot have changed the generation
-	before     *entry    // what the cache had when the request was sent
-	reached    progress  // for a creation, how far the watch had come by then
-	at         time.Time // when the answer came
-	seen       bool      // the cache has had the object with that uid
+	server      string // the URL of the client that made it
+	kind        Kind
+	key         Key
+	effect      writeEffect
+	uid         string    // empty if neither the answer nor the cache tells it
+	version     string    // of a stored object
+	selected    bool      // the answer has the whole stored object, and the cache's watch selects it
+	statusOnly  bool      // the write cannot have changed the generation
+	gracePeriod *int64    // of a deletion, if it names one
+	before      *entry    // what the cache had when the request was sent
+	reached     progress  // for a creation, how far the watch had come by then
+	at          time.Time // when the answer came
+	seen        bool      // the cache has had the object with that uid
+	// alsoModifies says that the write causes an event whose version the answer does not name.
+	alsoModifies bool
 }
 
 type writeEffect int
@@ -31,21 +34,50 @@ const (
 	effectDeleted                     // the object is gone
 )
 
-// caused reports whether the change in a watch event with that version is the write's.
-func (w *write) caused(c change, version string) bool {
+// isBlind reports whether the answer says too little to tell when a cache has passed the write.
+func (w *write) isBlind() bool {
+	return w.effect == effectUnknown || w.effect == effectDeleting && w.uid == ""
+}
+
+// claim reports whether the change in a watch event with that version is the write's.
+// If so, it notes in the write what the event adds to the answer.
+func (w *write) claim(c change, version string) bool {
 	switch {
-	case c.key != w.key || w.effect == effectUnknown:
+	case c.key != w.key:
+		return false
+	case w.alsoModifies && c.was != nil && c.now != nil && !c.now.deleting:
+		// Take the first such event. If that is someone else's, the write's own stands in for it.
+		w.version = cmp.Or(w.version, version)
+		return version == w.version
+	case w.effect == effectUnknown:
 		return false
 	case w.effect == effectStored:
 		// A write that changed nothing has the version of the write before it.
 		return version == w.version && (!w.statusOnly || !c.modifies() || c.now.generation == c.was.generation)
 	}
-	if c.was == nil || c.was.uid != w.uid {
+	return w.claimDeletion(c)
+}
+
+// claimDeletion takes the events that start a deletion or shorten it. The event that ends
+// it is someone else's, unless nothing kept the object.
+func (w *write) claimDeletion(c change) bool {
+	if c.was == nil || w.uid != "" && c.was.uid != w.uid {
 		return false
 	}
-	// A deletion that the write has only started is ended by someone else.
 	starts := !c.was.deleting && (c.now == nil || c.now.deleting)
-	return starts || c.now == nil && w.effect == effectDeleted
+	shortens := c.now != nil && w.shortens(c.was) && !w.shortens(c.now)
+	if !starts && !shortens {
+		return c.now == nil && w.effect == effectDeleted
+	}
+	if w.uid = c.was.uid; c.now != nil && c.now.removing {
+		w.effect = effectDeleted
+	}
+	return true
+}
+
+// shortens reports whether the write asks for a shorter grace period than e has.
+func (w *write) shortens(e *entry) bool {
+	return w.gracePeriod != nil && *w.gracePeriod < int64(e.gracePeriod)
 }
 
 // replaces reports whether waiting for w leaves no reason to wait for an earlier write.
@@ -54,7 +86,7 @@ func (w *write) replaces(earlier *write) bool {
 		return false
 	}
 	order, ordered := compareVersions(w.version, earlier.version)
-	return earlier.effect == effectUnknown || ordered && order >= 0 && !earlier.selected
+	return earlier.isBlind() || ordered && order >= 0 && !earlier.selected
 }
 
 // A lag says how a cache stands to a write.
@@ -83,7 +115,7 @@ func (w *write) lag(v view) lag {
 	switch {
 	case v.listedAt.After(w.at): // this holds even if storage was restored and the write is lost
 		return lagNone
-	case w.effect == effectUnknown:
+	case w.isBlind():
 		return lagBehind
 	case w.effect == effectStored:
 		return w.lagOfVersion(v)
@@ -111,7 +143,7 @@ func (w *write) lagOfDeletion(e *entry) lag {
 	is := func(e *entry, uid string) bool { return e != nil && e.uid == uid }
 	w.seen = w.seen || is(e, w.uid) || is(w.before, w.uid)
 	switch {
-	case is(e, w.uid) && e.deleting && w.effect == effectDeleting:
+	case is(e, w.uid) && w.effect == effectDeleting && e.deleting && !e.removing && !w.shortens(e):
 		return lagNone
 	// What the cache had before is the deleted object, or an earlier one of that name.
 	case is(e, w.uid), w.before != nil && is(e, w.before.uid):
@@ -128,7 +160,7 @@ func (s *store) isTraceable(w *write) bool {
 	if _, ordered := compareVersions(w.version, w.version); w.effect == effectStored && !ordered {
 		return w.before != nil && s.entry(w.key) == w.before
 	}
-	return w.effect != effectUnknown
+	return !w.isBlind()
 }
 
 // mayHave reports whether a write is about an object that the cache has or may get. A

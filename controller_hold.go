@@ -33,14 +33,14 @@ type cause struct {
 }
 
 func (s *keyState) isOwn(c cause) bool {
-	return slices.ContainsFunc(s.writes, func(w *write) bool { return w.kind.is(c.kind) && w.caused(c.change, c.version) })
+	return slices.ContainsFunc(s.writes, func(w *write) bool { return w.kind.is(c.kind) && w.claim(c.change, c.version) })
 }
 
 // hook returns the hook that notes the writes of one run to the kinds that are watched.
 func (rec *reconciler) hook(key Key, state *keyState) requestHook {
 	return func(a hookedAttempt) (resp *http.Response, err error) {
-		ref, ok := writeTarget(a)
-		if !ok || !slices.ContainsFunc(rec.inputs, func(in input) bool { return in.store.source.kind.is(ref.Kind) }) {
+		to, ok := parseWrite(a)
+		if !ok || !slices.ContainsFunc(rec.inputs, func(in input) bool { return in.store.source.kind.is(to.Kind) }) {
 			return a.send()
 		}
 		rec.mu.Lock()
@@ -48,7 +48,7 @@ func (rec *reconciler) hook(key Key, state *keyState) requestHook {
 		rec.mu.Unlock()
 		var writes []*write
 		defer func() { rec.noteWrites(key, state, writes) }()
-		resp, writes, err = rec.store.sendWrite(a, ref, key.Name)
+		resp, writes, err = rec.store.sendWrite(a, to, key.Name)
 		return resp, err
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -137,7 +136,11 @@ func (s *steppedRun) after(n int) string {
 
 func showStep(obj kube.Object) string { return "step " + obj.Meta().Annotations["step"] }
 
-const stepOne = `{"metadata":{"annotations":{"step":"1"}}}`
+const (
+	stepOne = `{"metadata":{"annotations":{"step":"1"}}}`
+	// Only a pod with a node has a grace period.
+	podOnANode = `{"metadata":{"name":"web","labels":{"app":"web"}},"spec":{"nodeName":"node","containers":[{"name":"web","image":"web:1"}]}}`
+)
 
 func TestReconcileSeesItsOwnWrites(t *testing.T) {
 	t.Parallel()
@@ -152,6 +155,9 @@ func TestReconcileSeesItsOwnWrites(t *testing.T) {
 	remove := func(opts ...kube.Option) func(env) error {
 		return func(e env) error { return e.Delete(e, "web", opts...) }
 	}
+	evict := func(opts ...kube.Option) func(env) error {
+		return func(e env) error { return e.Evict(e, "web", opts...) }
+	}
 	const selected, finalized = `{"metadata":{"labels":{"app":"web"}}}`, `{"metadata":{"labels":{"app":"web"},"finalizers":["a.io/b"]}}`
 	changed := object(t, `{"metadata":{"name":"web","labels":{"app":"web"},"annotations":{"step":"1"}}}`)
 	deployment := strings.Replace(deploymentJSON, `"name":"web"`, `"name":"web","labels":{"app":"web"}`, 1)
@@ -161,16 +167,16 @@ func TestReconcileSeesItsOwnWrites(t *testing.T) {
 		deleting bool
 		write    func(env) error
 		held     bool
-		want     []string // one of them is shown to the next run
+		want     string // shown to the next run
 	}{
-		"Patch":   {existing: selected, write: patch(stepOne), held: true, want: []string{"step 1"}},
-		"Apply":   {existing: selected, write: func(e env) error { return errOf(e.Apply(e, "m", changed)) }, held: true, want: []string{"step 1"}},
-		"Replace": {existing: selected, write: func(e env) error { return errOf(e.Replace(e, changed)) }, held: true, want: []string{"step 1"}},
-		"Create":  {write: func(e env) error { return errOf(e.Create(e, changed)) }, held: true, want: []string{"step 1"}},
-		"Update": {existing: selected, held: true, want: []string{"step 1"}, write: func(e env) error {
+		"Patch":   {existing: selected, write: patch(stepOne), held: true, want: "step 1"},
+		"Apply":   {existing: selected, write: func(e env) error { return errOf(e.Apply(e, "m", changed)) }, held: true, want: "step 1"},
+		"Replace": {existing: selected, write: func(e env) error { return errOf(e.Replace(e, changed)) }, held: true, want: "step 1"},
+		"Create":  {write: func(e env) error { return errOf(e.Create(e, changed)) }, held: true, want: "step 1"},
+		"Update": {existing: selected, held: true, want: "step 1", write: func(e env) error {
 			return errOf(e.Update(e, "web", func(o *kube.Object) error { return o.Set("1", "metadata", "annotations", "step") }))
 		}},
-		"Do": {existing: selected, held: true, want: []string{"step 1"}, write: func(e env) error {
+		"Do": {existing: selected, held: true, want: "step 1", write: func(e env) error {
 			path := "/api/v1/namespaces/" + e.client.Namespace() + "/configmaps/web"
 			req, _ := http.NewRequestWithContext(e, http.MethodPatch, path, strings.NewReader(stepOne))
 			req.Header.Set("Content-Type", "application/merge-patch+json")
@@ -180,39 +186,48 @@ func TestReconcileSeesItsOwnWrites(t *testing.T) {
 			}
 			return errors.Join(json.NewDecoder(resp.Body).Decode(new(kube.Object)), resp.Body.Close())
 		}},
-		"status": {kind: kube.Pods, existing: podJSON, held: true, want: []string{"step 1"}, write: func(e env) error {
+		"status": {kind: kube.Pods, existing: podJSON, held: true, want: "step 1", write: func(e env) error {
 			return errOf(e.Subresource("status").Patch(e, "web", merge(stepOne)))
 		}},
-		"scale": {kind: kube.Deployments, existing: deployment, held: true, want: []string{"step  with 5"}, write: func(e env) error {
+		"scale": {kind: kube.Deployments, existing: deployment, held: true, want: "step  with 5", write: func(e env) error {
 			return e.SetScale(e, "web", 5)
 		}},
-		"Delete":                       {existing: selected, write: remove(), held: true, want: []string{"nil"}},
-		"Delete that gives the object": {kind: kube.ServiceAccounts, existing: selected, write: remove(), held: true, want: []string{"nil"}},
-		"Delete of a pod":              {kind: kube.Pods, existing: podJSON, write: remove(), held: true, want: []string{"nil"}},
-		"Delete with a finalizer":      {existing: finalized, write: remove(), held: true, want: []string{"deleting"}},
-		"the last finalizer":           {existing: finalized, deleting: true, write: patch(`{"metadata":{"finalizers":null}}`), held: true, want: []string{"nil"}},
-		"DeleteAll": {existing: selected, held: true, want: []string{"nil"}, write: func(e env) error {
+		"Delete":                       {existing: selected, write: remove(), held: true, want: "nil"},
+		"Delete that gives the object": {kind: kube.ServiceAccounts, existing: selected, write: remove(), held: true, want: "nil"},
+		"Delete of a pod":              {kind: kube.Pods, existing: podJSON, write: remove(), held: true, want: "nil"},
+		"Delete with a finalizer":      {existing: finalized, write: remove(), held: true, want: "deleting"},
+		"the last finalizer":           {existing: finalized, deleting: true, write: patch(`{"metadata":{"finalizers":null}}`), held: true, want: "nil"},
+		"DeleteAll": {existing: selected, held: true, want: "nil", write: func(e env) error {
 			return e.WithLabel("app", "web").DeleteAll(e)
 		}},
-		"Evict": {kind: kube.Pods, existing: podJSON, held: true, want: []string{"nil", "deleting"}, write: func(e env) error {
-			return e.Evict(e, "web")
+		"DeleteAll of a pod": {kind: kube.Pods, existing: podJSON, held: true, want: "nil", write: func(e env) error {
+			return e.WithName("web").DeleteAll(e)
 		}},
-		"Create and Delete": {held: true, want: []string{"nil"}, write: func(e env) error {
+		"DeleteAll that ends a grace period": {kind: kube.Pods, existing: podOnANode, deleting: true, held: true, want: "nil", write: func(e env) error {
+			return e.WithName("web").DeleteAll(e, kube.GracePeriod(0))
+		}},
+		"Evict":                          {kind: kube.Pods, existing: podJSON, write: evict(), held: true, want: "nil"},
+		"Evict with a grace period":      {kind: kube.Pods, existing: podOnANode, write: evict(), held: true, want: "deleting"},
+		"Evict that ends a grace period": {kind: kube.Pods, existing: podOnANode, deleting: true, write: evict(kube.GracePeriod(0)), held: true, want: "nil"},
+		"Evict that changes nothing":     {kind: kube.Pods, existing: podOnANode, deleting: true, write: evict(), want: "deleting"},
+		"Create and Delete": {held: true, want: "nil", write: func(e env) error {
 			return errors.Join(errOf(e.Create(e, changed)), e.Delete(e, "web"))
 		}},
-		"out of the selection":  {existing: selected, write: patch(`{"metadata":{"labels":null}}`), held: true, want: []string{"nil"}},
-		"into the selection":    {existing: `{}`, write: patch(selected), held: true, want: []string{"step "}},
-		"out of a filter":       {existing: selected, write: patch(`{"data":{"hidden":"yes"}}`), held: true, want: []string{"nil"}},
-		"outside a filter":      {existing: `{"metadata":{"labels":{"app":"web"}},"data":{"hidden":"yes"}}`, write: patch(stepOne), held: true, want: []string{"nil"}},
-		"outside the selection": {existing: `{}`, write: patch(stepOne), want: []string{"nil"}},
-		"Delete outside":        {existing: `{}`, write: remove(), want: []string{"nil"}},
-		"no change":             {existing: selected, write: patch(selected), want: []string{"step "}},
-		"dry run":               {existing: selected, write: patch(stepOne, kube.DryRun()), want: []string{"step "}},
-		"dry run of Delete":     {existing: selected, write: remove(kube.DryRun()), want: []string{"step "}},
-		"dry run of Evict": {kind: kube.Pods, existing: podJSON, want: []string{"step "}, write: func(e env) error {
-			return e.Evict(e, "web", kube.DryRun())
+		"out of the selection":  {existing: selected, write: patch(`{"metadata":{"labels":null}}`), held: true, want: "nil"},
+		"into the selection":    {existing: `{}`, write: patch(selected), held: true, want: "step "},
+		"out of a filter":       {existing: selected, write: patch(`{"data":{"hidden":"yes"}}`), held: true, want: "nil"},
+		"outside a filter":      {existing: `{"metadata":{"labels":{"app":"web"}},"data":{"hidden":"yes"}}`, write: patch(stepOne), held: true, want: "nil"},
+		"outside the selection": {existing: `{}`, write: patch(stepOne), want: "nil"},
+		"Delete outside":        {existing: `{}`, write: remove(), want: "nil"},
+		"no change":             {existing: selected, write: patch(selected), want: "step "},
+		"dry run":               {existing: selected, write: patch(stepOne, kube.DryRun()), want: "step "},
+		"dry run of Delete":     {existing: selected, write: remove(kube.DryRun()), want: "step "},
+		"dry run of Evict":      {kind: kube.Pods, existing: podJSON, write: evict(kube.DryRun()), want: "step "},
+		"a Binding": {kind: kube.Pods, existing: podJSON, held: true, want: "step 1", write: func(e env) error {
+			binding := object(t, `{"metadata":{"name":"web","annotations":{"step":"1"}},"target":{"name":"node"}}`)
+			return errOf(kube.For[kube.Object](e.client, kube.Bindings).Create(e, binding))
 		}},
-		"refused": {existing: selected, want: []string{"step "}, write: func(e env) error {
+		"refused": {existing: selected, want: "step ", write: func(e env) error {
 			fails(t, patch(`{"metadata":{"resourceVersion":"1"}}`)(e), kube.ErrConflict)
 			return nil
 		}},
@@ -246,8 +261,8 @@ func TestReconcileSeesItsOwnWrites(t *testing.T) {
 				t.Errorf("with the watch paused, the next runs were shown %q; want them held: %t", shown, test.held)
 			}
 			resume()
-			if got := s.after(runs); !slices.Contains(test.want, got) {
-				t.Errorf("the next run was shown %q, want one of %q", got, test.want)
+			if got := s.after(runs); got != test.want {
+				t.Errorf("the next run was shown %q, want %q", got, test.want)
 			}
 		})
 	}

@@ -3,6 +3,7 @@ package kube
 import (
 	"encoding/json"
 	"fmt"
+	"strconv"
 )
 
 // A metaField is a part of an object that the library needs, whatever T declares.
@@ -20,6 +21,8 @@ const (
 	atVersion
 	atGeneration
 	atDeletion
+	atGracePeriod
+	atFinalizers
 	atAnnotations
 	metaFieldCount
 )
@@ -49,6 +52,10 @@ func (p metaField) child(key []byte) metaField {
 			return atGeneration
 		case "deletionTimestamp":
 			return atDeletion
+		case "deletionGracePeriodSeconds":
+			return atGracePeriod
+		case "finalizers":
+			return atFinalizers
 		case "annotations":
 			return atAnnotations
 		}
@@ -66,6 +73,14 @@ type item struct {
 func (it *item) text(at metaField) string { return string(unquote(it.found[at])) }
 func (it *item) key() Key                 { return Key{it.text(atNamespace), it.text(atName)} }
 func (it *item) deleting() bool           { return len(unquote(it.found[atDeletion])) > 0 }
+
+// number returns zero for a field that is absent.
+func (it *item) number(at metaField) (n int64) {
+	if text := it.found[at]; text != nil {
+		n, _ = strconv.ParseInt(string(text), 10, 64)
+	}
+	return n
+}
 
 // A pruner reads objects, and in the same pass cuts them down to a shape.
 type pruner struct {

@@ -2,9 +2,9 @@ package kube
 
 import (
 	"bytes"
+	"math"
 	"reflect"
 	"slices"
-	"strconv"
 )
 
 // An entry is what a watch remembers of an object. It is never changed, so a
@@ -12,7 +12,9 @@ import (
 type entry struct {
 	uid, version string
 	generation   int64
+	gracePeriod  int32 // in seconds, of a deletion
 	deleting     bool
+	removing     bool   // nothing keeps the object, so the request that stored this state also removes it
 	pruned       string // empty if the object has never decoded into T
 }
 
@@ -99,7 +101,9 @@ func (f *feed) onUpdate(it *item) change {
 }
 
 func newEntry(it *item) *entry {
-	e := &entry{deleting: it.deleting(), pruned: string(it.pruned)}
+	e := &entry{generation: it.number(atGeneration), deleting: it.deleting(), pruned: string(it.pruned)}
+	e.gracePeriod = int32(min(it.number(atGracePeriod), math.MaxInt32))
+	e.removing = e.deleting && string(it.found[atGracePeriod]) == "0" && it.found[atFinalizers] == nil
 	// T usually declares these, and then they need no memory of their own.
 	share := func(at metaField) string {
 		text := unquote(it.found[at])
@@ -109,9 +113,6 @@ func newEntry(it *item) *entry {
 		return string(text)
 	}
 	e.uid, e.version = share(atUID), share(atVersion)
-	if text := it.found[atGeneration]; text != nil {
-		e.generation, _ = strconv.ParseInt(string(text), 10, 64)
-	}
 	return e
 }
 
