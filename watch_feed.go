@@ -63,11 +63,12 @@ type known struct {
 
 // health is how the feed's requests have gone.
 type health struct {
-	connected   bool      // a stream has been opened at least once
-	unreachable bool      // the server could not be reached, and may have lost data meanwhile
-	behindSince time.Time // zero while streams work
-	failures    int       // in a row, of any step; it sets the backoff
-	brokenLists int       // in a row, that had to start again
+	connected    bool      // a stream has been opened at least once
+	unreachable  bool      // the server could not be reached, and may have lost data meanwhile
+	behindSince  time.Time // zero while streams work
+	failures     int       // in a row, of any step; it sets the backoff
+	brokenLists  int       // in a row, that had to start again
+	failedStarts int       // lists in a row whose first page had a temporary error
 }
 
 // streamHistory is what the latest streams say about whether streams work at all.

@@ -49,10 +49,17 @@ func (f *feed) read(s *snapshot) (*snapshot, error) {
 	s.failures++
 	switch {
 	case err == nil:
-		f.health.brokenLists, f.health.unreachable = 0, false
+		f.health.brokenLists, f.health.failedStarts, f.health.unreachable = 0, 0, false
 		return s, nil
 	case s.pages.next.token == "" && s.pages.next.limit > 0 && mayRetry(http.MethodGet, err):
-		return nil, err // a temporary error on the first page is no failure of paging
+		// A temporary error on the first page is no failure of paging, unless it goes on.
+		if !wasNotCarriedOut(err) {
+			f.health.failedStarts++
+		}
+		if f.health.failedStarts < failureLimit(err) {
+			return nil, err
+		}
+		f.health.failedStarts = 0
 	case s.pages.next.token == "" || isVersionUnavailable(err) || errors.Is(err, errPageCycle):
 	case s.failures < failureLimit(err):
 		return s, err

@@ -3,6 +3,7 @@ package kube_test
 import (
 	"io"
 	"net/http"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -69,14 +70,37 @@ func TestWatchListsInOnePieceIfPagesKeepFailing(t *testing.T) {
 }
 
 func TestWatchListsInOnePieceIfTheServerTakesNoLimit(t *testing.T) {
+	for name, paged := range map[string]roundTripper{
+		"500":    func(*http.Request) (*http.Response, error) { return answer(500, "no") },
+		"503":    func(*http.Request) (*http.Response, error) { return answer(503, "no") },
+		"504":    func(*http.Request) (*http.Response, error) { return answer(504, "no") },
+		"broken": func(*http.Request) (*http.Response, error) { return nil, io.ErrUnexpectedEOF },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+					if isWatch(req) {
+						return hanging(req.Context(), "")
+					} else if req.URL.Query().Has("limit") {
+						return paged(req)
+					}
+					return answer(200, pageJSON("2", "", itemJSON("a", "2")))
+				})), kube.WatchOptions{})
+				pass(10 * time.Minute)
+				w.expect("ADDED a")
+			})
+		})
+	}
+}
+
+func TestWatchKeepsItsLimitWhileItIsThrottled(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
+		var limits journal[string]
 		startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
-			if isWatch(req) {
-				return hanging(req.Context(), "")
-			} else if req.URL.Query().Has("limit") {
-				return answer(500, "no")
-			}
-			return answer(200, pageJSON("2", "", itemJSON("a", "2")))
-		})), kube.WatchOptions{}).expect("ADDED a")
+			limits.add(req.URL.Query().Get("limit"))
+			return answer(429, "no")
+		})), kube.WatchOptions{})
+		pass(time.Hour)
+		equal(t, slices.Compact(limits.all()), []string{"500"})
 	})
 }
