@@ -119,12 +119,7 @@ func (c *Client) Do(req *http.Request) (*http.Response, error) {
 	if req.Header == nil {
 		req.Header = http.Header{}
 	}
-	resp, err := c.send(r, req)
-	if errors.Is(err, errTurnedAway) {
-		if again := rewind(req); again != nil {
-			resp, err = c.send(r, again)
-		}
-	}
+	resp, err := c.sendUntilTaken(clock, r, req)
 	if err == nil {
 		resp.Request = cmp.Or(resp.Request, req) // a WrapTransport may have left it out
 	}
@@ -134,6 +129,23 @@ func (c *Client) Do(req *http.Request) (*http.Response, error) {
 	}
 	resp.Body = r.timed(ctx, clock, resp.Body)
 	return resp, nil
+}
+
+// sendUntilTaken sends req again only if its connection did not take it.
+func (c *Client) sendUntilTaken(clock *stopwatch, r *request, req *http.Request) (resp *http.Response, _ error) {
+	var last error
+	err := c.retry(req.Context(), clock, r, func() error {
+		if last != nil {
+			if req = rewind(req); req == nil {
+				return finalError{last}
+			}
+		}
+		if resp, last = c.send(r, req); !errors.Is(last, errTurnedAway) {
+			return finalError{last}
+		}
+		return last
+	})
+	return resp, err
 }
 
 // rawRequest describes a request that the caller built.

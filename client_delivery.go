@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptrace"
 	"strings"
@@ -24,7 +25,8 @@ var errTurnedAway = errors.New("the connection did not take the request")
 // A delivery follows one request through net/http, to tell how far the request got.
 //
 // It also keeps net/http from sending a write again, as it does after some HTTP/2 resets
-// even if the server has read all of it. Over HTTP/1.1 it resends only if nothing was sent.
+// even if the server has read all of it. Over HTTP/1.1 it resends only if nothing was sent,
+// or if the request has an idempotency key, which means nothing to the API server.
 type delivery struct {
 	req                *http.Request
 	connected, written atomic.Bool // set by net/http's goroutines
@@ -35,8 +37,9 @@ type delivery struct {
 func newDelivery(req *http.Request, expectHTTP1 bool, onConnect func(http2 bool)) *delivery {
 	d, ctx := &delivery{}, req.Context()
 	isWrite := req.Method != http.MethodGet && req.Method != http.MethodHead
+	mayResend := !expectHTTP1 || req.Header["Idempotency-Key"] != nil || req.Header["X-Idempotency-Key"] != nil
 	var abort context.CancelCauseFunc // set for a write that must stay off HTTP/2
-	if isWrite && expectHTTP1 && (req.GetBody != nil || !hasBody(req)) {
+	if isWrite && !mayResend && (req.GetBody != nil || !hasBody(req)) {
 		ctx, abort = context.WithCancelCause(ctx) // released with its parent, which ends with the call
 	}
 	d.req = req.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
@@ -51,7 +54,7 @@ func newDelivery(req *http.Request, expectHTTP1 bool, onConnect func(http2 bool)
 		},
 		WroteHeaders: func() { d.written.Store(true) },
 	}))
-	if isWrite && !expectHTTP1 { // net/http resends no request that has a body but no GetBody
+	if isWrite && mayResend { // net/http resends no request that has a body but no GetBody
 		if d.req.GetBody = nil; !hasBody(req) {
 			d.req.Body = io.NopCloser(strings.NewReader(""))
 		}
@@ -62,7 +65,7 @@ func newDelivery(req *http.Request, expectHTTP1 bool, onConnect func(http2 bool)
 // explain turns net/http's error into an unsentError, if no handler can have seen the request.
 func (d *delivery) explain(err error) error {
 	switch cause := context.Cause(d.req.Context()); {
-	case !d.connected.Load():
+	case !d.connected.Load() || isCertificateAlert(err):
 		return unsentError{err}
 	case errors.Is(cause, errTurnedAway) || isRefusedStream(err.Error()):
 		return unsentError{errTurnedAway}
@@ -70,6 +73,13 @@ func (d *delivery) explain(err error) error {
 		return unsentError{fmt.Errorf("%w: %w", errTurnedAway, err)}
 	}
 	return err
+}
+
+// isCertificateAlert reports whether the server refused our certificate. In TLS 1.3 it
+// does so after our side of the handshake has ended.
+func isCertificateAlert(err error) bool {
+	var alert *net.OpError
+	return errors.As(err, &alert) && alert.Op == "remote error" && strings.Contains(alert.Error(), "certificate")
 }
 
 // isRefusedStream reports whether an HTTP/2 server turned a stream away unread. It goes

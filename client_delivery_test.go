@@ -4,7 +4,9 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/binary"
+	"errors"
 	"io"
+	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -114,26 +116,26 @@ func resetWith(code byte) func(stream []byte) []byte {
 func TestWriteIsResentOnlyIfItWasNotRead(t *testing.T) {
 	const goAway = 7
 	for name, tc := range map[string]struct {
-		reply       func(stream []byte) []byte
-		creates, do int32
+		reply    func(stream []byte) []byte
+		requests int32
 	}{
-		"protocol error": {reply: resetWith(protocolError), creates: 1, do: 1},
-		"refused stream": {reply: resetWith(refusedStream), creates: 5, do: 2},
+		"protocol error": {reply: resetWith(protocolError), requests: 1},
+		"refused stream": {reply: resetWith(refusedStream), requests: 5},
 		"goaway after the stream": {reply: func(stream []byte) []byte {
 			return slices.Concat([]byte{0, 0, 8, goAway, 0, 0, 0, 0, 0}, stream, []byte{0, 0, 0, refusedStream})
-		}, creates: 1, do: 1},
+		}, requests: 1},
 		"graceful goaway": {reply: func([]byte) []byte {
 			return slices.Concat([]byte{0, 0, 8, goAway, 0}, make([]byte, 4+8))
-		}, creates: 5, do: 2},
+		}, requests: 5},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			config, requests := resettingGateway(t, controlplane.NewAuthority(), tc.reply)
 			c := kubetest.Connect(t, config)
 			fails(t, errOf(configMaps(c).Create(t.Context(), newMap("a"))), nil)
-			equal(t, requests.Swap(0), tc.creates)
+			equal(t, requests.Swap(0), tc.requests)
 			fails(t, errOf(c.Do(must(http.NewRequestWithContext(t.Context(), "POST", "/without-a-body", nil))(t))), nil)
-			equal(t, requests.Load(), tc.do)
+			equal(t, requests.Load(), tc.requests)
 		})
 	}
 }
@@ -163,4 +165,45 @@ func TestWriteIsSentOnceWhenTheProtocolChanges(t *testing.T) {
 			equal(t, requests.Load(), 1)
 		})
 	}
+}
+
+func TestWriteWithAnIdempotencyKeyIsSentOnce(t *testing.T) {
+	t.Parallel()
+	for _, header := range []string{"Idempotency-Key", "X-Idempotency-Key"} {
+		ca, writes := controlplane.NewAuthority(), &atomic.Int32{}
+		s := serveTLS(t, ca, func(w http.ResponseWriter, req *http.Request) {
+			if req.Method == http.MethodPost && writes.Add(1) == 1 {
+				panic(http.ErrAbortHandler)
+			}
+			_, _ = io.WriteString(w, "{}")
+		})
+		c := kubetest.Connect(t, &kube.Config{Server: s.URL, CAData: ca.PEM})
+		must(c.ServerVersion(t.Context()))(t) // net/http resends only on a connection that was used before
+		req := must(http.NewRequestWithContext(t.Context(), "POST", "/write", strings.NewReader("{}")))(t)
+		req.Header.Set(header, "1")
+		fails(t, errOf(c.Do(req)), nil)
+		equal(t, writes.Load(), 1)
+	}
+}
+
+func TestWriteIsRetriedAfterItsCertificateWasRefused(t *testing.T) {
+	t.Parallel()
+	ca, wrote := controlplane.NewAuthority(), make(chan struct{})
+	var handshakes atomic.Int32
+	s := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "{}") }))
+	s.TLS, s.Config.ErrorLog = ca.ServerTLS(), log.New(io.Discard, "", 0)
+	s.TLS.VerifyConnection = func(tls.ConnectionState) error {
+		if handshakes.Add(1) > 1 {
+			return nil
+		}
+		<-wrote
+		return errors.New("not this one")
+	}
+	s.StartTLS()
+	t.Cleanup(s.Close)
+	onWrite := sync.OnceFunc(func() { close(wrote) })
+	defer onWrite()
+	ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{WroteHeaders: onWrite})
+	check(t, errOf(configMaps(kubetest.Connect(t, &kube.Config{Server: s.URL, CAData: ca.PEM})).Create(ctx, newMap("a"))))
+	equal(t, handshakes.Load(), 2)
 }
