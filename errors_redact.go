@@ -2,6 +2,7 @@ package kube
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 )
 
@@ -89,6 +90,9 @@ func quotesNoValue(e *StatusError) bool {
 	switch e.Code {
 	case http.StatusUnauthorized, http.StatusNotFound, http.StatusConflict, http.StatusTooManyRequests:
 		return !isAdmission(e.Message)
+	case http.StatusBadRequest: // these are about the metadata or a selector
+		return slices.ContainsFunc([]string{"the name of the object (", "the namespace of the ", "field label not supported: "},
+			func(start string) bool { return strings.HasPrefix(e.Message, start) })
 	case http.StatusForbidden:
 		return !isAdmission(e.Message) &&
 			(strings.Contains(e.Message, " is forbidden: User ") || strings.Contains(e.Message, " is forbidden: exceeded quota"))

@@ -59,13 +59,17 @@ func TestSecretsStayOutOfErrors(t *testing.T) {
 func TestRefusedSecretKeepsWhatHelps(t *testing.T) {
 	t.Parallel()
 	secrets, ctx := kube.For[kube.Object](kubetest.Client(t), kube.Secrets), t.Context()
+	must(secrets.WithName("b").Create(ctx, object(t, `{"stringData":{"k":"hunter2"}}`)))(t)
 	for want, err := range map[string]error{
-		`metadata.name: Invalid value: "Not_Valid"`: errOf(secrets.Create(ctx, object(t, `{"metadata":{"name":"Not_Valid"},"stringData":{"k":"hunter2"}}`))),
-		`metadata.labels: Invalid value: "a b"`:     errOf(secrets.Create(ctx, object(t, `{"metadata":{"name":"a","labels":{"k":"a b"},"annotations":{"c d":"hunter2"}}}`))),
-		"is not base64":                             errOf(secrets.Create(ctx, object(t, `{"metadata":{"name":"a"},"data":{"k":"hunter2!"}}`))),
-		"a value is not base64":                     errOf(secrets.Apply(ctx, "m", object(t, `{"metadata":{"name":"a"},"data":{"k":"hunter2!"}}`))),
-		"stringData: wrong type":                    errOf(secrets.Create(ctx, object(t, `{"metadata":{"name":"a"},"stringData":{"pin":8675309}}`))),
-		"stringData.pin: wrong type":                errOf(secrets.Apply(ctx, "m", object(t, `{"metadata":{"name":"a"},"stringData":{"pin":8675309}}`))),
+		"(c) does not match the name":                     errOf(secrets.Patch(ctx, "b", merge(`{"metadata":{"name":"c"}}`))),
+		"namespace of the provided object does not match": errOf(secrets.Patch(ctx, "b", merge(`{"metadata":{"namespace":"c"}}`))),
+		"not supported: colour":                           secrets.WithField("colour", "red").DeleteAll(ctx),
+		`metadata.name: Invalid value: "Not_Valid"`:       errOf(secrets.Create(ctx, object(t, `{"metadata":{"name":"Not_Valid"},"stringData":{"k":"hunter2"}}`))),
+		`metadata.labels: Invalid value: "a b"`:           errOf(secrets.Create(ctx, object(t, `{"metadata":{"name":"a","labels":{"k":"a b"},"annotations":{"c d":"hunter2"}}}`))),
+		"is not base64":                                   errOf(secrets.Create(ctx, object(t, `{"metadata":{"name":"a"},"data":{"k":"hunter2!"}}`))),
+		"a value is not base64":                           errOf(secrets.Apply(ctx, "m", object(t, `{"metadata":{"name":"a"},"data":{"k":"hunter2!"}}`))),
+		"stringData: wrong type":                          errOf(secrets.Create(ctx, object(t, `{"metadata":{"name":"a"},"stringData":{"pin":8675309}}`))),
+		"stringData.pin: wrong type":                      errOf(secrets.Apply(ctx, "m", object(t, `{"metadata":{"name":"a"},"stringData":{"pin":8675309}}`))),
 	} {
 		fails(t, err, kube.ErrInvalid, want)
 		lacks(t, fmt.Sprintf("%v %#[1]v", err), "hunter2", "aHVudGVyMg", "8675309")
