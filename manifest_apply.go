@@ -80,7 +80,7 @@ func (a *manifestApplier) plan(ctx context.Context, entries []*manifestEntry) (e
 	a.copies = map[objectID][]*manifestEntry{}
 	for _, e := range entries {
 		if err := a.findKind(ctx, e); err != nil {
-			return fmt.Errorf("kube: %s: %w", e, err)
+			return e.wrap("checking", err)
 		}
 		id := idOf(e.kind, e.key)
 		a.copies[id] = append(a.copies[id], e)
@@ -117,7 +117,7 @@ func (a *manifestApplier) run(ctx context.Context, entries []*manifestEntry) err
 	}
 	for _, e := range entries[:first] {
 		if err := a.waitUntilUsable(ctx, e); err != nil {
-			return fmt.Errorf("kube: waiting for %s: %w", e, err)
+			return e.wrap("waiting for", err)
 		}
 	}
 	if err := a.applyEach(ctx, entries[first:]); err != nil {
@@ -157,7 +157,7 @@ func (a *manifestApplier) applyEach(ctx context.Context, entries []*manifestEntr
 		if a.dryRun && a.lacksNewNamespace(e, err) {
 			a.unchecked = append(a.unchecked, fmt.Sprintf("%s (its namespace does not exist yet)", e))
 		} else if err != nil {
-			return fmt.Errorf("kube: applying %s: %w", e, err)
+			return e.wrap("applying", err)
 		}
 		for _, same := range a.copies[idOf(e.kind, e.key)] {
 			a.results[same.index] = applied
@@ -172,7 +172,7 @@ func (a *manifestApplier) apply(ctx context.Context, e *manifestEntry) (applied 
 	_, hasCRD := findResource(a.defined, e.kind)
 	err = a.client.retryBriefly(ctx, func() (done bool, err error) {
 		applied, err = e.resource.Apply(ctx, a.manager, e.object, a.opts...)
-		mayBeBehind := errors.Is(err, ErrNotServed) || strings.Contains(statusOf(err).Message, "not declared in schema")
+		mayBeBehind := errors.Is(err, ErrNotServed) || errors.Is(err, ErrInvalid)
 		return a.dryRun || !hasCRD || !mayBeBehind, err
 	})
 	if err == nil && !a.dryRun && hasUnownedDefaults(applied) {

@@ -2,6 +2,7 @@ package kube_test
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 	"os"
 	"path"
@@ -140,6 +141,22 @@ func TestApplyManifestUpgradesACRDWithItsObjects(t *testing.T) {
 	// This stands for a replica of the server that has not seen the CRD yet.
 	relay.Intercept(refuse(1, http.StatusNotFound, func(req *http.Request) bool { return strings.HasSuffix(req.URL.Path, "/gadgets/first") }))
 	equal(t, field(t, must(c.ApplyManifest(t.Context(), "test", parsed(t, text)))(t)[1], "spec"), `{"colour":"red"}`)
+
+	// And this for one that still validates by the old schema.
+	text = strings.NewReplacer("colour: {type: string}", "colour: {type: string, enum: [blue]}", "colour: red", "colour: blue").Replace(text)
+	relay.Intercept(refuse(1, http.StatusUnprocessableEntity, func(req *http.Request) bool { return strings.HasSuffix(req.URL.Path, "/gadgets/first") }))
+	equal(t, field(t, must(c.ApplyManifest(t.Context(), "test", parsed(t, text)))(t)[1], "spec"), `{"colour":"blue"}`)
+}
+
+func TestManifestErrorsAreBounded(t *testing.T) {
+	t.Parallel()
+	c, long := kubetest.Client(t), strings.Repeat("x", 50_000)
+	for _, obj := range []kube.Object{
+		{"apiVersion": "v1", "kind": long, "metadata": kube.ObjectMeta{Name: "a"}},
+		{"apiVersion": "v1", "kind": "ConfigMap", "metadata": kube.ObjectMeta{Name: long}},
+	} {
+		inRange(t, "the length of an error", len(fmt.Sprint(errOf(c.ApplyManifest(t.Context(), "test", []kube.Object{obj})))), 1900, 2000)
+	}
 }
 
 func TestManifestExamples(t *testing.T) {

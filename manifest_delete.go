@@ -27,7 +27,7 @@ func (c *Client) DeleteManifest(ctx context.Context, objects []Object, opts ...O
 	}
 	for _, e := range slices.Backward(entries) {
 		if err := c.deleteEntry(ctx, e, opts); err != nil {
-			return fmt.Errorf("kube: deleting %s: %w", e, err)
+			return e.wrap("deleting", err)
 		}
 	}
 	return nil
@@ -48,7 +48,7 @@ func (c *Client) planDeletion(ctx context.Context, entries []*manifestEntry) (se
 			served, err = append(served, e), e.setKind(c, kind)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("kube: %s: %w", e, err)
+			return nil, e.wrap("checking", err)
 		}
 	}
 	sortByStage(served)

@@ -55,13 +55,18 @@ func (e *manifestEntry) String() string {
 	return fmt.Sprintf("object %d, %s %q", e.index+1, printable(e.kind.Name), e.key)
 }
 
+// wrap names the object in an error from a step, such as "applying".
+func (e *manifestEntry) wrap(step string, err error) error {
+	return shortened(fmt.Errorf("kube: %s %s: %w", step, e, err))
+}
+
 // newEntries copies the objects, and checks what needs no server.
 func newEntries(objects []Object) ([]*manifestEntry, error) {
 	entries := make([]*manifestEntry, len(objects))
 	for i, obj := range objects {
 		entries[i] = &manifestEntry{index: i}
 		if err := entries[i].read(obj); err != nil {
-			return nil, fmt.Errorf("kube: %s: %w", entries[i], err)
+			return nil, entries[i].wrap("checking", err)
 		}
 	}
 	return entries, nil
