@@ -2,6 +2,7 @@ package kubetest
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"testing"
 
@@ -31,8 +32,9 @@ func ServiceAccount(t testing.TB, admin *kube.Config, name string, rules ...Rule
 	c := Connect(t, admin)
 	defer c.Close()
 	account := kube.For[kube.Object](c, kube.ServiceAccounts).WithName(name)
-	_, err := account.Apply(t.Context(), manager, kube.Object{})
-	check(t, err)
+	if _, err := account.Create(t.Context(), kube.Object{}); !errors.Is(err, kube.ErrAlreadyExists) {
+		check(t, err)
+	}
 	const day = 24 * 60 * 60 // the default of an hour is too short for a long test
 	request, err := account.Subresource("token").Create(t.Context(), kube.Object{"spec": kube.Object{"expirationSeconds": day}})
 	check(t, err)

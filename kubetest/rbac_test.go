@@ -38,3 +38,14 @@ func TestServiceAccountHasOnlyItsRules(t *testing.T) {
 	expect(false, "list", kube.Ref{Kind: kube.ConfigMaps, Namespace: own})
 	wantFatal(t, "verbs", func(t testing.TB) { kubetest.ServiceAccount(t, config, "bad", kubetest.Allow(kube.Pods)) })
 }
+
+func TestServiceAccountKeepsAnAccountThatExists(t *testing.T) {
+	t.Parallel()
+	config := kubetest.Config(t)
+	admin := kubetest.Connect(t, config)
+	kubetest.Apply(t, admin, folder(t, map[string]string{"account.yaml": "{apiVersion: v1, kind: ServiceAccount, metadata: {name: app, labels: {team: shop}}}"}))
+	kubetest.ServiceAccount(t, config, "app")
+	if got := testkit.Must(objects(admin, kube.ServiceAccounts).Get(t.Context(), "app"))(t).Meta().Labels; got["team"] != "shop" {
+		t.Errorf("got the labels %v, want team=shop", got)
+	}
+}
