@@ -15,11 +15,12 @@ import (
 // Without it the server drops the field, and only sends a warning. Every write that
 // sends an object or a patch takes it.
 //
-// It also refuses a status that the server would drop because it is not sent to the
-// status subresource, and a change to anything else that is sent there. To tell, a write
-// other than Update that holds such fields makes a dry run first. There, zeros and
-// removals are not checked, and a value that the server spells another way, such as "0.5"
-// for "500m", counts as a change.
+// It also refuses a change that the server would drop because it is sent to the wrong
+// endpoint: a status or a Namespace's spec without its subresource, or what the subresources
+// status, scale, finalize and ephemeralcontainers do not take. To tell, a write other than
+// Update that holds such fields makes a dry run first. There, zeros, removals and a JSON
+// patch's copy and move are not checked, and a value that the server spells another way,
+// such as "0.5" for "500m", counts as a change.
 func Strict() Option {
 	return Option{"Strict", func(o *options) { o.strict, o.checkWrite = true, scope.checkNothingDropped }}
 }
@@ -31,7 +32,7 @@ type claim struct {
 }
 
 // checkNothingDropped catches a status that is sent to an object with a status
-// subresource, and anything else that is sent to that subresource. The server drops
+// subresource, and other changes that go to the wrong endpoint. The server drops
 // those without even a warning, so it takes a dry run to see them go. Update needs no
 // dry run, since it knows what is stored.
 func (s scope) checkNothingDropped(ctx context.Context, req *request) error {
@@ -51,7 +52,7 @@ func (s scope) checkNothingDropped(ctx context.Context, req *request) error {
 	if dropped < 0 {
 		return nil
 	}
-	if s.subresource == "" {
+	if !s.mayIgnore(claims[dropped].path[0]) {
 		// If the endpoint takes the status, the server has only spelt it another way.
 		if drops, err := s.dropsStatus(ctx, req.method == http.MethodPost); !drops && err == nil {
 			return nil
@@ -70,24 +71,42 @@ func (s scope) dropsStatus(ctx context.Context, isNew bool) (bool, error) {
 
 // wouldDropError refuses a request. It names a field and never its value, which may be secret.
 func (s scope) wouldDropError(req *request, path string) error {
-	advice := `write the status through Subresource("status")`
-	if s.subresource != "" {
-		advice = "the status subresource takes only the status"
+	advice := fmt.Sprintf("the %s subresource takes only the %[1]s", s.subresource)
+	switch {
+	case s.subresource == "finalize":
+		advice = "the finalize subresource takes only the spec"
+	case s.subresource == "" && strings.HasPrefix(path, "/spec"):
+		advice = `write a Namespace's spec through Subresource("finalize")`
+	case s.subresource == "":
+		advice = `write the status through Subresource("status")`
 	}
 	message := fmt.Sprintf("the server would drop the change to %s, so nothing was written; %s", shorten(printable(path)), advice)
 	return &StatusError{Method: req.method, Path: req.path, Code: http.StatusUnprocessableEntity, Reason: "Invalid", Message: message}
 }
 
+// mayDrop reports whether a change at path is worth a dry run.
 func (s scope) mayDrop(path []string) bool {
-	switch {
-	case s.subresource == "":
-		return path[0] == "status"
-	case s.subresource != "status":
+	switch path[0] {
+	case "kind", "apiVersion":
 		return false
-	case path[0] == "metadata":
-		return len(path) > 1 && slices.Contains([]string{"labels", "annotations", "finalizers", "ownerReferences"}, path[1])
+	case "metadata":
+		return s.mayIgnore(path[0]) && len(path) > 1 && slices.Contains([]string{"labels", "annotations", "finalizers", "ownerReferences"}, path[1])
 	}
-	return path[0] != "status" && path[0] != "kind" && path[0] != "apiVersion"
+	return s.mayIgnore(path[0]) || s.subresource == "" && path[0] == "status"
+}
+
+// mayIgnore reports whether what is under a top-level key belongs to another endpoint, wholly
+// or in part. For the status of a main resource only discovery can tell; see dropsStatus.
+func (s scope) mayIgnore(key string) bool {
+	switch s.subresource {
+	case "":
+		return key == "spec" && s.kind.is(Namespaces)
+	case "status":
+		return key != "status"
+	case "scale", "finalize":
+		return key != "spec"
+	}
+	return s.subresource == "ephemeralcontainers"
 }
 
 // claimsOf reads the body of a write, which is an object or a JSON patch.

@@ -99,3 +99,30 @@ func TestStrictLetsAStatusThroughIfTheKindHasNoSubresource(t *testing.T) {
 	_, err := kube.For[kube.Object](through, widgets(t, direct)).WithName("a").Create(ctx, object(t, `{"status":{"replicas":3}}`), strict)
 	fails(t, err, kube.ErrInvalid, "drop the change to /status")
 }
+
+func TestStrictKnowsOtherEndpoints(t *testing.T) {
+	t.Parallel()
+	c, ctx, strict := kubetest.Client(t), t.Context(), kube.Strict()
+	deployments, pods, namespaces := kube.For[kube.Object](c, kube.Deployments), kube.For[kube.Object](c, kube.Pods), kube.For[kube.Object](c, kube.Namespaces)
+	must(deployments.Create(ctx, object(t, deploymentJSON)))(t)
+	must(pods.Create(ctx, object(t, podJSON)))(t)
+	scale, ephemeral := deployments.Subresource("scale"), pods.Subresource("ephemeralcontainers")
+	const image, finalizers = `{"spec":{"containers":[{"name":"web","image":"web:2"}]}}`, `{"spec":{"finalizers":["a.io/b"]}}`
+	for want, err := range map[string]error{
+		"/status, so nothing was written; the scale subresource": errOf(scale.Patch(ctx, "web", merge(`{"status":{"replicas":3}}`), strict)),
+		"/metadata/labels":                       errOf(scale.Patch(ctx, "web", merge(`{"metadata":{"labels":{"a":"b"}}}`), strict)),
+		"the ephemeralcontainers subresource":    errOf(ephemeral.Patch(ctx, "web", kube.StrategicPatch(object(t, image)), strict)),
+		"dropped the change to /spec/containers": errOf(ephemeral.Update(ctx, "web", setting(t, image), strict)),
+		`Subresource("finalize")`:                errOf(namespaces.Patch(ctx, c.Namespace(), merge(finalizers), strict)),
+		"dropped the change to /spec/finalizers": errOf(namespaces.Update(ctx, c.Namespace(), setting(t, finalizers), strict)),
+	} {
+		fails(t, err, kube.ErrInvalid, want)
+	}
+
+	must(scale.Replace(ctx, must(scale.Patch(ctx, "web", merge(`{"spec":{"replicas":3}}`), strict))(t), strict))(t)
+	must(ephemeral.Patch(ctx, "web", kube.StrategicPatch(object(t, `{"spec":{"ephemeralContainers":[{"name":"debug","image":"sh"}]}}`)), strict))(t)
+	must(namespaces.WithName(c.Namespace()+"-2").Apply(ctx, "m", object(t, finalizers), strict, kube.DryRun()))(t)
+	namespace := must(namespaces.Get(ctx, c.Namespace()))(t)
+	check(t, namespace.Set([]string{"kubernetes", "a.io/b"}, "spec", "finalizers"))
+	must(namespaces.Subresource("finalize").Replace(ctx, namespace, strict))(t)
+}

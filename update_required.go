@@ -12,16 +12,21 @@ import (
 // has a dot before every key and index, as in ".spec.rules.0.allow".
 type requiredFields map[string]bool
 
-// requiredFieldsOf returns the fields for which err says "Required value".
+// requiredFieldsOf returns the fields for which err says "Required value", or that a CEL rule
+// has failed to read.
 func requiredFieldsOf(err error, subresource string) requiredFields {
 	required := requiredFields{}
 	for _, cause := range statusOf(err).Causes {
-		if cause.Reason != "FieldValueRequired" {
+		path := dotted(cause.Field)
+		if _, rest, missed := strings.Cut(cause.Message, "no such key: "); missed {
+			key, _, _ := strings.Cut(rest, " ")
+			path += "." + key
+		} else if cause.Reason != "FieldValueRequired" {
 			continue
 		}
-		required[dotted(cause.Field)] = true
+		required[path] = true
 		if subresource == "status" { // older servers start a custom resource's paths below the status
-			required[".status"+dotted(cause.Field)] = true
+			required[".status"+path] = true
 		}
 	}
 	return required

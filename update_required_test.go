@@ -2,6 +2,7 @@ package kube_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/kube/kube"
@@ -115,4 +116,16 @@ func TestUpdateKeepZeros(t *testing.T) {
 	must(r.Update(ctx, "a", deny))(t)
 	equal(t, must(r.Update(ctx, "a", deny, kube.KeepZeros()))(t).Spec.Rules,
 		[]policyRule{{Path: "/admin", Allow: false}, {Path: "/admin", Allow: true}, {Path: "/admin", Allow: false}})
+}
+
+func TestUpdateWritesAZeroThatARuleReads(t *testing.T) {
+	t.Parallel()
+	c, ctx := kubetest.Client(t), t.Context()
+	kind := kube.Kind{Group: "rules." + c.Namespace() + ".example.com", Version: "v1", Name: "Gate", Plural: "gates", Namespaced: true}
+	const schema = `type: object, properties: {spec: {type: object, properties: {rules: {type: array, maxItems: 9, items: {type: object,
+  properties: {path: {type: string}, allow: {type: boolean}}, x-kubernetes-validations: [{rule: "!self.allow || self.path != '/'"}]}}}}}`
+	must(c.ApplyManifest(ctx, "test", parsed(t, strings.Replace(rivalCRD(kind.Group, kind.Plural, "kind: Gate", "v1"), "type: object", schema, 1))))(t)
+	r := kube.For[rulePolicy](c, kind)
+	must(r.Update(ctx, "a", func(p *rulePolicy) error { p.Spec.Rules = []policyRule{{Path: "/"}}; return nil }, kube.OrCreate()))(t)
+	equal(t, field(t, must(kube.As[kube.Object](r).Get(ctx, "a"))(t), "spec"), `{"rules":[{"allow":false,"path":"/"}]}`)
 }

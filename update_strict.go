@@ -35,8 +35,7 @@ func (s scope) checkResult(e edit, body []byte) error {
 		if key == "stringData" && s.kind.is(Secrets) {
 			continue // the server moves it to data
 		}
-		foreign := s.subresource == "status" && key != "status" || s.subresource == "scale" && key != "spec"
-		if path := droppedPath(JSONPointer(key), e.stored[key], e.merged[key], result[key], foreign); path != "" {
+		if path := droppedPath(JSONPointer(key), e.stored[key], e.merged[key], result[key], s.mayIgnore(key)); path != "" {
 			return fmt.Errorf("%w: %s %q: the server dropped the change to %s; it accepted the rest of the write",
 				ErrInvalid, s.kind, s.name, shorten(printable(path)))
 		}
