@@ -17,6 +17,7 @@ type StreamOptions struct {
 	// Stdin is the process's input, and its end closes that input. Servers before
 	// Kubernetes 1.30 cannot close it. There, once the node has taken all of Stdin, the
 	// call fails if the process writes nothing for 5 to 15 seconds, even if it is only slow.
+	// A terminal has no end of input, so with TTY send "\x04" to a process that waits for one.
 	//
 	// A Read that is still blocked when the call returns is left to finish, and what it
 	// reads is dropped.

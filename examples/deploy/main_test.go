@@ -83,6 +83,8 @@ func TestDeploy(t *testing.T) {
 	if _, err := settings.Get(t.Context(), "settings"); !errors.Is(err, kube.ErrNotFound) {
 		t.Errorf("after -delete, Get gives %v, want ErrNotFound", err)
 	}
+	objects = testkit.Must(kube.ParseManifest([]byte("{apiVersion: apps/v1, kind: Deploymnet, metadata: {name: web}}")))(t)
+	expect(false, true, "deploymnet/web is of a kind that is not served\n", nil)
 }
 
 func TestReadAll(t *testing.T) {
