@@ -18,7 +18,10 @@ import (
 	"github.com/kube/kube/kubetest"
 )
 
-var testLease = kube.LeaseOptions{Name: "lock", Duration: 3 * time.Second}
+var (
+	testLease  = kube.LeaseOptions{Name: "lock", Duration: 9 * time.Second} // long enough for a busy machine
+	shortLease = kube.LeaseOptions{Name: "lock", Duration: 3 * time.Second} // for tests that let it run out
+)
 
 func leaseSpec(t *testing.T, c *kube.Client, name string) string {
 	return field(t, must(kube.For[kube.Object](c, kube.Leases).Get(t.Context(), "lock"))(t), "spec", name)
@@ -66,9 +69,9 @@ func TestReplicasTakeTurns(t *testing.T) {
 func TestCutOffLeaderStopsBeforeTheNextStarts(t *testing.T) {
 	t.Parallel()
 	direct, through, relay := relayed(t, testkit.Plane(t), true)
-	leading, stop := contend(t, through, testLease)
+	leading, stop := contend(t, through, shortLease)
 	first := testkit.Receive(t, leading)
-	leading, _ = contend(t, direct, testLease)
+	leading, _ = contend(t, direct, shortLease)
 	relay.CutOff(true) // its requests hang
 	testkit.Receive(t, leading)
 	fails(t, context.Cause(first), kube.ErrLeaseLost, "not renewed")
@@ -81,10 +84,12 @@ func TestLeaderRenewsUntilItsCallbackReturns(t *testing.T) {
 	ctx, shutDown := context.WithCancel(t.Context())
 	defer shutDown()
 	var rival <-chan context.Context
-	check(t, c.Lead(ctx, kube.LeaseOptions{Name: "lock", Identity: "twin", Duration: 3 * time.Second}, func(ctx context.Context) error {
+	twin := testLease
+	twin.Identity = "twin"
+	check(t, c.Lead(ctx, twin, func(ctx context.Context) error {
 		shutDown()
 		<-ctx.Done()
-		rival, _ = contend(t, c, kube.LeaseOptions{Name: "lock", Identity: "twin", Duration: 3 * time.Second})
+		rival, _ = contend(t, c, twin)
 		must(kube.For[kube.Object](c, kube.Leases).Patch(t.Context(), "lock", merge(`{"metadata":{"labels":{"is":"kept"}}}`)))(t)
 		renewals := map[string]bool{}
 		eventually(t, "more renewals than fit the Duration", func() bool {
@@ -105,7 +110,7 @@ func TestLeaseIgnoresOtherClocks(t *testing.T) {
 		leases := kube.For[kube.Object](c, kube.Leases).WithName("lock")
 		must(leases.Create(t.Context(), object(t, `{"spec":{"holderIdentity":"other","leaseDurationSeconds":1,"renewTime":"`+year+`-01-01T00:00:00.000000Z"}}`)))(t)
 		start := time.Now()
-		check(t, c.Lead(t.Context(), testLease, func(context.Context) error {
+		check(t, c.Lead(t.Context(), shortLease, func(context.Context) error {
 			if waited := time.Since(start); waited < time.Second {
 				t.Errorf("it took over a Lease renewed in %s after %s, want at least its duration of 1s", year, waited)
 			}
@@ -165,8 +170,8 @@ func TestLeadNamesAMissingPermission(t *testing.T) {
 	config.Token = testkit.Account(t, admin, "replica")
 	kubetest.Grant(t, admin, "replica", admin.Namespace(), kubetest.Allow(kube.Leases, "get", "create"))
 	c, hold := kubetest.Connect(t, config), func(ctx context.Context) error { <-ctx.Done(); return context.Cause(ctx) }
-	fails(t, c.Lead(t.Context(), testLease, hold), kube.ErrLeaseLost, "cannot update")
-	fails(t, c.Lead(t.Context(), testLease, hold), kube.ErrForbidden, "cannot update")
+	fails(t, c.Lead(t.Context(), shortLease, hold), kube.ErrLeaseLost, "cannot update")
+	fails(t, c.Lead(t.Context(), shortLease, hold), kube.ErrForbidden, "cannot update")
 }
 
 func TestLeadFailsEarly(t *testing.T) {

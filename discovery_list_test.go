@@ -79,7 +79,10 @@ func TestDiscovery(t *testing.T) {
 	}
 	t.Run("against kubectl api-resources", func(t *testing.T) { compareWithAPIResources(t, p, all) })
 	t.Run("versions and subresources", func(t *testing.T) { checkVersionsAndSubresources(t, all) })
-	t.Run("group by group", func(t *testing.T) { sameResources(t, must(legacy.Discover(t.Context()))(t), all) })
+	t.Run("group by group", func(t *testing.T) {
+		eventually(t, "the list of groups to catch up", func() bool { return len(must(legacy.Discover(t.Context()))(t)) >= len(all) })
+		sameResources(t, must(legacy.Discover(t.Context()))(t), all)
+	})
 	t.Run("Lookup", func(t *testing.T) { compareLookups(t, p, c) })
 
 	// The Service does not exist, so the server connects to nothing.

@@ -123,7 +123,7 @@ func ExampleClient_Lead() {
 	}
 	defer c.Close()
 
-	ctx, stop := context.WithTimeout(context.Background(), time.Second) // a service would wait for a signal
+	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	err = c.Lead(ctx, kube.LeaseOptions{Name: "my-operator"}, func(ctx context.Context) error {
 		return kube.For[kube.Object](c, kube.ConfigMaps).Reconcile(ctx, func(_ context.Context, key kube.Key, obj *kube.Object) error {
@@ -131,6 +131,7 @@ func ExampleClient_Lead() {
 				return nil // it is gone
 			}
 			fmt.Println("checked", key)
+			stop() // a service would go on until a signal
 			return kube.RequeueAfter(time.Hour)
 		}, nil)
 	})

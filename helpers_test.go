@@ -226,7 +226,8 @@ func widgets(t testing.TB, c *kube.Client) kube.Kind {
 	must(kube.For[kube.Object](c, kube.CustomResourceDefinitions).Apply(t.Context(), "test", crd))(t)
 	kind := kube.Kind{Group: "example.com", Version: "v1", Name: "Widget", Plural: "widgets", Namespaced: true}
 	eventually(t, "widgets to be served", func() bool {
-		return errOf(c.Resolve(t.Context(), kind)) == nil && errOf(kube.For[kube.Object](c, kind).List(t.Context())) == nil
+		preferred, _ := c.Resolve(t.Context(), kube.Kind{Group: kind.Group, Name: kind.Name})
+		return preferred == kind && errOf(kube.For[kube.Object](c, kind).List(t.Context())) == nil
 	})
 	return kind
 }

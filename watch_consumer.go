@@ -152,21 +152,24 @@ func (o outbox) skipObject(err error) {
 	o.onError(err)
 }
 
-func (o outbox) report(r WatchReport) {
+func (o outbox) report(r WatchReport) { o.run(func() { o.reportNow(r) }) }
+
+// reportNow runs in the caller's goroutine.
+func (o outbox) reportNow(r WatchReport) {
 	w := o.watcher
 	r.ID, r.Kind, r.Namespace = w.id, w.source.kind, o.namespace
 	level := slog.LevelDebug
 	if r.Delay > 0 || r.Type == WatchGaveUp {
 		level = slog.LevelWarn
 	}
-	o.run(func() {
-		w.log.Log(o.ctx, level, "watch "+string(r.Type), "namespace", r.Namespace, "error", r.Err, "delay", r.Delay, "missed", r.Missed)
-		w.opts.OnReport(r)
-	})
+	w.log.Log(o.ctx, level, "watch "+string(r.Type), "namespace", r.Namespace, "error", r.Err, "delay", r.Delay, "missed", r.Missed)
+	w.opts.OnReport(r)
 }
 
 // giveUp ends the watch with err.
 func (o outbox) giveUp(err error) {
-	o.report(WatchReport{Type: WatchGaveUp, Err: err})
-	o.post(func() error { return err })
+	o.post(func() error { // in one call, so that no other feed's report comes after this one
+		o.reportNow(WatchReport{Type: WatchGaveUp, Err: err})
+		return err
+	})
 }

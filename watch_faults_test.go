@@ -191,7 +191,8 @@ func (c *chaos) settle() {
 	c.calm.Lock()
 	defer c.calm.Unlock()
 	for _, p := range c.replays {
-		eventually(c.t, "the replayed state to equal the server's", p.matchesServer)
+		// After a slow restart, each of the next faults can cost a feed its longest pause of 30 s.
+		testkit.Within(c.t, 4*time.Minute, "the replayed state to equal the server's", p.matchesServer)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -253,15 +254,21 @@ func inConstantMemory(t *testing.T, run func()) {
 }
 
 func (n *testNode) testLargeStreams(t *testing.T) {
-	command, want := []string{"cat"}, checksum(t, noise(largeStream))
-	if !n.hasV5 {
-		command = []string{"head", "-c", fmt.Sprint(largeStream)}
-	}
+	// Version 5 can lose the end of a large output, so it carries only a large input.
+	command, want := []string{"head", "-c", fmt.Sprint(largeStream)}, checksum(t, noise(largeStream))
 	inConstantMemory(t, func() {
-		stdout, result := start(t.Context(), n.exec, command, kube.StreamOptions{Stdin: noise(largeStream)})
+		stdout, result := start(t.Context(), n.exec, command, kube.StreamOptions{Stdin: noise(largeStream), KeepStdinOpen: true})
 		equal(t, checksum(t, stdout), want)
 		testkit.Check(t, testkit.Receive(t, result))
 	})
+	if n.hasV5 {
+		sum := sha256.New()
+		must(io.Copy(sum, noise(largeStream)))(t)
+		stdout, result := start(t.Context(), n.exec, []string{"sha256sum"}, kube.StreamOptions{Stdin: noise(largeStream)})
+		got := must(io.ReadAll(stdout))(t)
+		testkit.Check(t, testkit.Receive(t, result))
+		equal(t, string(got), fmt.Sprintf("%x  -\n", sum.Sum(nil)))
+	}
 }
 
 // countedConn lowers a count when it is closed.

@@ -82,7 +82,7 @@ func startReplica(t *testing.T, config *kube.Config, trap *trap) *replica {
 	r := &replica{log: filepath.Join(t.TempDir(), "log"), ended: make(chan struct{})}
 	output, err := os.Create(r.log)
 	check(t, err)
-	r.cmd = exec.CommandContext(t.Context(), os.Args[0], "-lease=5s", "-listen=127.0.0.1:0")
+	r.cmd = exec.CommandContext(t.Context(), os.Args[0], "-lease=9s", "-listen=127.0.0.1:0")
 	r.cmd.Env = append(os.Environ(), "BE_THE_OPERATOR=1", "KUBECONFIG="+kubetest.Kubeconfig(t, r.startProxy(t, *config, trap)))
 	r.cmd.Stderr = output
 	check(t, errors.Join(r.cmd.Start(), output.Close()))

@@ -127,7 +127,13 @@ func Must[T any](v T, err error) func(testing.TB) T {
 // Eventually waits until a condition is true.
 func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
-	if !poll(WaitLimit, done) {
+	Within(t, WaitLimit, what, done)
+}
+
+// Within is Eventually with a limit of the caller's.
+func Within(t testing.TB, limit time.Duration, what string, done func() bool) {
+	t.Helper()
+	if !poll(limit, done) {
 		t.Fatalf("gave up waiting for %s", what)
 	}
 }
