@@ -32,10 +32,10 @@ type delivery struct {
 	connected, written atomic.Bool // set by net/http's goroutines
 }
 
-// newDelivery prepares a copy of req for the protocol that is expected. It calls
+// newDelivery prepares a copy of req, with ctx, for the protocol that is expected. It calls
 // onConnect whenever net/http picks a connection.
-func newDelivery(req *http.Request, expectHTTP1 bool, onConnect func(http2 bool)) *delivery {
-	d, ctx := &delivery{}, req.Context()
+func newDelivery(ctx context.Context, req *http.Request, expectHTTP1 bool, onConnect func(http2 bool)) *delivery {
+	d := &delivery{}
 	isWrite := req.Method != http.MethodGet && req.Method != http.MethodHead
 	mayResend := !expectHTTP1 || req.Header["Idempotency-Key"] != nil || req.Header["X-Idempotency-Key"] != nil
 	var abort context.CancelCauseFunc // set for a write that must stay off HTTP/2

@@ -44,7 +44,7 @@ func (p *pool) roundTrip(req *http.Request) (*http.Response, error) {
 		return nil, unsentError{err}
 	}
 	defer dialed()
-	d := newDelivery(req, p.http1.Load() || isUpgrade(req), func(http2 bool) {
+	d := newDelivery(context.WithValue(req.Context(), dialedKey{}, dialed), req, p.http1.Load() || isUpgrade(req), func(http2 bool) {
 		if !isUpgrade(req) {
 			p.noteProtocol(http2)
 		}
@@ -68,12 +68,18 @@ func (p *pool) waitToDial(req *http.Request) (dialed func(), err error) {
 	case <-req.Context().Done():
 		return nil, context.Cause(req.Context())
 	}
-	release := sync.OnceFunc(func() { <-p.dialing })
-	timer := time.AfterFunc(slowDial, release)
-	return func() {
-		timer.Stop()
-		release()
-	}, nil
+	return sync.OnceFunc(func() { <-p.dialing }), nil
+}
+
+// dialedKey is the context key for a request's function from waitToDial.
+type dialedKey struct{}
+
+// limitWait lets the next request go on if the dial that ctx belongs to is slow. The timer
+// starts only with a dial, since a timer for each request would keep waking the scheduler.
+func limitWait(ctx context.Context) {
+	if dialed, ok := ctx.Value(dialedKey{}).(func()); ok {
+		time.AfterFunc(slowDial, dialed)
+	}
 }
 
 func (p *pool) noteProtocol(http2 bool) {

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
@@ -59,5 +61,23 @@ func TestWatchesAreNotCapped(t *testing.T) {
 		}
 		eventually(t, "150 watches", func() bool { return connected.Load() >= 150 })
 		check(t, errOf(maps.Create(t.Context(), newMap("a"))))
+	})
+}
+
+func TestSlowDialHoldsUpOthersForASecond(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var dials journal[time.Duration]
+		start := time.Now()
+		c := kubetest.Connect(t, &kube.Config{Server: "https://127.0.0.1:1", Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			dials.add(time.Since(start))
+			<-ctx.Done()
+			return nil, ctx.Err()
+		}})
+		var calls sync.WaitGroup
+		for range 3 {
+			calls.Go(func() { fails(t, errOf(c.ServerVersion(t.Context())), kube.ErrTimeout) })
+		}
+		calls.Wait()
+		equal(t, dials.all(), []time.Duration{0, time.Second, 2 * time.Second})
 	})
 }

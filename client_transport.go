@@ -174,6 +174,7 @@ func (t *transport) openPool() *pool {
 	alive, closeAll := context.WithCancel(t.ctx)
 	return newPool(&http.Transport{
 		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			limitWait(ctx)
 			return t.dialFor(ctx, alive, network, address)
 		},
 		Proxy:               t.proxy,
