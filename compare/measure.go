@@ -114,3 +114,18 @@ func medians(samples []figures) figures {
 	}
 	return middle
 }
+
+// machineTime is the ticks that all cores have had, and those that a hypervisor kept from them.
+type machineTime struct{ all, stolen float64 }
+
+func readMachineTime() (m machineTime) {
+	for _, ticks := range strings.Fields(string(work.Must(os.ReadFile("/proc/stat"))))[1:9] { // the last of these is "steal"
+		m.stolen = work.Must(strconv.ParseFloat(ticks, 64))
+		m.all += m.stolen
+	}
+	return m
+}
+
+func (m machineTime) stolenSince(before machineTime) float64 {
+	return (m.stolen - before.stolen) / (m.all - before.all)
+}
