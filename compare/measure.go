@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"log"
 	"maps"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"slices"
@@ -24,10 +25,15 @@ func (s *server) measure(tasks []task, runs int) map[task]figures {
 	urls := map[bool]string{false: s.URL, true: "https://" + relay.Addr().String()}
 	samples := map[task][]figures{}
 	watches := slices.DeleteFunc(slices.Clone(tasks), func(t task) bool { return t.name != "watch" })
-	// The tasks take turns, so that a slow minute of the machine hits them all.
+	turns, random := slices.Clone(tasks), rand.New(rand.NewPCG(1, 1))
+	// The tasks take turns, so that a slow minute of the machine hits them all. In a fixed
+	// order, the server's garbage collection would fall on the same task in every run.
 	for run := range runs {
 		log.Printf("run %d of %d", run+1, runs)
-		for _, t := range tasks {
+		random.Shuffle(len(turns), func(i, j int) { turns[i], turns[j] = turns[j], turns[i] })
+		for _, t := range turns {
+			// Once a kind has had no write for minutes, the server reads later pages from etcd.
+			s.change(t.data, 1)
 			if !slices.Contains(watches, t) {
 				samples[t] = append(samples[t], s.start(t, urls[t.delayed]).wait())
 			}
@@ -52,6 +58,7 @@ func (s *server) measureWatches(tasks []task) map[task][]figures {
 		work.Must(p.out.ReadString('\n')) // it is ready
 		watchers = append(watchers, p)
 	}
+	log.Printf("making %d changes", tasks[0].count)
 	s.change(tasks[0].data, tasks[0].count)
 	samples := map[task][]figures{}
 	for _, p := range watchers {

@@ -25,6 +25,13 @@ type dataset struct {
 
 func (d dataset) namespace() string { return fmt.Sprintf("%s-%d", d.name, d.count) }
 
+func (d dataset) kind() kube.Kind {
+	if d.name == "widgets" {
+		return small.Widgets
+	}
+	return kube.Pods
+}
+
 func inParallel(n int, do func(i int)) {
 	const workers = 4
 	var all sync.WaitGroup
@@ -59,9 +66,8 @@ func (s *server) seedFor(tasks []task) {
 // seed has one manager create each pod and another give it its status, as in a cluster.
 func (s *server) seed(ctx context.Context, data dataset) {
 	log.Printf("seeding %s", data.namespace())
-	kind, template := kube.Pods, readObject("../testdata/pod.json")
-	if data.name == "widgets" {
-		kind = small.Widgets
+	kind, template := data.kind(), readObject("../testdata/pod.json")
+	if kind == small.Widgets {
 		s.installWidgets(ctx)
 	}
 	template["apiVersion"], template["kind"] = kind.APIVersion(), kind.Name
@@ -83,10 +89,9 @@ func (s *server) installWidgets(ctx context.Context) {
 	work.Must(s.client.ApplyManifest(ctx, "compare", []kube.Object{crd}))
 }
 
-// change makes n changes, spread over the pods of a dataset.
+// change makes n changes, spread over the objects of a dataset.
 func (s *server) change(data dataset, n int) {
-	log.Printf("making %d changes", n)
-	pods := kube.For[struct{}](s.client, kube.Pods).InNamespace(data.namespace())
+	pods := kube.For[struct{}](s.client, data.kind()).InNamespace(data.namespace())
 	inParallel(n, func(i int) {
 		patch := kube.MergePatch(kube.Object{"metadata": kube.ObjectMeta{Annotations: map[string]string{"change": rand.Text()}}})
 		work.Must(pods.Patch(context.Background(), work.PodName(i%data.count), patch))
