@@ -53,7 +53,7 @@ type Config struct {
 	WrapTransport func(http.RoundTripper) http.RoundTripper
 
 	DisableCompression bool   // do not ask for gzip
-	UserAgent          string // "kube-go" if empty; up to a slash, it is the default field manager too
+	UserAgent          string // "kube-go" if empty; up to a slash, it is the field manager of writes other than Apply
 	Timeouts           Timeouts
 	Logger             *slog.Logger // gets the server's warnings, and requests at debug level; nil is silent
 
