@@ -45,31 +45,34 @@ func (w *write) claim(c change, version string) bool {
 	switch {
 	case c.key != w.key:
 		return false
-	case w.alsoModifies && c.was != nil && c.now != nil && !c.now.deleting:
-		// Take the first such event. If that is someone else's, the write's own stands in for it.
-		w.version = cmp.Or(w.version, version)
-		return version == w.version
-	case w.effect == effectUnknown:
-		return false
 	case w.effect == effectStored:
 		// A write that changed nothing has the version of the write before it.
 		return version == w.version && (!w.statusOnly || !c.modifies() || c.now.generation == c.was.generation)
+	case c.was == nil:
+		return false
 	}
-	return w.claimDeletion(c)
+	// Without a UID, the write is taken to be about the first object that changes, and no later one of that name.
+	w.uid = cmp.Or(w.uid, c.was.uid)
+	switch {
+	case c.was.uid != w.uid:
+		return false
+	case w.alsoModifies && c.now != nil && !c.now.deleting:
+		// Take the first such event. If that is someone else's, then the write's own event wakes the key instead.
+		w.version = cmp.Or(w.version, version)
+		return version == w.version
+	}
+	return w.effect != effectUnknown && w.claimDeletion(c)
 }
 
 // claimDeletion takes the events that start a deletion or shorten it. The event that ends
 // it is someone else's, unless nothing kept the object.
 func (w *write) claimDeletion(c change) bool {
-	if c.was == nil || w.uid != "" && c.was.uid != w.uid {
-		return false
-	}
 	starts := !c.was.deleting && (c.now == nil || c.now.deleting)
 	shortens := c.now != nil && w.shortens(c.was) && !w.shortens(c.now)
 	if !starts && !shortens {
 		return c.now == nil && w.effect == effectDeleted
 	}
-	if w.uid = c.was.uid; c.now != nil && c.now.removing {
+	if c.now != nil && c.now.removing {
 		w.effect = effectDeleted
 	}
 	return true
@@ -78,6 +81,12 @@ func (w *write) claimDeletion(c change) bool {
 // shortens reports whether the write asks for a shorter grace period than e has.
 func (w *write) shortens(e *entry) bool {
 	return w.gracePeriod != nil && *w.gracePeriod < int64(e.gracePeriod)
+}
+
+// evictsAgain reports whether the write evicts a pod that was terminating already. That
+// adds a condition unless the pod has it, and the answer does not say which it was.
+func (w *write) evictsAgain() bool {
+	return w.alsoModifies && w.effect == effectDeleting && w.before != nil && w.before.deleting && !w.shortens(w.before)
 }
 
 // replaces reports whether waiting for w leaves no reason to wait for an earlier write.
@@ -143,7 +152,7 @@ func (w *write) lagOfDeletion(e *entry) lag {
 	is := func(e *entry, uid string) bool { return e != nil && e.uid == uid }
 	w.seen = w.seen || is(e, w.uid) || is(w.before, w.uid)
 	switch {
-	case is(e, w.uid) && w.effect == effectDeleting && e.deleting && !e.removing && !w.shortens(e):
+	case is(e, w.uid) && w.effect == effectDeleting && e.deleting && !e.removing && !w.shortens(e) && !w.evictsAgain():
 		return lagNone
 	// What the cache had before is the deleted object, or an earlier one of that name.
 	case is(e, w.uid), w.before != nil && is(e, w.before.uid):
@@ -160,7 +169,7 @@ func (s *store) isTraceable(w *write) bool {
 	if _, ordered := compareVersions(w.version, w.version); w.effect == effectStored && !ordered {
 		return w.before != nil && s.entry(w.key) == w.before
 	}
-	return !w.isBlind()
+	return !w.isBlind() && !w.evictsAgain()
 }
 
 // mayHave reports whether a write is about an object that the cache has or may get. A

@@ -3,6 +3,7 @@ package kube_test
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"io"
 	"testing"
@@ -40,11 +41,7 @@ func TestOwnWritesToAPodDoNotCutTheBackoff(t *testing.T) {
 				check(t, test.write(ctx, r.WithName("web")))
 				return io.EOF
 			})
-			// A watch keeps its order, so a run of "mark" shows that all earlier events have come.
-			mark := object(t, podJSON)
-			mark["metadata"] = kube.ObjectMeta{Name: "mark"}
-			must(r.Create(t.Context(), mark))(t)
-			testkit.Receive(t, s.marks)
+			catchUpWithPods(t, s, r)
 			equal(t, s.shown.all(), []string{"nil"})
 		})
 	}
@@ -59,6 +56,45 @@ func TestKubeletsEndOfADeletionCutsTheBackoff(t *testing.T) {
 	})
 	check(t, r.Delete(t.Context(), "web", kube.GracePeriod(0)))
 	equal(t, s.after(1), "nil")
+}
+
+// A repeated eviction causes no event, so it must not wait for one.
+func TestChangesToAnEvictedPodsSuccessorCutTheBackoff(t *testing.T) {
+	t.Parallel()
+	s, r := startWithPods(t)
+	var keepFailing func(context.Context) error
+	keepFailing = func(context.Context) error {
+		s.next <- keepFailing
+		return io.EOF
+	}
+	s.run(func(ctx context.Context) error {
+		must(r.Create(ctx, object(t, podOnANode)))(t)
+		check(t, errors.Join(r.Evict(ctx, "web"), r.Evict(ctx, "web"), r.Evict(ctx, "web")))
+		return keepFailing(ctx)
+	})
+	ctx := t.Context()
+	for i, change := range []func() error{
+		func() error { return r.Delete(ctx, "web", kube.GracePeriod(0)) },
+		func() error { return errOf(r.Create(ctx, object(t, podOnANode))) },
+		func() error { return errOf(r.Patch(ctx, "web", merge(stepOne))) },
+		func() error { return r.Delete(ctx, "web") },
+	} {
+		before := len(s.shown.all())
+		check(t, change())
+		if catchUpWithPods(t, s, r); len(s.shown.all()) == before {
+			t.Errorf("change %d caused no run, want one", i)
+		}
+	}
+}
+
+// catchUpWithPods returns once the runs for all earlier events are over. A watch keeps
+// its order, so a run of "mark" shows that those events have come.
+func catchUpWithPods(t *testing.T, s *steppedRun, pods kube.Resource[kube.Object]) {
+	mark := object(t, podJSON)
+	mark["metadata"] = kube.ObjectMeta{Name: "mark", Labels: map[string]string{"at": rand.Text()}}
+	must(pods.Apply(t.Context(), "m", mark))(t)
+	testkit.Receive(t, s.marks)
+	s.flush() // a key that was running when its event came is queued behind the mark
 }
 
 // startWithPods reconciles ConfigMaps, which the pods of the same names wake.

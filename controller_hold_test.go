@@ -209,7 +209,7 @@ func TestReconcileSeesItsOwnWrites(t *testing.T) {
 		"Evict":                          {kind: kube.Pods, existing: podJSON, write: evict(), held: true, want: "nil"},
 		"Evict with a grace period":      {kind: kube.Pods, existing: podOnANode, write: evict(), held: true, want: "deleting"},
 		"Evict that ends a grace period": {kind: kube.Pods, existing: podOnANode, deleting: true, write: evict(kube.GracePeriod(0)), held: true, want: "nil"},
-		"Evict that changes nothing":     {kind: kube.Pods, existing: podOnANode, deleting: true, write: evict(), want: "deleting"},
+		"Evict of a terminating pod":     {kind: kube.Pods, existing: podOnANode, deleting: true, write: evict(), held: true, want: "deleting"},
 		"Create and Delete": {held: true, want: "nil", write: func(e env) error {
 			return errors.Join(errOf(e.Create(e, changed)), e.Delete(e, "web"))
 		}},

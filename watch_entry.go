@@ -14,7 +14,7 @@ type entry struct {
 	generation   int64
 	gracePeriod  int32 // in seconds, of a deletion
 	deleting     bool
-	removing     bool   // nothing keeps the object, so the request that stored this state also removes it
+	removing     bool   // no finalizer or grace period is left, so the object is about to go
 	pruned       string // empty if the object has never decoded into T
 }
 
