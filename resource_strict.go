@@ -71,10 +71,10 @@ func (s scope) dropsStatus(ctx context.Context, isNew bool) (bool, error) {
 
 // wouldDropError refuses a request. It names a field and never its value, which may be secret.
 func (s scope) wouldDropError(req *request, path string) error {
-	advice := fmt.Sprintf("the %s subresource takes only the %[1]s", s.subresource)
+	advice := fmt.Sprintf("the %s subresource does not take that field", s.subresource)
 	switch {
-	case s.subresource == "finalize":
-		advice = "the finalize subresource takes only the spec"
+	case s.subresource == "status":
+		advice = "the status subresource takes only the status"
 	case s.subresource == "" && strings.HasPrefix(path, "/spec"):
 		advice = `write a Namespace's spec through Subresource("finalize")`
 	case s.subresource == "":
@@ -89,6 +89,10 @@ func (s scope) mayDrop(path []string) bool {
 	switch path[0] {
 	case "kind", "apiVersion":
 		return false
+	case "spec":
+		if s.subresource == "ephemeralcontainers" && len(path) > 1 && path[1] == "ephemeralContainers" {
+			return false
+		}
 	case "metadata":
 		return s.mayIgnore(path[0]) && len(path) > 1 && slices.Contains([]string{"labels", "annotations", "finalizers", "ownerReferences"}, path[1])
 	}

@@ -121,6 +121,10 @@ func TestStrictKnowsOtherEndpoints(t *testing.T) {
 
 	must(scale.Replace(ctx, must(scale.Patch(ctx, "web", merge(`{"spec":{"replicas":3}}`), strict))(t), strict))(t)
 	must(ephemeral.Patch(ctx, "web", kube.StrategicPatch(object(t, `{"spec":{"ephemeralContainers":[{"name":"debug","image":"sh"}]}}`)), strict))(t)
+	add := func(name string) kube.PatchOp {
+		return kube.PatchOp{Op: "add", Path: "/spec/ephemeralContainers/-", Value: kube.Object{"name": name, "image": "sh"}}
+	}
+	must(ephemeral.Patch(ctx, "web", kube.JSONPatch(add("second"), add("third")), strict))(t)
 	must(namespaces.WithName(c.Namespace()+"-2").Apply(ctx, "m", object(t, finalizers), strict, kube.DryRun()))(t)
 	namespace := must(namespaces.Get(ctx, c.Namespace()))(t)
 	check(t, namespace.Set([]string{"kubernetes", "a.io/b"}, "spec", "finalizers"))
