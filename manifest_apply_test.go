@@ -1,8 +1,10 @@
 package kube_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"path"
@@ -146,6 +148,29 @@ func TestApplyManifestUpgradesACRDWithItsObjects(t *testing.T) {
 	text = strings.NewReplacer("colour: {type: string}", "colour: {type: string, enum: [blue]}", "colour: red", "colour: blue").Replace(text)
 	relay.Intercept(refuse(1, http.StatusUnprocessableEntity, func(req *http.Request) bool { return strings.HasSuffix(req.URL.Path, "/gadgets/first") }))
 	equal(t, field(t, must(c.ApplyManifest(t.Context(), "test", parsed(t, text)))(t)[1], "spec"), `{"colour":"blue"}`)
+}
+
+func TestApplyManifestKeepsARefusalIfItsRetriesAreCancelled(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	config := kubetest.Config(t)
+	config.WrapTransport = func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(req *http.Request) (*http.Response, error) {
+			resp, err := next.RoundTrip(req)
+			if err == nil && resp.StatusCode == http.StatusUnprocessableEntity {
+				defer cancel()
+				defer func() { _ = resp.Body.Close() }()
+				return answer(resp.StatusCode, string(must(io.ReadAll(resp.Body))(t)))
+			}
+			return resp, err
+		})
+	}
+	c := kubetest.Connect(t, config)
+	text := strings.Replace(bundleText(t, c), "size: {type: integer}", "size: {type: integer, maximum: 9}", 1)
+	err := errOf(c.ApplyManifest(ctx, "test", parsed(t, text)))
+	fails(t, err, kube.ErrInvalid, "spec.size")
+	fails(t, err, context.Canceled)
 }
 
 func TestManifestErrorsAreBounded(t *testing.T) {

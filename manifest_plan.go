@@ -159,7 +159,7 @@ func (c *Client) retryBriefly(ctx context.Context, attempt func() (done bool, er
 			return err
 		}
 		if cause := c.sleep(ctx, requestBackoff(failures, nil)); cause != nil {
-			return cause
+			return fmt.Errorf("%w while waiting to retry: %w", cause, err)
 		}
 	}
 }
