@@ -53,10 +53,10 @@ func (f *feed) read(s *snapshot) (*snapshot, error) {
 		return s, nil
 	case s.pages.next.token == "" && s.pages.next.limit > 0 && mayRetry(http.MethodGet, err):
 		// A temporary error on the first page is no failure of paging, unless it goes on.
-		if !wasNotCarriedOut(err) {
-			f.health.failedStarts++
+		if wasNotCarriedOut(err) {
+			return nil, err
 		}
-		if f.health.failedStarts < failureLimit(err) {
+		if f.health.failedStarts++; f.health.failedStarts < failureLimit(err) {
 			return nil, err
 		}
 		f.health.failedStarts = 0

@@ -2,6 +2,7 @@ package kube_test
 
 import (
 	"io"
+	"net"
 	"net/http"
 	"slices"
 	"testing"
@@ -91,6 +92,21 @@ func TestWatchListsInOnePieceIfTheServerTakesNoLimit(t *testing.T) {
 			})
 		})
 	}
+}
+
+// A server that restarts behind a load balancer gives such a mix.
+func TestRefusedConnectionsDoNotHastenAListInOnePiece(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var limits journal[string]
+		startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+			if limits.add(req.URL.Query().Get("limit")); len(limits.all())%4 == 0 {
+				return nil, &net.OpError{Op: "dial", Err: io.EOF}
+			}
+			return answer(503, "no")
+		})), kube.WatchOptions{})
+		pass(time.Hour)
+		equal(t, slices.Index(limits.all(), ""), 26) // after twenty 503s
+	})
 }
 
 func TestWatchKeepsItsLimitWhileItIsThrottled(t *testing.T) {
