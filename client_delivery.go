@@ -37,9 +37,9 @@ type delivery struct {
 func newDelivery(ctx context.Context, req *http.Request, expectHTTP1 bool, onConnect func(http2 bool)) *delivery {
 	d := &delivery{}
 	isWrite := req.Method != http.MethodGet && req.Method != http.MethodHead
-	mayResend := !expectHTTP1 || req.Header["Idempotency-Key"] != nil || req.Header["X-Idempotency-Key"] != nil
+	needsGuard := !expectHTTP1 || req.Header["Idempotency-Key"] != nil || req.Header["X-Idempotency-Key"] != nil
 	var abort context.CancelCauseFunc // set for a write that must stay off HTTP/2
-	if isWrite && !mayResend && (req.GetBody != nil || !hasBody(req)) {
+	if isWrite && !needsGuard && (req.GetBody != nil || !hasBody(req)) {
 		ctx, abort = context.WithCancelCause(ctx) // released with its parent, which ends with the call
 	}
 	d.req = req.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
@@ -54,7 +54,7 @@ func newDelivery(ctx context.Context, req *http.Request, expectHTTP1 bool, onCon
 		},
 		WroteHeaders: func() { d.written.Store(true) },
 	}))
-	if isWrite && mayResend { // net/http resends no request that has a body but no GetBody
+	if isWrite && needsGuard { // net/http resends no request that has a body but no GetBody
 		if d.req.GetBody = nil; !hasBody(req) {
 			d.req.Body = io.NopCloser(strings.NewReader(""))
 		}
