@@ -55,6 +55,7 @@ func (s scope) eachPage(overlap bool, read func(*pager) error) error {
 		if err := p.readAll(func() error { return read(p) }); err != nil {
 			return err
 		}
+		overlap = p.overlap // a failure turns it off for the other namespaces too
 	}
 	return nil
 }

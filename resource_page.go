@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"time"
 )
 
 const pageSize = 500
@@ -46,8 +47,10 @@ type page struct {
 	ctx     context.Context
 	clock   *stopwatch
 	// first brings the result of the first attempt, if that was made ahead of the
-	// page's turn. The clock stands still from its arrival until the turn comes.
+	// page's turn. The clock stands still until the turn comes.
 	first chan attemptResult
+	// sharedAt is when an item last arrived while the next page was on its way too.
+	sharedAt time.Time
 }
 
 type attemptResult struct {
@@ -89,6 +92,9 @@ func (p *pager) read(ctx context.Context, visit func(*item) error, rewind func()
 		}
 		return err
 	})
+	if !p.once && current.wasCrowdedOut(err) && rewind() {
+		return p.read(ctx, visit, rewind) // alone this time, since overlap is off now
+	}
 	if err != nil {
 		return err
 	}
@@ -119,7 +125,9 @@ func (p *pager) attempt(ctx context.Context, current *page, visit func(*item) er
 	meta, err := p.reader.readList(timedReader{body, current.ctx, current.clock},
 		func(meta listMeta) { p.requestAhead(ctx, meta) },
 		func(it *item) error {
-			visitErr = visit(it)
+			if visitErr = visit(it); p.ahead != nil {
+				current.sharedAt = time.Now()
+			}
 			return visitErr
 		})
 	switch {
@@ -139,9 +147,9 @@ func (p *pager) requestAhead(ctx context.Context, meta listMeta) {
 	}
 	ahead := p.newPage(ctx, pageAfter(meta))
 	ahead.first, p.ahead = make(chan attemptResult, 1), ahead
+	ahead.clock.pause()
 	go func(first chan<- attemptResult) {
 		body, err := p.scope.client.attempt(ahead.ctx, ahead.request)
-		ahead.clock.pause()
 		first <- attemptResult{body, err}
 	}(ahead.first)
 }
@@ -170,10 +178,17 @@ func (g *page) open(c *Client) (io.ReadCloser, error) {
 	if g.first == nil {
 		return c.attempt(g.ctx, g.request)
 	}
+	g.clock.resume()
 	result := <-g.first
 	g.first = nil
-	g.clock.resume()
 	return result.body, result.err
+}
+
+// wasCrowdedOut reports whether the page timed out while its items were still arriving
+// beside the next page. On a slow link that page takes half of the bandwidth.
+func (g *page) wasCrowdedOut(err error) bool {
+	var reached timeout
+	return errors.As(err, &reached) && time.Since(g.sharedAt) < reached.after/2
 }
 
 func (g *page) close() {

@@ -2,6 +2,8 @@ package kube_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"strconv"
@@ -80,6 +82,106 @@ func TestPagesOverlap(t *testing.T) {
 				maps := slowPages(t, tc.throttle).Where(func(configMap) bool { <-time.After(tc.filter); return true })
 				equal(t, names(must(maps.List(t.Context()))(t)), want)
 				equal(t, time.Since(start).Truncate(time.Second), tc.took)
+			})
+		})
+	}
+}
+
+func TestOverlapEndsForTheWholeCallAfterA429(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		must(slowPages(t, 0).InNamespace("a", "b").List(t.Context()))(t)
+		equal(t, time.Since(start).Truncate(time.Second), 241*time.Second)
+	})
+	synctest.Test(t, func(t *testing.T) {
+		start, cache := time.Now(), runCache(t, slowPages(t, 0))
+		check(t, cache.WaitSynced(t.Context()))
+		equal(t, time.Since(start).Truncate(time.Second), 121*time.Second)
+	})
+}
+
+// tricklingPages has three pages of ten objects. Each object takes the time that pause
+// returns, which is told whether a later page has been requested and is still wanted.
+func tricklingPages(t *testing.T, pause func(shared bool) time.Duration) kube.Resource[configMap] {
+	var wanted [4]atomic.Bool
+	return configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+		n := len(req.URL.Query().Get("continue"))
+		wanted[n].Store(true)
+		r, w := io.Pipe()
+		context.AfterFunc(req.Context(), func() {
+			wanted[n].Store(false)
+			_ = w.CloseWithError(req.Context().Err())
+		})
+		go func() {
+			_, _ = io.WriteString(w, strings.TrimSuffix(pageJSON("1", strings.Repeat("x", (n+1)%3), itemJSON(fmt.Sprint(n, "-0"), "1")), "]}"))
+			for i := 1; i < 10; i++ {
+				select {
+				case <-req.Context().Done():
+					return
+				case <-time.After(pause(wanted[n+1].Load())):
+					_, _ = io.WriteString(w, ","+itemJSON(fmt.Sprint(n, "-", i), "1"))
+				}
+			}
+			_, _ = io.WriteString(w, "]}")
+			_ = w.Close()
+		}()
+		return &http.Response{StatusCode: 200, Body: r}, nil
+	}))
+}
+
+func TestOverlapCausesNoTimeoutOnASlowLink(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		maps := tricklingPages(t, func(shared bool) time.Duration {
+			if shared {
+				return 5 * time.Second
+			}
+			return 2500 * time.Millisecond
+		})
+		equal(t, len(must(maps.List(t.Context()))(t)), 30)
+	})
+}
+
+func TestOverlappedPageStillTimesOut(t *testing.T) {
+	for name, tc := range map[string]struct{ pause, took time.Duration }{
+		"stalled":        {pause: time.Hour, took: 30 * time.Second},
+		"too slow alone": {pause: 4 * time.Second, took: 60 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				start := time.Now()
+				fails(t, errOf(tricklingPages(t, func(bool) time.Duration { return tc.pause }).List(t.Context())), kube.ErrTimeout)
+				equal(t, time.Since(start), tc.took)
+			})
+		})
+	}
+}
+
+func TestPageRequestedAheadIsTimedFromItsTurn(t *testing.T) {
+	for name, tc := range map[string]struct {
+		headersAfter, took time.Duration
+		err                error
+	}{
+		"in time": {headersAfter: 80 * time.Second, took: 80 * time.Second},
+		"late":    {headersAfter: time.Hour, took: 90 * time.Second, err: kube.ErrTimeout},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				start := time.Now()
+				_, err := configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+					if !req.URL.Query().Has("continue") {
+						return answer(200, pageJSON("1", "x", itemJSON("a", "1")))
+					}
+					select {
+					case <-req.Context().Done():
+						return nil, req.Context().Err()
+					case <-time.After(tc.headersAfter):
+						return answer(200, pageJSON("1", ""))
+					}
+				})).Where(func(configMap) bool { <-time.After(time.Minute); return true }).List(t.Context())
+				if !errors.Is(err, tc.err) {
+					t.Errorf("got error %v, want %v", err, tc.err)
+				}
+				equal(t, time.Since(start), tc.took)
 			})
 		})
 	}

@@ -23,7 +23,7 @@ func (f *feed) newSnapshot() *snapshot {
 		first.version, first.match = version, "Exact"
 	}
 	s := &snapshot{pages: f.pager(first), startedAt: time.Now(), entries: make(map[Key]*entry, len(f.known.entries))}
-	s.pages.overlap = true
+	s.pages.overlap = f.health.failures == 0
 	return s
 }
 
