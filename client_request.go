@@ -27,6 +27,8 @@ type request struct {
 	once        bool     // the caller does its own retrying
 	secret      bool     // the server's messages may quote a secret
 	credentials []string // those sent, which must not show in messages
+
+	priorAttempts int // made under an earlier timeout
 }
 
 func (r *request) wrap(err error) error {

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
-	"time"
 )
 
 const pageSize = 500
@@ -49,8 +48,9 @@ type page struct {
 	// first brings the result of the first attempt, if that was made ahead of the
 	// page's turn. The clock stands still until the turn comes.
 	first chan attemptResult
-	// sharedAt is when an item last arrived while the next page was on its way too.
-	sharedAt time.Time
+	// crowded says that, in the latest attempt, items still arrived beside the next page
+	// in the second half of the timeout. On a slow link that page takes half of the bandwidth.
+	crowded bool
 }
 
 type attemptResult struct {
@@ -80,6 +80,10 @@ func (p *pager) read(ctx context.Context, visit func(*item) error, rewind func()
 	if p.ahead = nil; current == nil {
 		current = p.newPage(ctx, p.next)
 	}
+	return p.readPage(ctx, current, visit, rewind)
+}
+
+func (p *pager) readPage(ctx context.Context, current *page, visit func(*item) error, rewind func() bool) error {
 	defer current.close()
 	var meta listMeta
 	err := p.scope.client.retry(current.ctx, current.clock, current.request, func() (err error) {
@@ -92,8 +96,10 @@ func (p *pager) read(ctx context.Context, visit func(*item) error, rewind func()
 		}
 		return err
 	})
-	if !p.once && current.wasCrowdedOut(err) && rewind() {
-		return p.read(ctx, visit, rewind) // alone this time, since overlap is off now
+	if !p.once && current.crowded && errors.As(err, new(timeout)) && rewind() {
+		alone := p.newPage(ctx, current.query)
+		alone.request.priorAttempts = 1 // only a first attempt overlaps
+		return p.readPage(ctx, alone, visit, rewind)
 	}
 	if err != nil {
 		return err
@@ -114,6 +120,7 @@ func pageAfter(meta listMeta) pageQuery {
 }
 
 func (p *pager) attempt(ctx context.Context, current *page, visit func(*item) error) (listMeta, error) {
+	current.crowded = false
 	body, err := current.open(p.scope.client)
 	if err != nil {
 		return listMeta{}, err
@@ -125,9 +132,11 @@ func (p *pager) attempt(ctx context.Context, current *page, visit func(*item) er
 	meta, err := p.reader.readList(timedReader{body, current.ctx, current.clock},
 		func(meta listMeta) { p.requestAhead(ctx, meta) },
 		func(it *item) error {
-			if visitErr = visit(it); p.ahead != nil {
-				current.sharedAt = time.Now()
+			// An item that comes after the timeout was in the scanner's buffer all along.
+			if p.ahead != nil && current.ctx.Err() == nil {
+				current.crowded = current.clock.left < p.scope.client.timeouts.read.after/2
 			}
+			visitErr = visit(it)
 			return visitErr
 		})
 	switch {
@@ -182,13 +191,6 @@ func (g *page) open(c *Client) (io.ReadCloser, error) {
 	result := <-g.first
 	g.first = nil
 	return result.body, result.err
-}
-
-// wasCrowdedOut reports whether the page timed out while its items were still arriving
-// beside the next page. On a slow link that page takes half of the bandwidth.
-func (g *page) wasCrowdedOut(err error) bool {
-	var reached timeout
-	return errors.As(err, &reached) && time.Since(g.sharedAt) < reached.after/2
 }
 
 func (g *page) close() {

@@ -105,6 +105,12 @@ func TestOverlapEndsForTheWholeCallAfterA429(t *testing.T) {
 func tricklingPages(t *testing.T, pause func(shared bool) time.Duration) kube.Resource[configMap] {
 	var wanted [4]atomic.Bool
 	return configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+		if isWatch(req) {
+			return hanging(req.Context(), "")
+		}
+		if !isFullList(req) {
+			return answer(200, pageJSON("1", ""))
+		}
 		n := len(req.URL.Query().Get("continue"))
 		wanted[n].Store(true)
 		r, w := io.Pipe()
@@ -129,16 +135,87 @@ func tricklingPages(t *testing.T, pause func(shared bool) time.Duration) kube.Re
 	}))
 }
 
+// slowLink carries a page within its timeout only if the page has the link to itself.
+func slowLink(shared bool) time.Duration {
+	if shared {
+		return 5 * time.Second
+	}
+	return 2500 * time.Millisecond
+}
+
 func TestOverlapCausesNoTimeoutOnASlowLink(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		maps := tricklingPages(t, func(shared bool) time.Duration {
-			if shared {
-				return 5 * time.Second
-			}
-			return 2500 * time.Millisecond
-		})
-		equal(t, len(must(maps.List(t.Context()))(t)), 30)
+		equal(t, len(must(tricklingPages(t, slowLink).List(t.Context()))(t)), 30)
 	})
+}
+
+func TestOverlapFailsAWatchOnlyOnceOnASlowLink(t *testing.T) {
+	for name, slowAfter := range map[string]time.Duration{"in the first list": 0, "in a check": time.Minute} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				start := time.Now()
+				w := startWatch(t, tricklingPages(t, func(shared bool) time.Duration {
+					if time.Since(start) < slowAfter {
+						return 0
+					}
+					return slowLink(shared)
+				}), kube.WatchOptions{Relist: time.Hour, IdleTimeout: -1, ServerTimeout: 1000 * time.Hour})
+				pass(3*time.Hour + 30*time.Minute)
+				equal(t, w.totals(), watchTotals{Errors: 1, Delays: 1, Relists: 3})
+			})
+		})
+	}
+}
+
+// The scanner may hold a whole item until more arrives or the page times out.
+func TestOverlappedPageThatStallsHasOneTimeout(t *testing.T) {
+	text := strings.TrimSuffix(pageJSON("1", "x", itemJSON(strings.Repeat("a", 200), "1")), "]}") + ","
+	for cut := range len(text) {
+		synctest.Test(t, func(t *testing.T) {
+			start := time.Now()
+			_, err := configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+				resp, err := hanging(req.Context(), text[cut:])
+				resp.Body = io.NopCloser(io.MultiReader(strings.NewReader(text[:cut]), resp.Body))
+				return resp, err
+			})).List(t.Context())
+			fails(t, err, kube.ErrTimeout)
+			equal(t, time.Since(start), 30*time.Second)
+		})
+	}
+}
+
+func TestOverlappedPageHasFiveAttempts(t *testing.T) {
+	for name, tc := range map[string]struct {
+		silence     time.Duration // after the first attempt's item at 16 s, until its connection breaks
+		hangs, want int           // which attempt hangs, and how many there are
+		err         error
+	}{
+		"it times out beside the next": {silence: time.Hour, want: 5, err: kube.ErrUnavailable},
+		"it times out alone":           {hangs: 3, want: 3, err: kube.ErrTimeout},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				attempts := 0
+				_, err := configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+					if req.URL.Query().Has("continue") {
+						return hanging(req.Context(), "")
+					}
+					switch attempts++; attempts {
+					case 1:
+						return &http.Response{StatusCode: 200, Body: io.NopCloser(io.MultiReader(
+							strings.NewReader(strings.TrimSuffix(pageJSON("1", "x"), "]}")), silentReader{req.Context(), 16 * time.Second, io.EOF},
+							strings.NewReader(itemJSON("a", "1")+","), silentReader{req.Context(), tc.silence, io.ErrUnexpectedEOF},
+						))}, nil
+					case tc.hangs:
+						return hanging(req.Context(), "")
+					}
+					return answer(503, "down")
+				})).List(t.Context())
+				fails(t, err, tc.err)
+				equal(t, attempts, tc.want)
+			})
+		})
+	}
 }
 
 func TestOverlappedPageStillTimesOut(t *testing.T) {

@@ -23,7 +23,7 @@ func (f *feed) newSnapshot() *snapshot {
 		first.version, first.match = version, "Exact"
 	}
 	s := &snapshot{pages: f.pager(first), startedAt: time.Now(), entries: make(map[Key]*entry, len(f.known.entries))}
-	s.pages.overlap = f.health.failures == 0
+	s.pages.overlap = f.health.failures == 0 && !f.health.listFailed
 	return s
 }
 
@@ -47,6 +47,7 @@ func (f *feed) read(s *snapshot) (*snapshot, error) {
 		return err
 	})
 	s.failures++
+	f.health.listFailed = f.health.listFailed || err != nil
 	switch {
 	case err == nil:
 		f.health.brokenLists, f.health.failedStarts, f.health.unreachable = 0, 0, false
