@@ -136,7 +136,7 @@ func (t *target) decodeWhole(text string, v reflect.Value) bool {
 
 func (d *decoder) object(sh *shape, v reflect.Value) bool {
 	for d.pos++; d.more('}'); {
-		f, member := sh.field(d.string()), reflect.Value{}
+		f, member := sh.field([]byte(d.string())), reflect.Value{}
 		if f == nil {
 			d.raw()
 			continue

@@ -165,23 +165,19 @@ func (s *shape) member(key []byte) (field, bool) {
 	if len(key) > 0 && key[0] < utf8.RuneSelf && s.initials&initial(key[0]) == 0 {
 		return field{}, false
 	}
-	f := s.fields[string(key)]
-	if f == nil {
-		var space [64]byte
-		if f = s.fields[string(fold(space[:0], key))]; f == nil {
-			return field{}, false
-		}
+	if f := s.field(key); f != nil {
+		return *f, true
 	}
-	return *f, true
+	return field{}, false
 }
 
 // field returns the field of a struct that a key is decoded into, or nil.
-func (s *shape) field(key string) *field {
-	if f := s.fields[key]; f != nil {
+func (s *shape) field(key []byte) *field {
+	if f := s.fields[string(key)]; f != nil {
 		return f
 	}
 	var space [64]byte
-	return s.fields[string(fold(space[:0], []byte(key)))]
+	return s.fields[string(fold(space[:0], key))]
 }
 
 func (s *shape) element() *shape {
