@@ -376,6 +376,11 @@ func pageJSON(version, next string, items ...string) string {
 	return fmt.Sprintf(`{"metadata":{"resourceVersion":%q,"continue":%q},"items":[%s]}`, version, next, strings.Join(items, ","))
 }
 
+// unfinishedPageJSON is pageJSON up to the end of its last item.
+func unfinishedPageJSON(version, next string, items ...string) string {
+	return strings.TrimSuffix(pageJSON(version, next, items...), "]}")
+}
+
 // slowly answers with text, is silent for a while, and then ends with err.
 func slowly(req *http.Request, text string, silence time.Duration, err error) (*http.Response, error) {
 	return &http.Response{StatusCode: 200, Body: io.NopCloser(io.MultiReader(strings.NewReader(text), silentReader{req.Context(), silence, err}))}, nil

@@ -119,7 +119,7 @@ func tricklingPages(t *testing.T, pause func(shared bool) time.Duration) kube.Re
 			_ = w.CloseWithError(req.Context().Err())
 		})
 		go func() {
-			_, _ = io.WriteString(w, strings.TrimSuffix(pageJSON("1", strings.Repeat("x", (n+1)%3), itemJSON(fmt.Sprint(n, "-0"), "1")), "]}"))
+			_, _ = io.WriteString(w, unfinishedPageJSON("1", strings.Repeat("x", (n+1)%3), itemJSON(fmt.Sprint(n, "-0"), "1")))
 			for i := 1; i < 10; i++ {
 				select {
 				case <-req.Context().Done():
@@ -169,7 +169,7 @@ func TestOverlapFailsAWatchOnlyOnceOnASlowLink(t *testing.T) {
 
 // The scanner may hold a whole item until more arrives or the page times out.
 func TestOverlappedPageThatStallsHasOneTimeout(t *testing.T) {
-	text := strings.TrimSuffix(pageJSON("1", "x", itemJSON(strings.Repeat("a", 200), "1")), "]}") + ","
+	text := unfinishedPageJSON("1", "x", itemJSON(strings.Repeat("a", 200), "1")) + ","
 	for cut := range len(text) {
 		synctest.Test(t, func(t *testing.T) {
 			start := time.Now()
@@ -203,7 +203,7 @@ func TestOverlappedPageHasFiveAttempts(t *testing.T) {
 					switch attempts++; attempts {
 					case 1:
 						return &http.Response{StatusCode: 200, Body: io.NopCloser(io.MultiReader(
-							strings.NewReader(strings.TrimSuffix(pageJSON("1", "x"), "]}")), silentReader{req.Context(), 16 * time.Second, io.EOF},
+							strings.NewReader(unfinishedPageJSON("1", "x")), silentReader{req.Context(), 16 * time.Second, io.EOF},
 							strings.NewReader(itemJSON("a", "1")+","), silentReader{req.Context(), tc.silence, io.ErrUnexpectedEOF},
 						))}, nil
 					case tc.hangs:
@@ -273,7 +273,7 @@ func TestPageRequestedAheadIsDroppedWithItsSnapshot(t *testing.T) {
 				return answer(200, pageJSON("1", "", itemJSON("second of "+token, "1")))
 			}
 			if firsts++; firsts == 1 {
-				return slowly(req, strings.TrimSuffix(pageJSON("1", "old", itemJSON("first of old", "1")), "]}")+",", time.Second, io.ErrUnexpectedEOF)
+				return slowly(req, unfinishedPageJSON("1", "old", itemJSON("first of old", "1"))+",", time.Second, io.ErrUnexpectedEOF)
 			}
 			return answer(200, pageJSON("2", "new", itemJSON("first of new", "1")))
 		})).List(t.Context())
