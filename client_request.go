@@ -28,7 +28,7 @@ type request struct {
 	secret      bool     // the server's messages may quote a secret
 	credentials []string // those sent, which must not show in messages
 
-	priorAttempts int // made under an earlier timeout
+	priorAttempts int // attempts under an earlier timeout, which count toward maxAttempts
 }
 
 func (r *request) wrap(err error) error {

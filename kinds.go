@@ -123,7 +123,7 @@ var (
 	VolumeAttributesClasses = Kind{"storage.k8s.io", "v1", "VolumeAttributesClass", "volumeattributesclasses", clusterScoped}
 )
 
-// The kinds that later releases added: the first two in 1.36, and the others in 1.37.
+// Kubernetes 1.36 added the first two of these kinds, and 1.37 added the others.
 var (
 	MutatingAdmissionPolicies       = Kind{"admissionregistration.k8s.io", "v1", "MutatingAdmissionPolicy", "mutatingadmissionpolicies", clusterScoped}
 	MutatingAdmissionPolicyBindings = Kind{"admissionregistration.k8s.io", "v1", "MutatingAdmissionPolicyBinding", "mutatingadmissionpolicybindings", clusterScoped}

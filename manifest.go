@@ -22,7 +22,7 @@ const (
 //
 // As in kubectl, scalars follow YAML 1.1: without quotes, no and off are booleans,
 // and 0644 is octal. An error names the document, the line and the cause, and
-// quotes no value. The text may have 128 MiB; docs/manifests.md has the other limits.
+// quotes no value. The text is limited to 128 MiB; docs/manifests.md has the other limits.
 func ParseManifest(data []byte) ([]Object, error) {
 	text, err := manifestText(data)
 	if err != nil {

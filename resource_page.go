@@ -48,9 +48,9 @@ type page struct {
 	// first brings the result of the first attempt, if that was made ahead of the
 	// page's turn. The clock stands still until the turn comes.
 	first chan attemptResult
-	// crowded says that, in the latest attempt, items still arrived beside the next page
-	// in the second half of the timeout. On a slow link that page takes half of the bandwidth.
-	crowded bool
+	// slowedByOverlap is true if the latest attempt still received items in the second half
+	// of the timeout, with the next page in flight. On a slow link the two share the bandwidth.
+	slowedByOverlap bool
 }
 
 type attemptResult struct {
@@ -62,11 +62,11 @@ func (s scope) pager(namespace string, first pageQuery) *pager {
 	return &pager{scope: s, namespace: namespace, reader: s.pruner(), next: first, seen: map[string]bool{}}
 }
 
-// readAll calls readPage, which calls read, until the list is done or that fails.
-func (p *pager) readAll(readPage func() error) error {
+// readAll calls readNext until the list is done or a call fails. readNext must call read.
+func (p *pager) readAll(readNext func() error) error {
 	defer p.dropAhead()
 	for !p.done {
-		if err := readPage(); err != nil {
+		if err := readNext(); err != nil {
 			return err
 		}
 	}
@@ -83,6 +83,8 @@ func (p *pager) read(ctx context.Context, visit func(*item) error, rewind func()
 	return p.readPage(ctx, current, visit, rewind)
 }
 
+// readPage reads one page, with retries. A page that times out because it shared the
+// link with the next page is read again, alone and with a new timeout.
 func (p *pager) readPage(ctx context.Context, current *page, visit func(*item) error, rewind func() bool) error {
 	defer current.close()
 	var meta listMeta
@@ -96,7 +98,7 @@ func (p *pager) readPage(ctx context.Context, current *page, visit func(*item) e
 		}
 		return err
 	})
-	if !p.once && current.crowded && errors.As(err, new(timeout)) && rewind() {
+	if !p.once && current.slowedByOverlap && errors.As(err, new(timeout)) && rewind() {
 		alone := p.newPage(ctx, current.query)
 		alone.request.priorAttempts = 1 // only a first attempt overlaps
 		return p.readPage(ctx, alone, visit, rewind)
@@ -120,7 +122,7 @@ func pageAfter(meta listMeta) pageQuery {
 }
 
 func (p *pager) attempt(ctx context.Context, current *page, visit func(*item) error) (listMeta, error) {
-	current.crowded = false
+	current.slowedByOverlap = false
 	body, err := current.open(p.scope.client)
 	if err != nil {
 		return listMeta{}, err
@@ -132,9 +134,9 @@ func (p *pager) attempt(ctx context.Context, current *page, visit func(*item) er
 	meta, err := p.reader.readList(timedReader{body, current.ctx, current.clock},
 		func(meta listMeta) { p.requestAhead(ctx, meta) },
 		func(it *item) error {
-			// An item that comes after the timeout was in the scanner's buffer all along.
+			// After the timeout, items come from the scanner's buffer and show no progress.
 			if p.ahead != nil && current.ctx.Err() == nil {
-				current.crowded = current.clock.left < p.scope.client.timeouts.read.after/2
+				current.slowedByOverlap = current.clock.left < p.scope.client.timeouts.read.after/2
 			}
 			visitErr = visit(it)
 			return visitErr

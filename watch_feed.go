@@ -69,7 +69,7 @@ type health struct {
 	failures     int       // in a row, of any step; it sets the backoff
 	brokenLists  int       // in a row, that had to start again
 	failedStarts int       // lists in a row whose first page had a temporary error
-	listFailed   bool      // ever; pages no longer overlap, since on a slow link that may have been the cause
+	listFailed   bool      // a list has failed, perhaps because its pages overlapped, so they no longer do
 }
 
 // streamHistory is what the latest streams say about whether streams work at all.
