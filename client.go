@@ -1,15 +1,20 @@
 package kube
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
+	"maps"
 	"net/http"
 	"net/url"
 	"strings"
 	"sync"
+	"time"
 )
 
 // Client talks to one API server. It is safe for concurrent use, and meant to be
@@ -40,33 +45,6 @@ func NewClient(config *Config) (*Client, error) {
 	return c, nil
 }
 
-func newClient(config Config) (c *Client, err error) {
-	c = &Client{
-		namespace: cmp.Or(config.Namespace, "default"),
-		header:    config.header(),
-		timeouts:  config.Timeouts.withDefaults(),
-		log:       cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
-	}
-	if c.server, err = parseServer(config.Server); err != nil {
-		return nil, err
-	}
-	if err := config.check(); err != nil {
-		return nil, err
-	}
-	if c.auth, err = newAuthenticator(config, c.server); err != nil {
-		return nil, err
-	}
-	c.server.User = nil
-	if c.transport, err = newTransport(config, c.auth.fromFiles()); err != nil {
-		return nil, err
-	}
-	c.http = &http.Client{Transport: c.transport, CheckRedirect: c.checkRedirect}
-	if config.WrapTransport != nil {
-		c.http.Transport = config.WrapTransport(c.transport)
-	}
-	return c, nil
-}
-
 // Namespace returns the namespace that a [Resource] has until it is given another.
 func (c *Client) Namespace() string { return c.namespace }
 
@@ -77,13 +55,6 @@ func (c *Client) Close() {
 		c.transport.close()
 		c.auth.close()
 	}
-}
-
-func (c *Client) check() error {
-	if c == nil || c.transport == nil {
-		return errors.New("kube: the Client was not made by NewClient")
-	}
-	return nil
 }
 
 // Do sends a request with the client's credentials. Its URL is a path, such as
@@ -129,6 +100,40 @@ func (c *Client) Do(req *http.Request) (*http.Response, error) {
 	}
 	resp.Body = r.timed(ctx, clock, resp.Body)
 	return resp, nil
+}
+
+func newClient(config Config) (c *Client, err error) {
+	c = &Client{
+		namespace: cmp.Or(config.Namespace, "default"),
+		header:    config.header(),
+		timeouts:  config.Timeouts.withDefaults(),
+		log:       cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
+	}
+	if c.server, err = parseServer(config.Server); err != nil {
+		return nil, err
+	}
+	if err := config.check(); err != nil {
+		return nil, err
+	}
+	if c.auth, err = newAuthenticator(config, c.server); err != nil {
+		return nil, err
+	}
+	c.server.User = nil
+	if c.transport, err = newTransport(config, c.auth.fromFiles()); err != nil {
+		return nil, err
+	}
+	c.http = &http.Client{Transport: c.transport, CheckRedirect: c.checkRedirect}
+	if config.WrapTransport != nil {
+		c.http.Transport = config.WrapTransport(c.transport)
+	}
+	return c, nil
+}
+
+func (c *Client) check() error {
+	if c == nil || c.transport == nil {
+		return errors.New("kube: the Client was not made by NewClient")
+	}
+	return nil
 }
 
 // sendUntilTaken sends req again only if its connection did not take it.
@@ -180,4 +185,275 @@ func (c *Client) checkRedirect(req *http.Request, via []*http.Request) error {
 		return http.ErrUseLastResponse
 	}
 	return nil
+}
+
+// A request is one call of the API, over all its attempts.
+type request struct {
+	method, path        string
+	ref                 Ref // what the path names; zero if that is not a resource
+	query               url.Values
+	body                []byte
+	accept, contentType string // JSON if empty
+
+	stream      bool     // the timeout covers only the wait for the headers
+	once        bool     // the caller does its own retrying
+	secret      bool     // the server's messages may quote a secret
+	credentials []string // those sent, which must not show in messages
+
+	priorAttempts int // attempts under an earlier timeout, which count toward maxAttempts
+}
+
+func (r *request) wrap(err error) error {
+	return shortened(fmt.Errorf("kube: %s %s: %w", r.method, r.path, err))
+}
+
+// timed hands the request's clock over to its response body.
+func (r *request) timed(ctx context.Context, clock *stopwatch, body io.ReadCloser) io.ReadCloser {
+	clock.pause()
+	if r.stream {
+		clock.left = forever
+	}
+	return timedBody{timedReader{body, ctx, clock}, body}
+}
+
+// call returns the body of a successful response.
+func (c *Client) call(ctx context.Context, r *request) ([]byte, error) {
+	var answer bytes.Buffer
+	err := c.callInto(ctx, r, &answer)
+	return answer.Bytes(), err
+}
+
+// callInto is call with the caller's buffer.
+func (c *Client) callInto(ctx context.Context, r *request, answer *bytes.Buffer) error {
+	return c.do(ctx, r, func(body io.Reader) error {
+		answer.Reset()
+		if _, err := answer.ReadFrom(io.LimitReader(body, maxObjectSize+1)); err != nil {
+			return err
+		}
+		if answer.Len() > maxObjectSize {
+			return errTooLarge
+		}
+		return r.failureIn(answer.Bytes())
+	})
+}
+
+// callJSON decodes the body of a successful response into one of our own types.
+func (c *Client) callJSON(ctx context.Context, r *request, answer any) error {
+	body, err := c.call(ctx, r)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(body, answer); err != nil {
+		return r.wrap(err)
+	}
+	return nil
+}
+
+// discard makes a request of which only the status matters.
+func (c *Client) discard(ctx context.Context, r *request) error {
+	return c.do(ctx, r, func(body io.Reader) error {
+		start, _ := io.ReadAll(io.LimitReader(body, 64<<10))                   // the status code stands even if the body breaks off
+		if start = bytes.TrimSpace(start); len(start) > 0 && start[0] != '{' { // a proxy's login page is a 200 as well
+			return errors.New("the answer is not JSON, so it is not the API server's")
+		}
+		return r.failureIn(start)
+	})
+}
+
+// do makes a request with its timeout and retries, and gives read the body of a
+// successful response.
+func (c *Client) do(ctx context.Context, r *request, read func(io.Reader) error) error {
+	if err := c.check(); err != nil {
+		return err
+	}
+	ctx, clock := c.timeoutFor(r.method).start(ctx)
+	defer clock.stop()
+	err := c.retry(ctx, clock, r, func() error {
+		body, err := c.attempt(ctx, r)
+		if err != nil {
+			return err
+		}
+		defer drain(body)
+		if err := read(body); err != nil {
+			return r.wrap(cmp.Or(r.interruption(ctx), err))
+		}
+		return nil
+	})
+	return c.checkSubresource(ctx, r, err)
+}
+
+// open returns the body of a successful response to a GET, unread.
+func (c *Client) open(ctx context.Context, r *request) (body io.ReadCloser, err error) {
+	if err := c.check(); err != nil {
+		return nil, err
+	}
+	t := c.timeouts.read
+	if r.stream {
+		t = c.timeouts.stream
+	}
+	ctx, clock := t.start(ctx)
+	err = c.retry(ctx, clock, r, func() error {
+		body, err = c.attempt(ctx, r)
+		return err
+	})
+	if err != nil {
+		clock.stop()
+		return nil, err
+	}
+	return r.timed(ctx, clock, body), nil
+}
+
+// attempt sends r, and returns the body of a successful response.
+func (c *Client) attempt(ctx context.Context, r *request) (io.ReadCloser, error) {
+	address := c.server.String() + r.path
+	if len(r.query) > 0 {
+		address += "?" + r.query.Encode()
+	}
+	req, err := http.NewRequestWithContext(ctx, r.method, address, bytes.NewReader(r.body))
+	if err != nil {
+		return nil, r.wrap(err)
+	}
+	req.Header.Set("Accept", cmp.Or(r.accept, "application/json"))
+	if r.body != nil {
+		req.Header.Set("Content-Type", cmp.Or(r.contentType, "application/json"))
+	}
+	resp, err := c.send(r, req)
+	if err != nil {
+		return nil, err
+	}
+	if resp.StatusCode/100 != 2 {
+		return nil, c.auth.explain(r.responseError(resp))
+	}
+	return resp.Body, nil
+}
+
+// send authenticates req and sends it, and once more with a fresh credential
+// after a 401. It may change req.
+func (c *Client) send(r *request, req *http.Request) (*http.Response, error) {
+	for name, values := range c.header {
+		if req.Header[name] == nil {
+			req.Header[name] = values
+		}
+	}
+	ctx, callersOwn := req.Context(), req.Header.Get("Authorization") != ""
+	for retried := false; ; retried = true {
+		cred, err := c.credential(ctx)
+		if err != nil {
+			closeBody(req)
+			return nil, r.wrap(err)
+		}
+		c.transport.setCredential(cred)
+		authorized := req
+		if cred.authorization != "" && !callersOwn {
+			authorized = withHeader(req, "Authorization", cred.authorization)
+		}
+		r.credentials = append(r.credentials, cred.secrets...)
+		resp, err := c.sendHooked(r, authorized)
+		if err != nil || resp.StatusCode != http.StatusUnauthorized || retried || callersOwn || !c.auth.reject(cred) {
+			return resp, err
+		}
+		if req = rewind(req); req == nil {
+			return resp, nil
+		}
+		drain(resp.Body)
+	}
+}
+
+// withHeader returns a shallow copy of req with one more header.
+func withHeader(req *http.Request, name, value string) *http.Request {
+	req = req.WithContext(req.Context())
+	req.Header = maps.Clone(req.Header)
+	req.Header.Set(name, value)
+	return req
+}
+
+func (c *Client) credential(ctx context.Context) (*credential, error) {
+	if err := context.Cause(c.transport.ctx); err != nil {
+		return nil, err
+	}
+	if c.auth.fetch != nil { // only a fetch can block, so only then must Close end the wait
+		var stop func()
+		ctx, stop = mergeCancel(ctx, c.transport.ctx)
+		defer stop()
+	}
+	return c.auth.credential(ctx)
+}
+
+// rewind returns a copy of req to send again, or nil if its body cannot be read again.
+func rewind(req *http.Request) *http.Request {
+	again := req.Clone(req.Context())
+	if req.GetBody != nil {
+		body, err := req.GetBody()
+		if err != nil {
+			return nil
+		}
+		again.Body = body
+	} else if hasBody(req) {
+		return nil
+	}
+	return again
+}
+
+func (c *Client) roundTrip(r *request, req *http.Request) (*http.Response, error) {
+	ctx, start := req.Context(), time.Now()
+	resp, err := c.http.Do(req)
+	if err != nil {
+		cause := r.interruption(ctx)
+		if errors.As(err, new(unsentError)) {
+			cause = causeOf(ctx)
+		}
+		// The *url.Error around the cause would repeat the method and the path.
+		return nil, r.wrap(cmp.Or(cause, context.Cause(c.transport.ctx), errors.Unwrap(err), err))
+	}
+	if c.log.Enabled(ctx, slog.LevelDebug) {
+		c.log.DebugContext(ctx, "request", "method", r.method, "path", r.path, "status", resp.StatusCode, "took", time.Since(start))
+	}
+	for _, header := range resp.Header["Warning"] {
+		c.log.WarnContext(ctx, "server warning", "method", r.method, "path", r.path, "warning", r.warning(header))
+	}
+	return resp, nil
+}
+
+// interruption says why ctx ended, if it did, while the server had the request.
+func (r *request) interruption(ctx context.Context) error {
+	if t, ok := context.Cause(ctx).(timeout); ok && r.method != http.MethodGet {
+		t.likely = slowWebhook
+		return t
+	}
+	return causeOf(ctx)
+}
+
+// drain closes a body after reading what little is left, without which an
+// HTTP/1.1 connection cannot be used again.
+func drain(body io.ReadCloser) {
+	_, _ = io.CopyN(io.Discard, body, 256<<10)
+	_ = body.Close()
+}
+
+// A requestHook is called around each attempt of each request that is made with a
+// context from withHook, once the attempt has its credential.
+type requestHook func(hookedAttempt) (*http.Response, error)
+
+// A hookedAttempt is an attempt that the hook must send.
+type hookedAttempt struct {
+	client *Client
+	path   string // without the prefix from the server's URL
+	req    *http.Request
+	send   func() (*http.Response, error)
+}
+
+type hookKey struct{}
+
+func withHook(ctx context.Context, hook requestHook) context.Context {
+	return context.WithValue(ctx, hookKey{}, hook)
+}
+
+// sendHooked sends one attempt of a request, through the context's hook if it has one.
+func (c *Client) sendHooked(r *request, req *http.Request) (*http.Response, error) {
+	hook, ok := req.Context().Value(hookKey{}).(requestHook)
+	if !ok {
+		return c.roundTrip(r, req)
+	}
+	path := strings.TrimPrefix(req.URL.EscapedPath(), c.server.EscapedPath())
+	return hook(hookedAttempt{c, path, req, func() (*http.Response, error) { return c.roundTrip(r, req) }})
 }

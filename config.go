@@ -4,12 +4,16 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"net"
 	"net/http"
 	"net/url"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -82,6 +86,40 @@ func (c Config) LogValue() slog.Value {
 
 // Format prints what LogValue gives, whatever the verb.
 func (c Config) Format(f fmt.State, _ rune) { _, _ = fmt.Fprint(f, "kube.Config", c.LogValue()) }
+
+// ExecPlugin is a program that prints a token or a client certificate, as in the
+// exec field of a kubeconfig. It runs without a shell, when a request first needs
+// it, and again when its credential has expired or was rejected. What it prints to
+// standard error goes to this program's.
+type ExecPlugin struct {
+	APIVersion         string // "client.authentication.k8s.io/v1", or v1beta1
+	Command            string
+	Args               []string
+	Env                []string // NAME=value, added to this program's environment
+	InstallHint        string   // shown if Command is not found
+	ProvideClusterInfo bool     // describe the cluster in $KUBERNETES_EXEC_INFO
+	InteractiveMode    string   // whether it gets our terminal: "Never", "IfAvailable" or "Always"; empty means never
+
+	clusterConfig json.RawMessage // the cluster's extension for plugins
+}
+
+// LogValue leaves out the arguments and the environment, which may hold secrets.
+func (p ExecPlugin) LogValue() slog.Value { return slog.GroupValue(slog.String("command", p.Command)) }
+
+// Format prints what LogValue gives, whatever the verb.
+func (p ExecPlugin) Format(f fmt.State, _ rune) {
+	_, _ = fmt.Fprint(f, "kube.ExecPlugin", p.LogValue())
+}
+
+// InClusterConfig returns the service account of the pod that the program runs in.
+// The namespace is $POD_NAMESPACE, or else the pod's.
+func InClusterConfig() (*Config, error) {
+	config, err := podConfig(serviceAccountDir)
+	if err != nil {
+		return nil, fmt.Errorf("kube: %w", err)
+	}
+	return config, nil
+}
 
 func (c Config) hasToken() bool    { return c.Token != "" || c.TokenFile != "" }
 func (c Config) hasPassword() bool { return c.Username != "" || c.Password != "" }
@@ -183,4 +221,50 @@ func parseProxy(proxy string) (func(*http.Request) (*url.URL, error), error) {
 		return nil, errors.New("the proxy is not an http, https or socks5 URL")
 	}
 	return http.ProxyURL(u), nil
+}
+
+const (
+	execV1      = "client.authentication.k8s.io/v1"
+	execV1beta1 = "client.authentication.k8s.io/v1beta1"
+
+	maxPluginOutput = 1 << 20
+	maxPluginStderr = 8 << 10
+)
+
+func (p *ExecPlugin) check() error {
+	switch {
+	case p == nil:
+	case p.Command == "":
+		return errors.New("exec has no command")
+	case p.APIVersion != execV1 && p.APIVersion != execV1beta1:
+		return fmt.Errorf("exec has apiVersion %q, not %s or %s", p.APIVersion, execV1, execV1beta1)
+	case !slices.Contains([]string{"", "Never", "IfAvailable", "Always"}, p.InteractiveMode):
+		return fmt.Errorf("exec has interactiveMode %q, not Never, IfAvailable or Always", p.InteractiveMode)
+	case slices.ContainsFunc(p.Env, func(v string) bool { return strings.Index(v, "=") < 1 }):
+		return errors.New("exec has an environment variable without a name")
+	}
+	return nil
+}
+
+const serviceAccountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
+
+func podConfig(dir string) (*Config, error) {
+	host, port := os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT")
+	if host == "" || port == "" {
+		return nil, errors.New("no service account: $KUBERNETES_SERVICE_HOST and $KUBERNETES_SERVICE_PORT are not both set")
+	}
+	config := &Config{
+		Server:    "https://" + net.JoinHostPort(strings.Trim(host, "[]"), port),
+		TokenFile: filepath.Join(dir, "token"),
+		CAFile:    filepath.Join(dir, "ca.crt"),
+	}
+	if _, err := os.Stat(config.TokenFile); err != nil {
+		return nil, fmt.Errorf("no service account: %w", err)
+	}
+	namespace, err := readFile(filepath.Join(dir, "namespace"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	config.Namespace = cmp.Or(os.Getenv("POD_NAMESPACE"), strings.TrimSpace(string(namespace)), "default")
+	return config, nil
 }

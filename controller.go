@@ -1,13 +1,173 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"runtime/debug"
+	"slices"
 	"sync"
+	"time"
 )
+
+// Handle watches, and calls handle for every event, in order for each queue key.
+// An error or a panic in handle goes to OnError and the Logger, or to slog.Default
+// if there is neither, and the next event runs.
+//
+// When ctx ends or the client is closed, Handle drops the waiting events, waits for
+// the running calls, whose context has ended too, and returns the cause. If the watch
+// has a permanent error, Handle finishes the events that it has, and returns that error.
+func (r Resource[T]) Handle(ctx context.Context, handle func(context.Context, WatchEvent[T]) error, opts *HandleOptions) error {
+	o := orZero(opts)
+	if err := o.check(r.scope); err != nil {
+		return err
+	}
+	if handle == nil {
+		return r.errorf("Handle needs a function")
+	}
+	if o.QueueKey == nil {
+		o.QueueKey = ByName
+	}
+	ctl, err := r.newController(ctx, o.Queue, o.Workers, o.OnError)
+	if err != nil {
+		return err
+	}
+	defer ctl.wait()
+	defer ctl.cancel(nil) // so that a filter's panic does not wait for calls that wait for ctx
+	for event, err := range r.Watch(ctl.ctx, ctl.watchOptions(o.Watch)) {
+		if err != nil {
+			ctl.wait()
+			return err
+		}
+		if len(o.Types) == 0 || slices.Contains(o.Types, event.Type) {
+			call := func() error { return refuseRequeue(handle(ctl.ctx, event)) }
+			ctl.queue.addBounded(o.QueueKey(r.kind, event.Key), &task{controller: ctl, object: event.Key, call: call, settle: o.retrier()})
+		}
+	}
+	return nil
+}
+
+// HandleOptions configures [Resource.Handle].
+type HandleOptions struct {
+	// Types are the events to handle, of Added, Modified and Deleted; all if empty.
+	// Objects that exist at the start arrive as Added.
+	Types []EventType
+	// QueueKey says which events must run in order: those with the same key. It is
+	// [ByName] if nil, or [ByNamespace], [ByKind], [Global], or a function of yours.
+	QueueKey func(Kind, Key) string
+	// Queue is shared with other calls, or gives statistics. If it is nil, the call
+	// has its own, with this many Workers.
+	Queue   *Queue
+	Workers int
+	// Retries is how often a failed call is repeated before its key moves on. The
+	// pause starts at RetryDelay, 100 ms if zero, and doubles up to 30 s.
+	Retries    int
+	RetryDelay time.Duration
+	// OnError gets each error or panic of the callback, one at a time, and what the
+	// watch survives unless that has an OnError of its own.
+	OnError func(error)
+	Watch   *WatchOptions
+}
+
+// Global is a QueueKey that runs all events of a [Queue] in one order.
+func Global(Kind, Key) string { return "" }
+
+// ByKind is a QueueKey that orders the events of each kind.
+func ByKind(kind Kind, _ Key) string { return kind.Group + "/" + kind.Plural }
+
+// ByNamespace is a QueueKey that orders the events of each kind in each
+// namespace. Objects of a cluster-scoped kind share one key.
+func ByNamespace(kind Kind, key Key) string { return ByKind(kind, key) + "/" + key.Namespace }
+
+// ByName is a QueueKey that orders the events of each object.
+func ByName(kind Kind, key Key) string { return ByNamespace(kind, key) + "/" + key.Name }
+
+// Queue runs the callbacks of [Resource.Handle] and [Resource.Reconcile]. Work
+// with the same key runs one at a time, first in, first out; different keys run
+// side by side. Give one Queue to several calls to share its keys and workers.
+//
+// It is safe for concurrent use, and holds no goroutine while it is idle.
+type Queue struct {
+	name    string
+	workers int
+	room    chan struct{} // holds a value for each event that is waiting or running
+
+	mu    sync.Mutex       // guards these fields and the lanes
+	lanes map[string]*lane // only those with work
+	ready []*lane          // those whose first task waits for a worker, oldest first
+	stats QueueStats
+}
+
+// QueueOptions configures a [Queue].
+type QueueOptions struct {
+	Name    string // for logs and statistics
+	Workers int    // how many callbacks run at once; 8 unless positive
+	// Backlog is how many events Handle keeps before it stops reading its watch;
+	// 1,024 unless positive. Reconcile needs none: it keeps one run for each key.
+	Backlog int
+}
+
+// QueueStats is a [Queue] at one moment.
+type QueueStats struct {
+	Name         string
+	Depth        int   // waiting, also for a retry of Handle
+	Running      int   // callbacks under way
+	Keys         int   // keys with work that is waiting or running
+	Done, Failed int64 // calls that have succeeded, and that have failed or panicked
+}
+
+// NewQueue returns an empty queue.
+func NewQueue(opts *QueueOptions) *Queue {
+	o := orZero(opts)
+	return &Queue{
+		name: o.Name, workers: cmp.Or(max(o.Workers, 0), 8),
+		room: make(chan struct{}, cmp.Or(max(o.Backlog, 0), 1024)), lanes: map[string]*lane{},
+	}
+}
+
+// Stats returns the current figures.
+func (q *Queue) Stats() QueueStats {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	stats := q.stats
+	stats.Name, stats.Keys = q.name, len(q.lanes)
+	return stats
+}
+
+func (o HandleOptions) check(s scope) error {
+	for _, typ := range o.Types {
+		if typ != Added && typ != Modified && typ != Deleted {
+			return s.errorf("Handle has no events of type %q", typ)
+		}
+	}
+	switch {
+	case o.Watch != nil && o.Watch.SendSynced:
+		return s.errorf("Handle cannot honour SendSynced, since that event has no key to be ordered by")
+	case o.Retries < 0 || o.RetryDelay < 0:
+		return s.errorf("Retries and RetryDelay may not be negative")
+	}
+	return nil
+}
+
+func refuseRequeue(err error) error {
+	if _, requeued := asRequeue(err); requeued {
+		return errors.New("RequeueAfter is for Reconcile; Handle has Retries")
+	}
+	return err
+}
+
+// retrier returns the settle function for one event.
+func (o HandleOptions) retrier() func(error) time.Duration {
+	failures := 0
+	return func(err error) time.Duration {
+		if failures++; err == nil || failures > o.Retries {
+			return 0
+		}
+		return backoff(cmp.Or(o.RetryDelay, 100*time.Millisecond), maxRetryDelay, failures, err)
+	}
+}
 
 // A controller is one call of Handle or Reconcile.
 type controller struct {
@@ -86,4 +246,172 @@ func (ctl *controller) failed(kind Kind, object Key, err error) {
 func (ctl *controller) wait() {
 	defer context.AfterFunc(ctl.ctx, func() { ctl.queue.drop(ctl) })()
 	ctl.pending.Wait()
+}
+
+// A lane is the work of one key.
+type lane struct {
+	key     string
+	tasks   []*task
+	running bool        // the first task has a worker
+	pause   *time.Timer // until the first task's retry
+}
+
+// A task is one event of Handle, or one run of Reconcile.
+type task struct {
+	controller *controller
+	object     Key
+	hasRoom    bool // it takes a place in the backlog
+	// begin, if set, runs just before call. If it returns false, the task is dropped.
+	begin func() bool
+	call  func() error
+	// settle gets the result of call. It returns how long to wait before calling
+	// again, or zero if the task is over.
+	settle func(error) time.Duration
+}
+
+// debug logs a step in a task's life. Depth counts the other tasks that wait.
+func (q *Queue) debug(message, key string, t *task, attrs ...any) {
+	if ctl := t.controller; ctl.log.Enabled(ctl.ctx, slog.LevelDebug) {
+		attrs = append(attrs, "kind", ctl.kind.String(), "object", t.object.String(), "key", key, "depth", q.Stats().Depth)
+		ctl.log.DebugContext(ctl.ctx, message, attrs...)
+	}
+}
+
+// addBounded is add, after waiting for room in the backlog.
+func (q *Queue) addBounded(key string, t *task) {
+	select {
+	case q.room <- struct{}{}:
+		t.hasRoom = true
+		q.add(key, t)
+	case <-t.controller.ctx.Done():
+	}
+}
+
+// add reports whether the task is the first of its key, and so waits only for a worker.
+func (q *Queue) add(key string, t *task) (first bool) {
+	q.debug("callback queued", key, t)
+	t.controller.pending.Add(1)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	l := q.lanes[key]
+	if l == nil {
+		l = &lane{key: key}
+		q.lanes[key], q.ready = l, append(q.ready, l)
+	}
+	l.tasks = append(l.tasks, t)
+	q.stats.Depth++
+	q.dispatchLocked()
+	return len(l.tasks) == 1
+}
+
+// dispatchLocked gives the ready lanes to the free workers.
+func (q *Queue) dispatchLocked() {
+	for len(q.ready) > 0 && q.stats.Running < q.workers {
+		l := q.ready[0]
+		q.ready[0], q.ready = nil, q.ready[1:]
+		l.running = true
+		q.stats.Depth--
+		q.stats.Running++
+		go q.work(l, l.tasks[0])
+	}
+}
+
+func (q *Queue) work(l *lane, t *task) {
+	ctl := t.controller
+	if ctl.ctx.Err() != nil || t.begin != nil && !t.begin() {
+		q.finish(l, nil, 0)
+		return
+	}
+	q.debug("callback starts", l.key, t)
+	start, err := time.Now(), errors.New("the callback ended its goroutine")
+	defer func() {
+		if p := recover(); p != nil {
+			err = panicError(p)
+		}
+		counter := &q.stats.Done
+		if isFailure(err) {
+			counter = &q.stats.Failed
+			ctl.failed(ctl.kind, t.object, err)
+		}
+		q.debug("callback ends", l.key, t, "took", time.Since(start), "failed", isFailure(err))
+		q.finish(l, counter, t.settle(err))
+	}()
+	err = t.call()
+}
+
+// finish frees the worker. A task that will be retried goes on holding its lane.
+func (q *Queue) finish(l *lane, counter *int64, retryIn time.Duration) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	defer q.dispatchLocked()
+	if counter != nil {
+		*counter++
+	}
+	t := l.tasks[0]
+	l.running = false
+	q.stats.Running--
+	if retryIn > 0 && t.controller.ctx.Err() == nil {
+		q.stats.Depth++
+		q.pauseLocked(l, retryIn)
+		return
+	}
+	l.tasks[0], l.tasks = nil, l.tasks[1:]
+	q.advanceLocked(l)
+	q.forgetLocked(t)
+}
+
+func (q *Queue) pauseLocked(l *lane, d time.Duration) {
+	var timer *time.Timer
+	timer = time.AfterFunc(d, func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		if l.pause == timer {
+			l.pause = nil
+			q.advanceLocked(l)
+			q.dispatchLocked()
+		}
+	})
+	l.pause = timer
+}
+
+// advanceLocked puts a lane in line for a worker, or frees the lane if it has no work.
+func (q *Queue) advanceLocked(l *lane) {
+	if len(l.tasks) == 0 {
+		delete(q.lanes, l.key)
+	} else {
+		q.ready = append(q.ready, l)
+	}
+}
+
+func (q *Queue) forgetLocked(t *task) {
+	if t.hasRoom {
+		<-q.room
+	}
+	t.controller.pending.Done()
+}
+
+// drop removes a controller's waiting tasks, which may be stuck behind another controller's.
+func (q *Queue) drop(ctl *controller) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, l := range q.lanes {
+		first := l.tasks[0]
+		l.tasks = slices.DeleteFunc(l.tasks, func(t *task) bool {
+			dropped := t.controller == ctl && (t != first || !l.running)
+			if dropped {
+				q.stats.Depth--
+				q.forgetLocked(t)
+			}
+			return dropped
+		})
+		if l.pause != nil && first.controller == ctl {
+			l.pause.Stop()
+			l.pause = nil
+			q.advanceLocked(l)
+		} else if len(l.tasks) == 0 {
+			delete(q.lanes, l.key)
+		}
+	}
+	q.ready = slices.DeleteFunc(q.ready, func(l *lane) bool { return len(l.tasks) == 0 })
+	q.dispatchLocked()
 }

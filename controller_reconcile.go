@@ -5,69 +5,10 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 )
-
-// ReconcileOptions configures [Resource.Reconcile] and [Cache.Reconcile].
-type ReconcileOptions struct {
-	// Queue is shared with other calls, or gives statistics; the keys are [ByName].
-	// If it is nil, the call has its own, with this many Workers.
-	Queue   *Queue
-	Workers int
-	// Triggers wake keys when something other than their own object changes.
-	Triggers []Trigger
-	// SkipSameGeneration ignores changes that leave metadata.generation as it was,
-	// such as those to status or labels. It never ignores the start of a deletion,
-	// nor any change to a kind that has no generation.
-	SkipSameGeneration bool
-	// RetryDelay is the pause after a key's first error, which doubles up to
-	// 5 min; 100 ms if zero.
-	RetryDelay time.Duration
-	// OnError gets each error or panic of the callback or of a trigger's function, one
-	// at a time, and what the call's own watches survive unless Watch has an OnError.
-	OnError func(error)
-	// Watch applies to the watches that the call starts. Those of [Owned] and [Mapped]
-	// are among them, and call its functions concurrently.
-	Watch *WatchOptions
-	// Resync runs each object again once it has had no run for this long, plus up to
-	// a tenth as jitter; never if zero. It makes no request.
-	Resync time.Duration
-}
-
-func (o ReconcileOptions) check(s scope) error {
-	switch {
-	case o.RetryDelay < 0 || o.Resync < 0:
-		return s.errorf("RetryDelay and Resync may not be negative")
-	case slices.ContainsFunc(o.Triggers, func(t Trigger) bool { return t.open == nil && t.channel == nil }):
-		return s.errorf("a Trigger lacks its function, cache or channel, or was not made by Cache.Trigger, FromChannel, Owned or Mapped")
-	}
-	return nil
-}
-
-// RequeueAfter returns a value for a callback of [Resource.Reconcile] to return:
-// it has succeeded, and wants to run again after d, or sooner if there is a change.
-// Unless d is positive, it waits for RetryDelay.
-func RequeueAfter(d time.Duration) error { return requeue(d) }
-
-type requeue time.Duration
-
-func (r requeue) Error() string { return "kube: requeue after " + time.Duration(r).String() }
-
-// asRequeue looks through wrapping, but not into a join, whose other errors count.
-func asRequeue(err error) (time.Duration, bool) {
-	for ; err != nil; err = errors.Unwrap(err) {
-		if after, ok := err.(requeue); ok {
-			return time.Duration(after), true
-		}
-	}
-	return 0, false
-}
-
-func isFailure(err error) bool {
-	_, requeued := asRequeue(err)
-	return err != nil && !requeued
-}
 
 // Reconcile calls reconcile with the latest state of each object, from the first
 // sync on and after every change. The state is nil if the object is gone, or is
@@ -101,6 +42,125 @@ func (c *Cache[T]) Reconcile(ctx context.Context, reconcile func(context.Context
 		return errZeroCache
 	}
 	return reconcileCache(ctx, c.resource, c, reconcile, orZero(opts))
+}
+
+// ReconcileOptions configures [Resource.Reconcile] and [Cache.Reconcile].
+type ReconcileOptions struct {
+	// Queue is shared with other calls, or gives statistics; the keys are [ByName].
+	// If it is nil, the call has its own, with this many Workers.
+	Queue   *Queue
+	Workers int
+	// Triggers wake keys when something other than their own object changes.
+	Triggers []Trigger
+	// SkipSameGeneration ignores changes that leave metadata.generation as it was,
+	// such as those to status or labels. It never ignores the start of a deletion,
+	// nor any change to a kind that has no generation.
+	SkipSameGeneration bool
+	// RetryDelay is the pause after a key's first error, which doubles up to
+	// 5 min; 100 ms if zero.
+	RetryDelay time.Duration
+	// OnError gets each error or panic of the callback or of a trigger's function, one
+	// at a time, and what the call's own watches survive unless Watch has an OnError.
+	OnError func(error)
+	// Watch applies to the watches that the call starts. Those of [Owned] and [Mapped]
+	// are among them, and call its functions concurrently.
+	Watch *WatchOptions
+	// Resync runs each object again once it has had no run for this long, plus up to
+	// a tenth as jitter; never if zero. It makes no request.
+	Resync time.Duration
+}
+
+// RequeueAfter returns a value for a callback of [Resource.Reconcile] to return:
+// it has succeeded, and wants to run again after d, or sooner if there is a change.
+// Unless d is positive, it waits for RetryDelay.
+func RequeueAfter(d time.Duration) error { return requeue(d) }
+
+// Trigger wakes keys of a Reconcile when something other than their own object
+// changes. Make one with [Owned], [Mapped], [Cache.Trigger] or [FromChannel].
+// Keys outside the reconciled namespaces are ignored.
+type Trigger struct {
+	open    func(*reconciler) input // nil for a channel
+	channel <-chan Key
+}
+
+// Owned wakes an object when one in r that has an owner reference to it is
+// created, changed or deleted. It fetches only the metadata of r.
+func Owned[U any](r Resource[U]) Trigger {
+	return Trigger{open: func(rec *reconciler) input {
+		owned := As[ownedObject](r)
+		if rec.kind.Name == "" {
+			owned = owned.withErr(errors.New("Owned needs the Name of the owner's kind"))
+		}
+		return triggerCache(rec, owned).input(rec, false, func(key Key, obj ownedObject) (owners []Key) {
+			for _, ref := range obj.Metadata.OwnerReferences {
+				group := ref.APIVersion[:max(0, strings.Index(ref.APIVersion, "/"))]
+				owner := rec.keyFor(Key{key.Namespace, ref.Name})
+				// An owner that the cache lacks may be one that others reconcile.
+				if ref.Kind == rec.kind.Name && group == rec.kind.Group && rec.store.entry(owner) != nil {
+					owners = append(owners, owner)
+				}
+			}
+			return owners
+		})
+	}}
+}
+
+// Mapped wakes the keys that an object in r maps to, both before and after it is
+// created, changed or deleted. A panic in keys is reported like one in the callback.
+func Mapped[U any](r Resource[U], keys func(U) []Key) Trigger {
+	if keys == nil {
+		return Trigger{}
+	}
+	return Trigger{open: func(rec *reconciler) input {
+		return triggerCache(rec, r).input(rec, false, func(_ Key, obj U) []Key { return keys(obj) })
+	}}
+}
+
+// Trigger is [Mapped] for a cache that the caller runs, so it opens no watch. The
+// function may read this cache, which already shows the change, and any other. The
+// cache waits for the function, so the function must not wait for a later change, nor
+// for a Reconcile that uses this cache to start or to return.
+func (c *Cache[T]) Trigger(keys func(T) []Key) Trigger {
+	if c.isZero() || keys == nil {
+		return Trigger{}
+	}
+	return Trigger{open: func(rec *reconciler) input {
+		return c.input(rec, true, func(_ Key, obj T) []Key { return keys(obj) })
+	}}
+}
+
+// FromChannel wakes each key that it receives. Reconcile receives from its first
+// sync until it returns, so the callback may send too. Reconcile drops the keys that
+// come while it is stopping, and goes on running if the channel is closed.
+func FromChannel(keys <-chan Key) Trigger { return Trigger{channel: keys} }
+
+func (o ReconcileOptions) check(s scope) error {
+	switch {
+	case o.RetryDelay < 0 || o.Resync < 0:
+		return s.errorf("RetryDelay and Resync may not be negative")
+	case slices.ContainsFunc(o.Triggers, func(t Trigger) bool { return t.open == nil && t.channel == nil }):
+		return s.errorf("a Trigger lacks its function, cache or channel, or was not made by Cache.Trigger, FromChannel, Owned or Mapped")
+	}
+	return nil
+}
+
+type requeue time.Duration
+
+func (r requeue) Error() string { return "kube: requeue after " + time.Duration(r).String() }
+
+// asRequeue looks through wrapping, but not into a join, whose other errors count.
+func asRequeue(err error) (time.Duration, bool) {
+	for ; err != nil; err = errors.Unwrap(err) {
+		if after, ok := err.(requeue); ok {
+			return time.Duration(after), true
+		}
+	}
+	return 0, false
+}
+
+func isFailure(err error) bool {
+	_, requeued := asRequeue(err)
+	return err != nil && !requeued
 }
 
 // reconcileCache runs a cache of its own if it is given none.
@@ -224,4 +284,265 @@ func (rec *reconciler) onBatch(in input, b batch) {
 	if in.store == rec.store {
 		rec.catchUp(b)
 	}
+}
+
+// An input is a cache whose changes wake keys of one reconciler.
+type input struct {
+	store  *store
+	shared bool // the user runs the cache; otherwise the reconciler does
+	keys   func(change) []Key
+}
+
+type ownedObject struct {
+	Metadata struct {
+		OwnerReferences []OwnerReference `json:"ownerReferences"`
+	} `json:"metadata"`
+}
+
+func triggerCache[U any](rec *reconciler, r Resource[U]) *Cache[U] {
+	opts := rec.watchOptions(rec.opts.Watch)
+	opts.ResourceVersion = "" // it is that of another kind
+	return NewCache(r, opts)
+}
+
+// input wakes the keys that the old and the new state of an object map to.
+func (c *Cache[T]) input(rec *reconciler, shared bool, keys func(Key, T) []Key) input {
+	keysOf := func(key Key, e *entry) []Key {
+		defer func() {
+			if p := recover(); p != nil {
+				rec.failed(c.resource.kind, key, panicError(p))
+			}
+		}()
+		if obj, ok := c.decode(key, e); ok {
+			return keys(key, obj)
+		}
+		return nil
+	}
+	return input{c.store, shared, func(changed change) []Key {
+		return rec.inScope(slices.Concat(keysOf(changed.key, changed.was), keysOf(changed.key, changed.now))...)
+	}}
+}
+
+// follow runs the input's cache, or waits while the user does. When that cache
+// stops, so does the reconciler.
+func (rec *reconciler) follow(in input) {
+	defer func() {
+		_ = recover() // a filter's panic, which the store has turned into its error
+		rec.cancel(in.store.endErr())
+	}()
+	if !in.shared {
+		_ = in.store.run(rec.ctx)
+	}
+	select {
+	case <-in.store.ended:
+	case <-rec.ctx.Done():
+	}
+}
+
+// receive wakes the keys that a channel brings, until done is closed.
+func (rec *reconciler) receive(keys <-chan Key, done <-chan struct{}) {
+	for {
+		select {
+		case key, open := <-keys:
+			if !open {
+				return
+			}
+			rec.wake(rec.inScope(key), cause{})
+		case <-done:
+			return
+		}
+	}
+}
+
+// keyFor drops the key's namespace if the reconciled kind has none.
+func (rec *reconciler) keyFor(key Key) Key {
+	if !rec.kind.Namespaced {
+		key.Namespace = ""
+	}
+	return key
+}
+
+// inScope returns those of the keys that are in a reconciled namespace, each once.
+func (rec *reconciler) inScope(keys ...Key) (kept []Key) {
+	for _, key := range keys {
+		if key = rec.keyFor(key); rec.store.watches(key.Namespace) {
+			kept = append(kept, key)
+		}
+	}
+	slices.SortFunc(kept, compareKeys)
+	return slices.Compact(kept)
+}
+
+const (
+	maxReconcileDelay = 5 * time.Minute
+	retryInterval     = 10 * time.Millisecond // between the starts of two retries, over all keys
+)
+
+// A keyState says when a key runs next. The reconciler's mu guards it.
+type keyState struct {
+	queued   bool // a run waits in the Queue
+	held     bool // a run waits for the cache
+	running  bool
+	timer    *time.Timer // until a retry, a requeue or a resync
+	due      bool        // a retry waits in the retryLine
+	failures int         // in a row
+
+	writes    []*write // made since the last run that succeeded
+	writing   int      // writes that have no answer yet
+	undecided []cause  // events that may be those of such writes
+	ownChange bool     // the event of one of writes has come since the run began
+}
+
+// A retryLine holds the keys whose backoff is over. They enter the Queue one at a
+// time, so that retries neither flood the server nor pile up ahead of a fresh change.
+type retryLine struct {
+	keys    []Key
+	current *keyState // the retry that is in the Queue
+	busy    bool      // there is such a retry, or one has just started
+}
+
+func (rec *reconciler) wake(keys []Key, why cause) {
+	rec.mu.Lock()
+	defer rec.mu.Unlock()
+	for _, key := range keys {
+		rec.wakeLocked(key, why)
+	}
+}
+
+// wakeLocked queues a run, unless the cause is a write of a run that has failed or
+// may still fail.
+func (rec *reconciler) wakeLocked(key Key, why cause) {
+	switch state := rec.keys[key]; {
+	case state == nil || why == (cause{}):
+		rec.enqueueLocked(key)
+	case state.isOwn(why):
+		state.ownChange = true
+	case state.running && state.writing > 0 && !state.queued:
+		state.undecided = append(state.undecided, why)
+	default:
+		rec.enqueueLocked(key)
+	}
+}
+
+// enqueueLocked queues a run unless one is queued already. It reports whether it
+// queued a run that waits only for a worker.
+func (rec *reconciler) enqueueLocked(key Key) (ready bool) {
+	state := cmp.Or(rec.keys[key], &keyState{})
+	if state.queued || !rec.active {
+		return false
+	}
+	state.cancelTimer()
+	rec.keys[key] = state
+	state.queued, state.held, state.due = true, false, false
+	var shown *entry
+	return rec.queue.add(ByName(rec.kind, key), &task{
+		controller: rec.controller, object: key,
+		begin: func() (ok bool) {
+			shown, ok = rec.begin(key, state)
+			return ok
+		},
+		call: func() error { return rec.call(withHook(rec.ctx, rec.hook(key, state)), key, shown) },
+		settle: func(err error) time.Duration {
+			rec.settle(key, state, err, shown != nil)
+			return 0
+		},
+	})
+}
+
+// begin returns the state to show the callback, and whether the run may start.
+func (rec *reconciler) begin(key Key, state *keyState) (*entry, bool) {
+	rec.mu.Lock()
+	defer rec.mu.Unlock()
+	state.queued = false // a change from here on needs another run
+	if rec.retries.current == state {
+		rec.paceRetriesLocked()
+	}
+	shown, behind := rec.releaseLocked(key, nil)
+	state.held, state.running, state.ownChange = behind, !behind, false
+	return shown, state.running
+}
+
+// settle plans the key's next run, given the result of the last.
+func (rec *reconciler) settle(key Key, state *keyState, err error, exists bool) {
+	rec.mu.Lock()
+	defer rec.mu.Unlock()
+	state.running = false
+	rec.decideLocked(key, state)
+	if state.failures++; !isFailure(err) {
+		state.failures, state.writes = 0, nil
+		if state.ownChange {
+			rec.enqueueLocked(key)
+		}
+	}
+	switch delay := rec.opts.delay(err, state.failures, exists); {
+	case state.queued:
+	case delay == forever || !rec.active:
+		delete(rec.keys, key)
+	default:
+		rec.runLaterLocked(key, state, delay)
+	}
+}
+
+// delay returns how long after a run the next one is due if nothing changes.
+func (o ReconcileOptions) delay(err error, failures int, exists bool) time.Duration {
+	delay, first := forever, cmp.Or(o.RetryDelay, 100*time.Millisecond)
+	if after, requeued := asRequeue(err); requeued {
+		delay = orForever(cmp.Or(max(after, 0), first))
+	} else if err != nil {
+		delay = backoff(first, maxReconcileDelay, failures, err)
+	}
+	if resync := orForever(o.Resync); resync > 0 && exists {
+		delay = min(delay, randomBetween(resync, resync+resync/10))
+	}
+	return delay
+}
+
+func (rec *reconciler) runLaterLocked(key Key, state *keyState, delay time.Duration) {
+	var timer *time.Timer
+	timer = time.AfterFunc(delay, func() {
+		rec.mu.Lock()
+		defer rec.mu.Unlock()
+		switch {
+		case state.timer != timer: // it was cancelled too late
+		case state.failures == 0:
+			rec.enqueueLocked(key)
+		default:
+			state.due, rec.retries.keys = true, append(rec.retries.keys, key)
+			rec.nextRetryLocked()
+		}
+	})
+	state.timer = timer
+}
+
+func (s *keyState) cancelTimer() {
+	if s.timer != nil {
+		s.timer.Stop()
+		s.timer = nil
+	}
+}
+
+// nextRetryLocked moves the oldest retry into the Queue, if its turn has come.
+func (rec *reconciler) nextRetryLocked() {
+	line := &rec.retries
+	for rec.active && !line.busy && len(line.keys) > 0 {
+		key := line.keys[0]
+		line.keys = line.keys[1:]
+		if state := rec.keys[key]; state != nil && state.due { // otherwise a change has woken it
+			line.busy, line.current = true, state
+			if !rec.enqueueLocked(key) { // it waits for another call's work, which the line must not
+				rec.paceRetriesLocked()
+			}
+		}
+	}
+}
+
+// paceRetriesLocked gives the next retry its turn after retryInterval.
+func (rec *reconciler) paceRetriesLocked() {
+	rec.retries.current = nil
+	time.AfterFunc(retryInterval, func() {
+		rec.mu.Lock()
+		defer rec.mu.Unlock()
+		rec.retries.busy = false
+		rec.nextRetryLocked()
+	})
 }

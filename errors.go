@@ -1,11 +1,16 @@
 package kube
 
 import (
+	"bytes"
 	"cmp"
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -91,6 +96,23 @@ func (e *StatusError) Is(target error) bool {
 	return false
 }
 
+// CheckResponse returns nil for a response of [Client.Do] with a 2xx status, and
+// leaves its body alone. For any other status it reads and closes the body, and
+// returns a [*StatusError], without the secrets that the body may quote.
+func CheckResponse(resp *http.Response) error {
+	switch {
+	case resp == nil:
+		return errors.New("kube: CheckResponse needs a response")
+	case resp.StatusCode/100 == 2:
+		return nil
+	}
+	if resp.StatusCode == http.StatusSwitchingProtocols && resp.Body != nil { // its body is a connection, with no end
+		_ = resp.Body.Close()
+		resp.Body = nil
+	}
+	return requestOf(resp).responseError(resp)
+}
+
 // statusOf returns the StatusError in err, or else an empty one.
 func statusOf(err error) *StatusError {
 	status := &StatusError{}
@@ -126,3 +148,291 @@ type longError struct{ error }
 
 func (e longError) Error() string { return shorten(e.error.Error()) }
 func (e longError) Unwrap() error { return e.error }
+
+// responseError turns a failed response into an error, and closes it.
+func (r *request) responseError(resp *http.Response) *StatusError {
+	resp.Body = cmp.Or[io.ReadCloser](resp.Body, http.NoBody)
+	defer drain(resp.Body)
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, 8<<20)) // the status code stands even if the body breaks off
+	e := r.parseStatus(resp.StatusCode, body)
+	if location, err := resp.Location(); err == nil && resp.StatusCode/100 == 3 {
+		e.Message = "refusing to follow a redirect to " + location.Scheme + "://" + location.Host + location.Path
+	}
+	after := resp.Header.Get("Retry-After")
+	if seconds, err := strconv.ParseUint(after, 10, 31); err == nil {
+		e.RetryAfter = time.Duration(seconds) * time.Second
+	} else if date, err := http.ParseTime(after); err == nil {
+		e.RetryAfter = max(0, time.Until(date))
+	}
+	return e
+}
+
+// A status is the body of the server's errors.
+type status struct {
+	Code            int
+	Kind, Status    string
+	Reason, Message string
+	Details         *struct {
+		Name, Group, Kind string
+		Causes            []StatusCause
+		RetryAfterSeconds int32
+	}
+}
+
+// parseStatus reads a Status, or whatever was sent in its place. Code is 0 for
+// an error inside a watch, whose code only the Status gives.
+func (r *request) parseStatus(code int, body []byte) *StatusError {
+	var s status
+	isStatus := json.Unmarshal(body, &s) == nil && s.Reason+s.Message != ""
+	e := &StatusError{Method: r.method, Path: r.path, Code: cmp.Or(code, s.Code), Reason: s.Reason, Message: s.Message}
+	if !isStatus {
+		e.Message, e.notServed = string(body), true
+		r.redact(e)
+		e.Message = summarize(e.Message)
+		return e
+	}
+	if s.Details != nil {
+		e.Causes, e.RetryAfter = s.Details.Causes, time.Duration(s.Details.RetryAfterSeconds)*time.Second
+	}
+	e.missing, e.notServed = r.classifyNotFound(s)
+	e.invalid = strings.HasPrefix(s.Message, "failed to create typed patch object") || strings.Contains(s.Message, "illegal base64 data")
+	r.redact(e)
+	return e
+}
+
+// failureIn returns the error in the body of a successful response, if that is a
+// Status of failure. Some gateways answer everything with 200.
+func (r *request) failureIn(body []byte) error {
+	var s status
+	if !bytes.Contains(body, []byte(`"Failure"`)) || json.Unmarshal(body, &s) != nil || s.Kind != "Status" || s.Status != "Failure" {
+		return nil
+	}
+	return r.parseStatus(cmp.Or(s.Code, http.StatusInternalServerError), body)
+}
+
+// summarize makes one short line of a page of text or HTML.
+func summarize(page string) string {
+	if strings.HasPrefix(strings.TrimSpace(page), "<") {
+		pieces := strings.Split(page, "<")
+		for i, piece := range pieces {
+			_, pieces[i], _ = strings.Cut(piece, ">")
+		}
+		page = strings.Join(pieces, " ")
+	}
+	page = strings.Join(strings.Fields(page), " ")
+	if len(page) > 300 {
+		page = page[:300] + "..."
+	}
+	return printable(page)
+}
+
+type requestKey struct{}
+
+// requestOf returns what Do knew of the request, such as the credentials to keep out
+// of an error. For a response from elsewhere it assumes that the body may quote a secret.
+func requestOf(resp *http.Response) *request {
+	if resp.Request == nil || resp.Request.URL == nil {
+		return &request{secret: true}
+	}
+	if r, ok := resp.Request.Context().Value(requestKey{}).(*request); ok {
+		return r
+	}
+	return rawRequest(resp.Request)
+}
+
+// isMissing reports whether the server said that the very object asked for does not
+// exist. A 404 can also be about a kind, a proxy's cluster or a disruption budget.
+func isMissing(err error) bool {
+	status := statusOf(err)
+	return status.Code == http.StatusNotFound && status.missing
+}
+
+func ignoreMissing(err error) error {
+	if isMissing(err) {
+		return nil
+	}
+	return err
+}
+
+// classifyNotFound says what a 404 with this Status is about.
+func (r *request) classifyNotFound(s status) (missing, notServed bool) {
+	ref, unknownPath := r.ref, strings.HasPrefix(s.Message, "the server could not find")
+	if s.Details == nil { // some aggregated servers send only the usual message
+		resource, named := strings.CutSuffix(s.Message, " "+strconv.Quote(ref.Name)+" not found")
+		plural, group, _ := strings.Cut(resource, ".")
+		return named && ref.isKind(group, plural), s.Reason != "NotFound" || unknownPath
+	}
+	switch details := s.Details; {
+	case details.Name == "" || unknownPath:
+		return false, true
+	case details.Kind == Namespaces.Plural && details.Name == ref.Namespace:
+		return true, false
+	default:
+		return details.Name == ref.Name && ref.isKind(details.Group, details.Kind), false
+	}
+}
+
+// isKind reports whether a Status may mean the kind of r by this group and kind. Either
+// can be missing. The kind is usually the plural, and a scale can name another group.
+func (r Ref) isKind(group, kind string) bool {
+	kind, _, _ = strings.Cut(kind, "/")
+	return (group == "" || group == r.Kind.Group || r.Subresource == "scale") &&
+		(kind == "" || strings.EqualFold(kind, r.Kind.Plural) || strings.EqualFold(kind, r.Kind.Name))
+}
+
+// checkSubresource corrects the result of r if a custom resource lacks the subresource
+// that r is for. The server answers that exactly as it does a missing object.
+func (c *Client) checkSubresource(ctx context.Context, r *request, err error) error {
+	if r.ref.Subresource == "" || !isMissing(err) {
+		return err
+	}
+	if _, builtIn := findKind(r.ref.Kind.is); builtIn {
+		return err
+	}
+	served, discoveryErr := c.servesSubresource(ctx, r.ref.Kind, r.ref.Subresource)
+	if served {
+		return err
+	}
+	object := r.ref
+	object.Subresource = ""
+	objectErr := c.discard(ctx, &request{method: http.MethodGet, path: r.path[:strings.LastIndex(r.path, "/")], ref: object})
+	if isMissing(objectErr) || objectErr != nil && discoveryErr != nil {
+		return err
+	}
+	e := statusOf(err)
+	e.missing, e.notServed = false, true
+	e.Message = fmt.Sprintf("%s has no subresource %q; its CustomResourceDefinition must declare it", r.ref.Kind, r.ref.Subresource)
+	return err
+}
+
+// servesSubresource asks the discovery of the kind's version, which every user may read.
+func (c *Client) servesSubresource(ctx context.Context, k Kind, name string) (bool, error) {
+	var served struct{ Resources []struct{ Name string } }
+	err := c.callJSON(ctx, &request{method: http.MethodGet, path: groupPath(k)}, &served)
+	return slices.Contains(served.Resources, struct{ Name string }{k.Plural + "/" + name}), err
+}
+
+const withheld = "(the text is withheld because it may quote a secret)"
+
+func holdsSecrets(k Kind) bool { return k.is(Secrets) || k.is(TokenReviews) }
+
+// redact takes secrets out of an error. A proxy may echo our credentials, and
+// the server or an admission policy may quote a Secret in any encoding, even
+// values that we never sent. So text about a Secret passes only in forms that
+// are known to hold no value.
+func (r *request) redact(e *StatusError) {
+	e.Message = r.withoutCredentials(e.Message)
+	for i := range e.Causes {
+		e.Causes[i].Message = r.withoutCredentials(e.Causes[i].Message)
+	}
+	if !r.secret || r.method == http.MethodGet && e.Code != http.StatusInternalServerError || quotesNoValue(e) {
+		return
+	}
+	var parts []string
+	who, _, denied := strings.Cut(e.Message, " denied ")
+	if denied = denied && isAdmission(who); denied {
+		parts = append(parts, who+" denied the request")
+	} else {
+		parts = fieldProblems(e.Message)
+	}
+	for i, cause := range e.Causes {
+		if !causeQuotesNoValue(cause, denied) {
+			e.Causes[i].Message = cause.Reason
+		}
+		if cause.Field != "" {
+			parts = append(parts, cause.Field+": "+e.Causes[i].Message)
+		}
+	}
+	e.Message = strings.Join(append(parts, withheld), "; ")
+}
+
+// causeQuotesNoValue trusts the server's own validation of metadata, which quotes
+// names, keys and labels, but no annotation's value. An admission webhook may quote anything.
+func causeQuotesNoValue(cause StatusCause, fromAdmission bool) bool {
+	switch cause.Reason {
+	case "FieldValueRequired", "FieldValueForbidden", "FieldValueTooLong", "FieldManagerConflict", "NamespaceTerminating":
+		return !fromAdmission
+	}
+	return strings.HasPrefix(cause.Field, "metadata.") && !fromAdmission
+}
+
+// fieldProblems picks the paths of misspelt and mistyped fields out of a message
+// from the server's decoder.
+func fieldProblems(message string) (problems []string) {
+	// Leave out what quotes values: a patched object before the cause, or a value after it.
+	if strings.Contains(message, "Invalid value: ") {
+		message = message[max(0, strings.LastIndex(message, `": `)):]
+	}
+	message, _, _ = strings.Cut(message, ", got ")
+	if strings.Contains(message, "illegal base64 data") {
+		problems = append(problems, "data: a value is not base64; stringData takes plain text")
+	}
+	words := append(strings.Fields(message), "", "")
+	for i := range len(words) - 2 {
+		first, second, third := words[i], words[i+1], words[i+2]
+		var path, problem string
+		switch {
+		case (first == "unknown" || first == "duplicate") && second == "field" && strings.HasPrefix(third, `"`):
+			path, problem = strings.Trim(third, `",`), first+" field"
+		case first == "struct" && second == "field":
+			path, problem = third, "wrong type"
+		case strings.HasPrefix(first, ".") && second == "field" && third == "not":
+			path, problem = strings.Trim(first, ".:"), "unknown field"
+		case strings.HasPrefix(first, ".") && second == "expected":
+			path, problem = strings.Trim(first, ".:"), "wrong type"
+		}
+		if path != "" && consistsOf(path, alphanumeric+"._-/[]") {
+			problems = append(problems, path+": "+problem)
+		}
+	}
+	return problems
+}
+
+func isAdmission(message string) bool {
+	return strings.HasPrefix(message, "admission webhook ") || strings.Contains(message, "ValidatingAdmissionPolicy '")
+}
+
+func quotesNoValue(e *StatusError) bool {
+	switch e.Code {
+	case http.StatusUnauthorized, http.StatusNotFound, http.StatusConflict, http.StatusTooManyRequests:
+		return !isAdmission(e.Message)
+	case http.StatusBadRequest: // these are about the metadata or a selector
+		return slices.ContainsFunc([]string{"the name of the object (", "the namespace of the ", "field label not supported: "},
+			func(start string) bool { return strings.HasPrefix(e.Message, start) })
+	case http.StatusForbidden:
+		return !isAdmission(e.Message) &&
+			(strings.Contains(e.Message, " is forbidden: User ") || strings.Contains(e.Message, " is forbidden: exceeded quota"))
+	}
+	return isShuttingDown(e)
+}
+
+func (r *request) withoutCredentials(text string) string {
+	for _, secret := range r.credentials {
+		// A very short token also occurs in ordinary words, where replacing it would reveal it.
+		if len(secret) >= 6 {
+			text = strings.ReplaceAll(text, secret, "[redacted]")
+		}
+	}
+	return text
+}
+
+// warning returns the text of a Warning header, fit for a log.
+func (r *request) warning(header string) string {
+	if _, quoted, ok := strings.Cut(header, ` "`); ok {
+		header = strings.NewReplacer(`\"`, `"`, `\\`, `\`).Replace(strings.TrimSuffix(quoted, `"`))
+	}
+	if r.secret && !strings.HasPrefix(header, "unknown field ") {
+		return withheld
+	}
+	return shorten(r.withoutCredentials(header))
+}
+
+// printable removes control characters, with which foreign text could control a terminal.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if strconv.IsPrint(r) || r == '\n' || r == '\t' {
+			return r
+		}
+		return -1
+	}, text)
+}

@@ -1,6 +1,8 @@
 package kube
 
-import "slices"
+import (
+	"slices"
+)
 
 // Kind says where the API serves one type of object. A custom resource is a Kind
 // that you write yourself, or that [Client.Resolve] completes.

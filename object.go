@@ -1,8 +1,14 @@
 package kube
 
 import (
+	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -17,13 +23,6 @@ func (k Key) String() string {
 		return k.Name
 	}
 	return k.Namespace + "/" + k.Name
-}
-
-func compareKeys(a, b Key) int {
-	if a.Namespace != b.Namespace {
-		return strings.Compare(a.Namespace, b.Namespace)
-	}
-	return strings.Compare(a.Name, b.Name)
 }
 
 // ObjectMeta is the metadata that programs commonly use. It leaves out
@@ -139,6 +138,65 @@ func (o Object) Set(value any, path ...string) error {
 	return setMember(o, path, 0, tree)
 }
 
+// Meta returns a copy of the object's metadata. Fields of the wrong type, which
+// a server never sends, are left zero.
+func (o Object) Meta() (meta ObjectMeta) {
+	_ = convert(o["metadata"], &meta)
+	return meta
+}
+
+// Condition is an element of status.conditions, with the JSON of Kubernetes'
+// standard condition.
+type Condition struct {
+	Type               string    `json:"type"`   // such as "Ready"
+	Status             string    `json:"status"` // "True", "False" or "Unknown"
+	Reason             string    `json:"reason"` // one word, such as "ConfigMissing"
+	Message            string    `json:"message"`
+	ObservedGeneration int64     `json:"observedGeneration,omitzero"` // the metadata.generation that it describes
+	LastTransitionTime time.Time `json:"lastTransitionTime,omitzero"` // when Status last changed
+}
+
+// SetCondition adds c to conditions, or replaces the condition of the same Type,
+// and reports whether that changed anything.
+//
+// LastTransitionTime moves only when Status changes, so an operator that sets the
+// same condition on every run has nothing to write. It moves to the present, unless
+// c brings a new time.
+func SetCondition(conditions *[]Condition, c Condition) (changed bool) {
+	if conditions == nil {
+		return false
+	}
+	i := conditionIndex(*conditions, c.Type)
+	old, found := FindCondition(*conditions, c.Type)
+	switch {
+	case found && old.Status == c.Status:
+		c.LastTransitionTime = old.LastTransitionTime
+	case c.LastTransitionTime.IsZero() || c.LastTransitionTime.Equal(old.LastTransitionTime):
+		c.LastTransitionTime = time.Now().UTC().Truncate(time.Second) // as the server stores times
+	}
+	if !found {
+		*conditions = append(*conditions, c)
+		return true
+	}
+	(*conditions)[i] = c
+	return c != old
+}
+
+// FindCondition returns the condition of that type, and whether there is one.
+func FindCondition(conditions []Condition, typ string) (Condition, bool) {
+	if i := conditionIndex(conditions, typ); i >= 0 {
+		return conditions[i], true
+	}
+	return Condition{}, false
+}
+
+func compareKeys(a, b Key) int {
+	if a.Namespace != b.Namespace {
+		return strings.Compare(a.Namespace, b.Namespace)
+	}
+	return strings.Compare(a.Name, b.Name)
+}
+
 // setMember sets path[depth:] in members.
 func setMember(members map[string]any, path []string, depth int, tree any) error {
 	key := path[depth]
@@ -165,9 +223,94 @@ func setMember(members map[string]any, path []string, depth int, tree any) error
 	return nil
 }
 
-// Meta returns a copy of the object's metadata. Fields of the wrong type, which
-// a server never sends, are left zero.
-func (o Object) Meta() (meta ObjectMeta) {
-	_ = convert(o["metadata"], &meta)
-	return meta
+func conditionIndex(conditions []Condition, typ string) int {
+	return slices.IndexFunc(conditions, func(c Condition) bool { return c.Type == typ })
+}
+
+// convert copies one Go value into another by way of JSON.
+func convert(from, to any) error {
+	data, err := json.Marshal(from)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(data, to)
+}
+
+// toObject returns v as JSON sees it, sharing no memory with v.
+func toObject(v any) (Object, error) {
+	tree, err := toTree(v)
+	if err != nil {
+		return nil, fmt.Errorf("kube: encoding %T: %w", v, err)
+	}
+	members, ok := tree.(map[string]any)
+	if !ok {
+		return nil, fmt.Errorf("kube: this %T does not encode as a JSON object; pass JSON text as a json.RawMessage", v)
+	}
+	return members, nil
+}
+
+func toTree(v any) (any, error) {
+	data, err := json.Marshal(v)
+	if err != nil {
+		return nil, err
+	}
+	return parseTree(data)
+}
+
+// toBody is toObject for a value to send, whose type has the shape sh.
+func toBody(sh *shape, v any) (Object, error) {
+	obj, err := toObject(v)
+	if err != nil {
+		return nil, err
+	}
+	return obj, checkTags(sh, "", map[string]any(obj))
+}
+
+// checkTags refuses a field that is set and has no json tag. Such a field can be
+// read, but the server would drop it from a write without an error.
+func checkTags(sh *shape, path string, tree any) error {
+	if sh == nil {
+		return nil
+	}
+	elements, _ := tree.([]any)
+	for i, element := range elements {
+		if err := checkTags(sh.elem, path+"/"+strconv.Itoa(i), element); err != nil {
+			return err
+		}
+	}
+	members, _ := tree.(map[string]any)
+	for _, key := range slices.Sorted(maps.Keys(members)) {
+		f, _ := sh.member([]byte(key))
+		if f.untagged && members[key] != nil {
+			if zero, _ := zeroTree(sh.typ).(map[string]any); !reflect.DeepEqual(members[key], zero[key]) {
+				return untaggedError(path + JSONPointer(key))
+			}
+		} else if f.shape != nil {
+			if err := checkTags(f.shape, path+JSONPointer(key), members[key]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func untaggedError(path string) error {
+	return fmt.Errorf("kube: the field %s needs a json tag, since the server ignores a key in another case", path)
+}
+
+// encode is json.Marshal without the escaping of HTML, which makes "<" six bytes
+// and can push a legal object past the server's limit on bodies.
+func encode(v any) ([]byte, error) {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(v); err != nil {
+		return nil, fmt.Errorf("kube: encoding a request: %w", err)
+	}
+	return bytes.TrimSuffix(out.Bytes(), []byte("\n")), nil
+}
+
+func zeroTree(t reflect.Type) any {
+	tree, _ := toTree(reflect.New(t).Interface()) // if the zero value does not encode, nothing counts as zero
+	return tree
 }

@@ -62,15 +62,6 @@ func JSONPointer(keys ...string) string {
 	return pointer.String()
 }
 
-// splitPointer is the inverse of JSONPointer.
-func splitPointer(pointer string) []string {
-	keys := strings.Split(pointer[1:], "/")
-	for i, key := range keys {
-		keys[i] = strings.ReplaceAll(strings.ReplaceAll(key, "~1", "/"), "~0", "~")
-	}
-	return keys
-}
-
 // MergePatch merges v, which must encode as a JSON object, into the object
 // (RFC 7386): null removes a field, and a list replaces the whole list.
 func MergePatch(v any) Patch { return objectPatch("application/merge-patch+json", v) }
@@ -78,15 +69,6 @@ func MergePatch(v any) Patch { return objectPatch("application/merge-patch+json"
 // StrategicPatch is like [MergePatch], but merges lists such as containers by
 // their keys. Custom resources do not support it.
 func StrategicPatch(v any) Patch { return objectPatch("application/strategic-merge-patch+json", v) }
-
-func objectPatch(contentType string, v any) Patch {
-	obj, err := toBody(shapes{}.of(reflect.TypeOf(v)), v)
-	if err != nil {
-		return Patch{err: err}
-	}
-	body, err := encode(obj)
-	return Patch{contentType, body, err}
-}
 
 // Patch changes an object and returns it.
 func (r Resource[T]) Patch(ctx context.Context, name string, patch Patch, opts ...Option) (patched T, err error) {
@@ -130,6 +112,15 @@ func (r Resource[T]) Apply(ctx context.Context, manager string, obj any, opts ..
 	return r.write(ctx, req, o)
 }
 
+func objectPatch(contentType string, v any) Patch {
+	obj, err := toBody(shapes{}.of(reflect.TypeOf(v)), v)
+	if err != nil {
+		return Patch{err: err}
+	}
+	body, err := encode(obj)
+	return Patch{contentType, body, err}
+}
+
 // escapeForYAML escapes the characters that JSON allows in strings, but that the
 // server, which reads an applied object as YAML, would refuse or change.
 func escapeForYAML(json []byte) []byte {
@@ -142,4 +133,16 @@ func escapeForYAML(json []byte) []byte {
 		}
 	}
 	return escaped
+}
+
+// isYAMLSafe reports whether r may stand in YAML unescaped and mean itself.
+// U+0085, U+2028 and U+2029 are line breaks to YAML 1.1 but not to editors.
+func isYAMLSafe(r rune) bool {
+	switch r {
+	case '\t', '\n':
+		return true
+	case 0x2028, 0x2029, 0xfeff, 0xfffe, 0xffff:
+		return false
+	}
+	return r >= ' ' && (r < 0x7f || r > 0x9f)
 }

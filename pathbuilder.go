@@ -33,6 +33,17 @@ func (r Ref) Path() (string, error) {
 	return path, nil
 }
 
+// ParsePath is the inverse of [Ref.Path]; it ignores a query. A path does not
+// tell the Name of a kind that is not built in: [Client.Resolve] fills that in.
+func ParsePath(path string) (Ref, error) {
+	path, _, _ = strings.Cut(path, "?")
+	ref, err := parsePath(path)
+	if err != nil {
+		return Ref{}, shortened(fmt.Errorf("kube: path %q: %w", path, err))
+	}
+	return ref, nil
+}
+
 // groupPath returns the path under which the kind's group and version are served.
 func groupPath(k Kind) string {
 	if k.Group == "" {
@@ -78,17 +89,6 @@ func checkSegment(what, name string) error {
 		return fmt.Errorf(`invalid %s %q: it may not be "." or "..", nor hold "/" or "%%"`, what, name)
 	}
 	return nil
-}
-
-// ParsePath is the inverse of [Ref.Path]; it ignores a query. A path does not
-// tell the Name of a kind that is not built in: [Client.Resolve] fills that in.
-func ParsePath(path string) (Ref, error) {
-	path, _, _ = strings.Cut(path, "?")
-	ref, err := parsePath(path)
-	if err != nil {
-		return Ref{}, shortened(fmt.Errorf("kube: path %q: %w", path, err))
-	}
-	return ref, nil
 }
 
 func parsePath(path string) (Ref, error) {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"math/bits"
 	"reflect"
 	"slices"
 	"strconv"
@@ -167,4 +168,323 @@ func (m merger) mergeElements(sh *shape, path string, stored, before, after []an
 		}
 	}
 	return merged, nil
+}
+
+// elementKeys are the fields by which Kubernetes tells list elements apart. The first
+// ones are identities: elements that differ in an identity are different elements.
+// The others are hints, which may be just what was edited.
+var elementKeys = [...]string{"uid", "name", "type", "key", "id", "mountPath", "devicePath", "containerPort", "port", "ip", "topologyKey"}
+
+const identityKeyCount = 3
+
+// A listElement is the declared part of an element, prepared for comparing.
+type listElement struct {
+	tree       any
+	text       string                   // tree as JSON
+	keys       [len(elementKeys)]string // the JSON under each of elementKeys, or "" for none or a zero
+	identities uint                     // a bit for each identity key that is set
+}
+
+func newListElements(trees []any) []*listElement {
+	elements := make([]*listElement, len(trees))
+	for i, tree := range trees {
+		e := &listElement{tree: tree, text: jsonText(tree)}
+		members, _ := tree.(map[string]any)
+		for _, name := range unionOfKeys(members, nil) {
+			k, value := elementKeyIndex(name), members[name]
+			if k < 0 || e.keys[k] != "" || value == nil || value == "" || value == json.Number("0") {
+				continue
+			}
+			if e.keys[k] = jsonText(value); k < identityKeyCount {
+				e.identities |= 1 << k
+			}
+		}
+		elements[i] = e
+	}
+	return elements
+}
+
+func elementKeyIndex(name string) int {
+	return slices.IndexFunc(elementKeys[:], func(key string) bool { return strings.EqualFold(name, key) })
+}
+
+// identityAgainst returns the element's value for the first identity key that it
+// shares with an element that has the other identities, or "" if they share none.
+func (e *listElement) identityAgainst(other uint) string {
+	if shared := e.identities & other; shared != 0 {
+		return e.keys[bits.TrailingZeros(shared)]
+	}
+	return ""
+}
+
+func differInIdentity(a, b *listElement) bool {
+	return a.identityAgainst(b.identities) != b.identityAgainst(a.identities)
+}
+
+// content returns the JSON of what the element holds beside its identity.
+func (e *listElement) content() string {
+	members, _ := e.tree.(map[string]any)
+	members = maps.Clone(members)
+	maps.DeleteFunc(members, func(name string, _ any) bool {
+		k := elementKeyIndex(name)
+		return 0 <= k && k < identityKeyCount
+	})
+	return jsonText(members)
+}
+
+func byText(e *listElement) string { return e.text }
+
+func byKey(k int) func(*listElement) string {
+	return func(e *listElement) string { return e.keys[k] }
+}
+
+// A matching says which element of a list, before an edit, became which after it.
+// Every step looks elements up in maps, so that the cost is linear.
+type matching struct {
+	before, after []*listElement
+	origin        []int  // for each element after, its index before, or -1
+	kept          []bool // for each element before, whether it is an origin
+}
+
+// matchElements returns the origin of each element after an edit, and whether
+// that is certain wherever undeclared fields are at stake.
+func matchElements(sh *shape, stored, before, after []any, keepZeros bool) (origin []int, certain bool) {
+	origin = slices.Repeat([]int{-1}, len(after))
+	if len(before) == 0 {
+		return origin, true
+	}
+	m := &matching{newListElements(before), newListElements(after), origin, make([]bool, len(before))}
+	m.matchInPlace()
+	m.matchEqual(stored)
+	for k := range elementKeys {
+		m.matchUnique(byKey(k))
+	}
+	m.matchLast()
+	hasUndeclared := func(old int) bool { return hasUndeclaredFields(sh, stored[old], before[old]) }
+	if len(m.possibleOrigins(hasUndeclared)) > 0 || m.keysDisagree(hasUndeclared) {
+		return nil, false
+	}
+	if !keepZeros {
+		// A new element's zeros are left out, so a renamed element could get defaults in
+		// their place. Build it on a possible origin that spells zeros out. That origin has
+		// no undeclared fields, so a wrong guess does no harm.
+		for i, old := range m.possibleOrigins(func(old int) bool { return containsZero(stored[old]) }) {
+			origin[i] = old
+		}
+	}
+	return origin, true
+}
+
+func (m *matching) pair(old, i int) { m.origin[i], m.kept[old] = old, true }
+
+// matchInPlace handles an edit that changed one position, or only appended.
+func (m *matching) matchInPlace() {
+	if len(m.after) < len(m.before) {
+		return
+	}
+	var same []int
+	for i, e := range m.before {
+		if e.text == m.after[i].text {
+			same = append(same, i)
+		}
+	}
+	if changed := len(m.before) - len(same); changed == 0 || changed == 1 && len(m.after) == len(m.before) {
+		for _, i := range same {
+			m.pair(i, i)
+		}
+	}
+}
+
+// matchEqual pairs elements whose declared fields are equal. If several such elements
+// differ in undeclared fields, they pair up only if all remain and nothing was reordered.
+func (m *matching) matchEqual(stored []any) {
+	m.matchUnique(byText)
+	news := indexes(m.after, byText)
+	var guessed []int
+	for text, olds := range indexes(m.before, byText) {
+		identical := !slices.ContainsFunc(olds[1:], func(old int) bool { return !reflect.DeepEqual(stored[old], stored[olds[0]]) })
+		if !identical && len(olds) != len(news[text]) {
+			continue
+		}
+		olds = slices.DeleteFunc(olds, func(old int) bool { return m.kept[old] })
+		unpaired := slices.DeleteFunc(news[text], func(i int) bool { return m.origin[i] >= 0 })
+		for n := range min(len(olds), len(unpaired)) {
+			if m.pair(olds[n], unpaired[n]); !identical {
+				guessed = append(guessed, unpaired[n])
+			}
+		}
+	}
+	if !slices.IsSorted(slices.DeleteFunc(slices.Clone(m.origin), func(old int) bool { return old < 0 })) {
+		for _, i := range guessed {
+			m.kept[m.origin[i]], m.origin[i] = false, -1
+		}
+	}
+}
+
+// matchUnique pairs the remaining elements that share a value with no third one.
+func (m *matching) matchUnique(value func(*listElement) string) {
+	for old, i := range m.uniquePairs(value) {
+		if !m.kept[old] && m.origin[i] < 0 && !differInIdentity(m.before[old], m.after[i]) {
+			m.pair(old, i)
+		}
+	}
+}
+
+// uniquePairs maps old to new indexes, by values that occur once before and once after.
+func (m *matching) uniquePairs(value func(*listElement) string) map[int]int {
+	pairs, news := map[int]int{}, indexes(m.after, value)
+	for text, olds := range indexes(m.before, value) {
+		if len(olds) == 1 && len(news[text]) == 1 {
+			pairs[olds[0]] = news[text][0]
+		}
+	}
+	return pairs
+}
+
+// matchLast pairs the one remaining element by its position, which is certain only
+// if all other elements stayed in theirs.
+func (m *matching) matchLast() {
+	last := slices.Index(m.origin, -1)
+	if last < 0 || len(m.before) != len(m.after) || differInIdentity(m.before[last], m.after[last]) {
+		return
+	}
+	for i, old := range m.origin {
+		if old != i && i != last {
+			return
+		}
+	}
+	m.pair(last, last)
+}
+
+// keysDisagree reports whether a hint would give an element with undeclared fields
+// another partner. The name of a volume mount, for one, only refers to a volume; the
+// mount's real key is mountPath.
+func (m *matching) keysDisagree(hasUndeclared func(old int) bool) bool {
+	for k := identityKeyCount; k < len(elementKeys); k++ {
+		for old, i := range m.uniquePairs(byKey(k)) {
+			if other := m.origin[i]; other != old && (hasUndeclared(old) || other >= 0 && hasUndeclared(other)) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// possibleOrigins maps each element that seems new to one that seems removed, but
+// could have been edited into it. Only removed elements for which matters is true count.
+func (m *matching) possibleOrigins(matters func(old int) bool) map[int]int {
+	if !slices.Contains(m.origin, -1) {
+		return nil
+	}
+	removed, gap := removedElements{map[string]int{}, map[int]int{}, map[identityMatch]int{}}, 0
+	for old, kept := range m.kept {
+		if kept {
+			gap++
+		} else if matters(old) {
+			removed.add(m.before[old], gap, old)
+		}
+	}
+	found, gap := map[int]int{}, 0
+	for i, old := range m.origin {
+		if old >= 0 {
+			gap++
+		} else if old, ok := removed.find(m.after[i], gap); ok {
+			found[i] = old
+		}
+	}
+	return found
+}
+
+// removedElements finds the index of a removed element that could have been edited into
+// a new one. If the two differ in identity, the edit was a rename, which is plausible
+// only with the same content or in the same gap between the paired elements.
+type removedElements struct {
+	byContent  map[string]int
+	byGap      map[int]int // by the number of paired elements ahead
+	byIdentity map[identityMatch]int
+}
+
+// An identityMatch is common to a removed and a new element that do not differ in identity.
+type identityMatch struct {
+	removed, added uint   // the identities of each
+	value          string // under the first identity key that they share
+}
+
+func (r removedElements) add(e *listElement, gap, index int) {
+	if content := e.content(); content != "{}" {
+		r.byContent[content] = index
+	}
+	r.byGap[gap] = index
+	for added := range uint(1 << identityKeyCount) {
+		r.byIdentity[identityMatch{e.identities, added, e.identityAgainst(added)}] = index
+	}
+}
+
+func (r removedElements) find(e *listElement, gap int) (index int, ok bool) {
+	if index, ok = r.byContent[e.content()]; !ok {
+		index, ok = r.byGap[gap]
+	}
+	for removed := uint(0); !ok && removed < 1<<identityKeyCount; removed++ {
+		index, ok = r.byIdentity[identityMatch{removed, e.identities, e.identityAgainst(removed)}]
+	}
+	return index, ok
+}
+
+func jsonText(tree any) string {
+	text, _ := json.Marshal(tree) // a parsed tree always encodes
+	return string(text)
+}
+
+// indexes returns the positions at which each value other than "" occurs.
+func indexes[E any](elements []E, value func(E) string) map[string][]int {
+	at := map[string][]int{}
+	for i, e := range elements {
+		if text := value(e); text != "" {
+			at[text] = append(at[text], i)
+		}
+	}
+	return at
+}
+
+// maxPatchOps is well below the 10,000 operations that the server takes in one patch.
+const maxPatchOps = 1000
+
+// diffOps returns the JSON patch that turns one value at path into another. A value
+// that would need more than maxPatchOps is replaced whole, even the object itself.
+func diffOps(path string, from, to any) (ops []PatchOp) {
+	fromMap, wasMap := from.(map[string]any)
+	toMap, isMap := to.(map[string]any)
+	fromList, wasList := from.([]any)
+	toList, isList := to.([]any)
+	whole := []PatchOp{{Op: "replace", Path: path, Value: to}}
+	switch {
+	case wasMap && isMap:
+		for _, key := range unionOfKeys(fromMap, toMap) {
+			old, had := fromMap[key]
+			switch value, has := toMap[key]; {
+			case !has:
+				ops = append(ops, PatchOp{Op: "remove", Path: path + JSONPointer(key)})
+			case !had || old == nil && value != nil:
+				ops = append(ops, PatchOp{Op: "add", Path: path + JSONPointer(key), Value: value})
+			default:
+				ops = append(ops, diffOps(path+JSONPointer(key), old, value)...)
+			}
+		}
+	case wasList && isList && len(fromList) == len(toList):
+		for i := range toList {
+			ops = append(ops, diffOps(path+"/"+strconv.Itoa(i), fromList[i], toList[i])...)
+		}
+	case !reflect.DeepEqual(from, to):
+		return whole
+	}
+	if len(ops) > maxPatchOps {
+		return whole
+	}
+	return ops
+}
+
+func unionOfKeys(a, b map[string]any) []string {
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
+	slices.Sort(keys)
+	return slices.Compact(keys)
 }

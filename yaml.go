@@ -3,8 +3,26 @@ package kube
 import (
 	"fmt"
 	"net/url"
+	"strconv"
 	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
 )
+
+// parseYAML reads the first document of a kubeconfig, or of a plugin's answer.
+func parseYAML(data []byte) (*yamlValue, error) {
+	if len(data) > maxFileSize {
+		return nil, errFileTooLarge
+	}
+	text, _, err := decodeText(data)
+	if err != nil {
+		return nil, err
+	}
+	p := &yamlParser{src: withLineFeeds(text), limits: yamlLimits{depth: 100, values: 1_000_000, bytes: 64 << 20}}
+	root := p.document()
+	p.expectDocumentEnd()
+	return root, p.err
+}
 
 // A yamlParser reads YAML in the dialect that kubectl reads: YAML 1.1, of which
 // JSON is a part. After the first error it acts as if the text had ended. Its
@@ -39,6 +57,102 @@ type anchor struct {
 type properties struct {
 	anchor, tag string
 	before      yamlSize // the parser's total when the anchor was read
+}
+
+// yamlLimits bounds a whole text, with its aliases expanded.
+type yamlLimits struct {
+	depth  int // of nested collections
+	values int
+	bytes  int // of all scalars
+}
+
+// Aliases have lower limits of their own, so that a small text cannot take much memory.
+const (
+	maxAliasedValues = 1_000_000
+	maxAliasedBytes  = 64 << 20
+)
+
+func (p *yamlParser) count(size yamlSize) {
+	p.total = yamlSize{p.total.values + size.values, p.total.bytes + size.bytes}
+	if p.total.values > p.limits.values || p.total.bytes > p.limits.bytes {
+		p.fail(fmt.Sprintf("more than %d values or %d MiB, with aliases expanded", p.limits.values, p.limits.bytes>>20))
+	}
+}
+
+func (p *yamlParser) countAlias(size yamlSize) {
+	p.count(size)
+	p.aliased = yamlSize{p.aliased.values + size.values, p.aliased.bytes + size.bytes}
+	if p.aliased.values > maxAliasedValues || p.aliased.bytes > maxAliasedBytes {
+		p.fail(fmt.Sprintf("aliases add more than %d values or %d MiB", maxAliasedValues, maxAliasedBytes>>20))
+	}
+}
+
+// nextDocument reads one document of several, and stops at the start of the next.
+// JSON objects may follow each other without a marker.
+func (p *yamlParser) nextDocument() (*yamlValue, error) {
+	root := p.document()
+	if p.skipBlank(); p.char(0) == '{' && root.kind == mapKind && p.src[root.start] == '{' {
+		return root, p.err
+	}
+	p.expectDocumentEnd()
+	for ; p.atMarker("..."); p.skipBlank() {
+		p.pos += 3
+	}
+	if !p.atDocumentEnd() && p.char(0) != '%' {
+		p.fail("expected --- before the next document") // kubectl would drop the document silently
+	}
+	return root, p.err
+}
+
+func (p *yamlParser) document() *yamlValue {
+	p.anchors, p.handles = map[string]anchor{}, map[string]string{"!": "!", "!!": standardTag}
+	p.directives()
+	p.checkCharacters()
+	// Looking for a block collection costs the length of the line, which may hold many JSON objects.
+	if p.skipBlank(); p.char(0) == '{' {
+		return p.applyProperties(p.inline(-1, false), properties{})
+	}
+	return p.block(-1, false, false)
+}
+
+// directives skips what comes before the document's content.
+func (p *yamlParser) directives() {
+	needsMarker := false
+	for p.skipBlank(); p.char(0) == '%'; p.skipBlank() {
+		needsMarker = true
+		if words := strings.Fields(p.takeUntil("\n")); words[0] == "%TAG" && len(words) >= 3 {
+			if p.handles[words[1]] = words[2]; len(words[2]) > 256 { // every tag copies the prefix
+				p.fail("a tag prefix is longer than 256 bytes")
+			}
+		}
+	}
+	if p.atMarker("---") {
+		p.pos += 3
+	} else if needsMarker {
+		p.fail("expected --- after a directive")
+	}
+}
+
+// isMarker reports whether a line starts at pos with the marker "---" or "...".
+// kubectl needs no space between "---" and a comment.
+func (p *yamlParser) isMarker(pos int, marker string) bool {
+	if pos > 0 && p.src[pos-1] != '\n' {
+		return false
+	}
+	rest, ok := strings.CutPrefix(p.src[pos:], marker)
+	return ok && (rest == "" || isBlank(rest[0]) || rest[0] == '#' && marker == "---")
+}
+
+func (p *yamlParser) atMarker(marker string) bool { return p.isMarker(p.pos, marker) }
+
+func (p *yamlParser) atEnd() bool { return p.pos == len(p.src) }
+
+func (p *yamlParser) atDocumentEnd() bool { return p.atEnd() || p.atMarker("---") || p.atMarker("...") }
+
+func (p *yamlParser) expectDocumentEnd() {
+	if p.skipBlank(); !p.atDocumentEnd() {
+		p.fail("unexpected text; check the indentation")
+	}
 }
 
 func (p *yamlParser) fail(cause string) { p.failAt(p.pos, cause) }
@@ -413,5 +527,189 @@ func (p *yamlParser) addMember(m, key, value *yamlValue) {
 		}
 	default:
 		p.failAt(key.start, "<< takes a mapping or a list of them")
+	}
+}
+
+// empty returns the null that stands for a value left out at pos.
+func (p *yamlParser) empty(pos int) *yamlValue { return p.newValue(plainKind, pos) }
+
+// foldSpace consumes white space inside a scalar, and returns the text that it stands
+// for. Space within a line stays, one line break becomes a space, and several line
+// breaks become one fewer.
+func (p *yamlParser) foldSpace() (folded string, breaks int) {
+	start := p.pos
+	for p.skipSpaces(); p.take('\n'); p.skipSpaces() {
+		breaks++
+	}
+	switch breaks {
+	case 0:
+		return p.src[start:p.pos], 0
+	case 1:
+		return " ", 1
+	}
+	return strings.Repeat("\n", breaks-1), breaks
+}
+
+// plain reads a scalar without quotes. The scalar continues on lines that are indented
+// further than parent.
+func (p *yamlParser) plain(parent int, inFlow bool) *yamlValue {
+	v := p.newValue(plainKind, p.pos)
+	var text strings.Builder
+	for gap := ""; p.char(0) != '#' && !p.atDocumentEnd(); {
+		start := p.pos
+		for !isBlank(p.char(0)) && !p.atIndicator(':') && (!inFlow || strings.IndexByte(",[]{}", p.char(0)) < 0) {
+			p.pos++
+		}
+		if p.pos == start {
+			break
+		}
+		text.WriteString(gap)
+		text.WriteString(p.src[start:p.pos])
+		v.end = p.pos
+		var breaks int
+		if gap, breaks = p.foldSpace(); breaks > 0 && !inFlow && p.indentation() <= parent {
+			break
+		}
+	}
+	v.text, p.pos = text.String(), v.end
+	return v
+}
+
+// indentation counts the spaces at the start of the current line.
+func (p *yamlParser) indentation() int {
+	line := p.src[strings.LastIndexByte(p.src[:p.pos], '\n')+1:]
+	return len(line) - len(strings.TrimLeft(line, " "))
+}
+
+func (p *yamlParser) quoted(quote byte) *yamlValue {
+	v := p.newValue(stringKind, p.pos)
+	p.pos++
+	var text strings.Builder
+	for {
+		switch c := p.char(0); {
+		case p.atDocumentEnd():
+			p.failAt(v.start, "no closing quote")
+			return v
+		case c == '\'' && quote == '\'' && p.char(1) == '\'':
+			text.WriteByte('\'')
+			p.pos += 2
+		case c == quote:
+			p.pos++
+			v.text, v.end = text.String(), p.pos
+			return v
+		case c == '\\' && quote == '"':
+			p.pos++
+			text.WriteString(p.escape())
+		case isBlank(c):
+			gap, _ := p.foldSpace()
+			text.WriteString(gap)
+		default:
+			text.WriteByte(c)
+			p.pos++
+		}
+	}
+}
+
+// escape reads what follows a backslash.
+func (p *yamlParser) escape() string {
+	const (
+		names    = "0abt\tnvfre \"'/\\N_LP"
+		meanings = "\x00\a\b\t\t\n\v\f\r\x1b \"'/\\\u0085\u00a0\u2028\u2029"
+	)
+	if p.char(0) == '\n' {
+		_, breaks := p.foldSpace()
+		return strings.Repeat("\n", breaks-1)
+	}
+	if i := strings.IndexByte(names, p.char(0)); i >= 0 {
+		p.pos++
+		return string([]rune(meanings)[i])
+	}
+	r := p.codePoint()
+	if utf16.IsSurrogate(r) && p.take('\\') { // JSON writes a character beyond U+FFFF as two escapes
+		if r = utf16.DecodeRune(r, p.codePoint()); r == utf8.RuneError {
+			r = -1
+		}
+	}
+	if !utf8.ValidRune(r) {
+		p.fail(`invalid escape; write a backslash as \\, or use single quotes`)
+	}
+	return string(r)
+}
+
+// codePoint reads x, u or U and the hex digits that follow. It returns -1 if they are invalid.
+func (p *yamlParser) codePoint() rune {
+	i := strings.IndexByte("xuU", p.char(0))
+	if i < 0 {
+		return -1
+	}
+	end := p.pos + 1 + 2<<i
+	code, err := strconv.ParseUint(p.src[p.pos+1:min(end, len(p.src))], 16, 31)
+	if err != nil || end > len(p.src) {
+		return -1
+	}
+	p.pos = end
+	return rune(code)
+}
+
+// blockScalar reads a scalar that starts with | or >.
+func (p *yamlParser) blockScalar(parent int) *yamlValue {
+	v := p.newValue(stringKind, p.pos)
+	folds := p.char(0) == '>'
+	chomping, indent := p.blockHeader(parent)
+	v.end = p.pos
+	var text strings.Builder
+	breaks, lastFolds := 0, false // the line breaks since the last text, and whether that text may be joined
+	for p.take('\n') {
+		lineStart := p.pos
+		line := p.takeUntil("\n")
+		spaces := len(line) - len(strings.TrimLeft(line, " "))
+		if indent == 0 && spaces < len(line) {
+			indent = max(spaces, parent+1, 1)
+		}
+		if spaces == len(line) && (indent == 0 || spaces <= indent) {
+			breaks += p.breakAhead()
+			continue
+		}
+		if spaces < indent {
+			p.pos = lineStart - 1
+			break
+		}
+		thisFolds := folds && !isBlank(line[indent])
+		if lastFolds && thisFolds {
+			if breaks--; breaks == 0 {
+				text.WriteByte(' ')
+			}
+		}
+		text.WriteString(strings.Repeat("\n", breaks))
+		text.WriteString(line[indent:])
+		breaks, lastFolds, v.end = p.breakAhead(), thisFolds, p.pos
+	}
+	if chomping == '-' || chomping == 0 && text.Len() == 0 {
+		breaks = 0
+	} else if chomping == 0 {
+		breaks = min(breaks, 1)
+	}
+	v.text = text.String() + strings.Repeat("\n", breaks)
+	return v
+}
+
+// breakAhead counts the line break at the end of the current line. The last line may have none.
+func (p *yamlParser) breakAhead() int { return min(1, len(p.src)-p.pos) }
+
+// blockHeader reads what follows | or >. Chomping is '+' to keep the final line breaks,
+// '-' to drop them, and 0 to keep one. The indent is 0 unless the header gives it.
+func (p *yamlParser) blockHeader(parent int) (chomping byte, indent int) {
+	for p.pos++; ; p.pos++ {
+		switch c := p.char(0); {
+		case (c == '+' || c == '-') && chomping == 0:
+			chomping = c
+		case '1' <= c && c <= '9' && indent == 0:
+			indent = max(parent, 0) + int(c-'0')
+		default:
+			if !p.atLineEnd() {
+				p.fail("unexpected text after | or >; quote the value if it is text")
+			}
+			return chomping, indent
+		}
 	}
 }

@@ -193,3 +193,12 @@ func countsAsUnset(tree any) bool {
 }
 
 func isZeroScalar(tree any) bool { return tree == "" || tree == false || tree == json.Number("0") }
+
+// splitPointer is the inverse of JSONPointer.
+func splitPointer(pointer string) []string {
+	keys := strings.Split(pointer[1:], "/")
+	for i, key := range keys {
+		keys[i] = strings.ReplaceAll(strings.ReplaceAll(key, "~1", "/"), "~0", "~")
+	}
+	return keys
+}

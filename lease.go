@@ -15,24 +15,6 @@ import (
 	"time"
 )
 
-// ErrLeaseLost is the error of [Client.Lead] when the Lease could not be renewed,
-// or now belongs to another replica.
-var ErrLeaseLost = errors.New("kube: lease lost")
-
-// LeaseOptions names the Lease that replicas contend for.
-type LeaseOptions struct {
-	Namespace string // the client's if empty
-	Name      string
-	Identity  string // shown as the holder; by default the host's name and a random part
-	// Duration is how long the others wait for a silent leader; 15 s if zero, and
-	// at least 1 s. The leader renews every 2/15 of it, and stops after 2/3 of it
-	// without success.
-	Duration time.Duration
-}
-
-// microTime is the only form of time that a Lease accepts.
-const microTime = "2006-01-02T15:04:05.000000Z07:00"
-
 // Lead waits until this replica holds the Lease, and then calls lead. It renews
 // the Lease until lead returns, even after ctx has ended, and then releases it. It
 // needs permission to get, create and update Leases, and works alongside
@@ -79,6 +61,24 @@ func (c *Client) Lead(ctx context.Context, opts LeaseOptions, lead func(context.
 	}
 	return lead(work)
 }
+
+// ErrLeaseLost is the error of [Client.Lead] when the Lease could not be renewed,
+// or now belongs to another replica.
+var ErrLeaseLost = errors.New("kube: lease lost")
+
+// LeaseOptions names the Lease that replicas contend for.
+type LeaseOptions struct {
+	Namespace string // the client's if empty
+	Name      string
+	Identity  string // shown as the holder; by default the host's name and a random part
+	// Duration is how long the others wait for a silent leader; 15 s if zero, and
+	// at least 1 s. The leader renews every 2/15 of it, and stops after 2/3 of it
+	// without success.
+	Duration time.Duration
+}
+
+// microTime is the only form of time that a Lease accepts.
+const microTime = "2006-01-02T15:04:05.000000Z07:00"
 
 // An elector judges expiry by how long it has seen the Lease unchanged, on its
 // own monotonic clock. The times in the Lease are only for people to read.

@@ -10,60 +10,12 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"log/slog"
 	"os"
 	"os/exec"
 	"slices"
 	"strings"
 	"time"
 )
-
-const (
-	execV1      = "client.authentication.k8s.io/v1"
-	execV1beta1 = "client.authentication.k8s.io/v1beta1"
-
-	maxPluginOutput = 1 << 20
-	maxPluginStderr = 8 << 10
-)
-
-// ExecPlugin is a program that prints a token or a client certificate, as in the
-// exec field of a kubeconfig. It runs without a shell, when a request first needs
-// it, and again when its credential has expired or was rejected. What it prints to
-// standard error goes to this program's.
-type ExecPlugin struct {
-	APIVersion         string // "client.authentication.k8s.io/v1", or v1beta1
-	Command            string
-	Args               []string
-	Env                []string // NAME=value, added to this program's environment
-	InstallHint        string   // shown if Command is not found
-	ProvideClusterInfo bool     // describe the cluster in $KUBERNETES_EXEC_INFO
-	InteractiveMode    string   // whether it gets our terminal: "Never", "IfAvailable" or "Always"; empty means never
-
-	clusterConfig json.RawMessage // the cluster's extension for plugins
-}
-
-// LogValue leaves out the arguments and the environment, which may hold secrets.
-func (p ExecPlugin) LogValue() slog.Value { return slog.GroupValue(slog.String("command", p.Command)) }
-
-// Format prints what LogValue gives, whatever the verb.
-func (p ExecPlugin) Format(f fmt.State, _ rune) {
-	_, _ = fmt.Fprint(f, "kube.ExecPlugin", p.LogValue())
-}
-
-func (p *ExecPlugin) check() error {
-	switch {
-	case p == nil:
-	case p.Command == "":
-		return errors.New("exec has no command")
-	case p.APIVersion != execV1 && p.APIVersion != execV1beta1:
-		return fmt.Errorf("exec has apiVersion %q, not %s or %s", p.APIVersion, execV1, execV1beta1)
-	case !slices.Contains([]string{"", "Never", "IfAvailable", "Always"}, p.InteractiveMode):
-		return fmt.Errorf("exec has interactiveMode %q, not Never, IfAvailable or Always", p.InteractiveMode)
-	case slices.ContainsFunc(p.Env, func(v string) bool { return strings.Index(v, "=") < 1 }):
-		return errors.New("exec has an environment variable without a name")
-	}
-	return nil
-}
 
 type pluginRunner struct {
 	ExecPlugin

@@ -1,0 +1,492 @@
+package kube
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"net/http"
+	"net/url"
+	"reflect"
+	"slices"
+	"strconv"
+)
+
+// Get returns one object, or an error that is [ErrNotFound]. Through selectors or
+// filters it finds only an object that they select, and needs permission to list.
+func (r Resource[T]) Get(ctx context.Context, name string) (obj T, err error) {
+	if r.selects() && r.subresource == "" {
+		return r.getSelected(ctx, name)
+	}
+	req, err := r.requestFor(http.MethodGet, name)
+	if err != nil {
+		return obj, err
+	}
+	return r.fetch(ctx, req)
+}
+
+// List returns all the objects, following the server's pages. It returns none if
+// it fails partway; the error is [ErrExpired] if the server dropped the snapshot
+// that the pages come from.
+func (r Resource[T]) List(ctx context.Context) ([]T, error) {
+	var pages [][]T // joined once, since growing one slice of large structs is costly
+	expected := 0
+	err := r.eachPage(true, func(p *pager) error {
+		items, err := r.collectPage(ctx, p, expected)
+		pages, expected = append(pages, items), len(items)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if objects := slices.Concat(pages...); objects != nil {
+		return objects, nil
+	}
+	return []T{}, nil
+}
+
+// All is [Resource.List] one object at a time, holding at most a page of 500. A
+// listing that is cut short, also by ctx, ends with an error. The loop may be
+// slow, though the server keeps a snapshot for only about five minutes.
+func (r Resource[T]) All(ctx context.Context) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		// A page that was requested ahead would wait for the loop, however slow that is.
+		err := r.eachPage(false, func(p *pager) error { return r.yieldPage(ctx, p, yield) })
+		if err != nil && !errors.Is(err, errStopped) {
+			var zero T
+			yield(zero, err)
+		}
+	}
+}
+
+// PageOptions selects one page of a list.
+type PageOptions struct {
+	Limit    int    // the most objects; 500 if zero. The server may ignore it.
+	Continue string // from the page before
+	// ResourceVersion asks for the objects as they were at that version; "0" takes
+	// any cached state, and ignores Limit. Empty means now. It excludes Continue.
+	ResourceVersion string
+}
+
+// Page is part of a list. It can be short, or empty, and yet not be the last.
+type Page[T any] struct {
+	Items           []T
+	Continue        string // empty on the last page
+	ResourceVersion string // the same on all pages
+}
+
+// ListPage returns one page, from one namespace or all.
+func (r Resource[T]) ListPage(ctx context.Context, opts *PageOptions) (page Page[T], err error) {
+	o := orZero(opts)
+	switch err := r.checkCollection(); {
+	case err != nil:
+		return page, err
+	case len(r.listNamespaces()) > 1:
+		return page, r.errorf("ListPage needs one namespace or all, not several")
+	case o.Limit < 0:
+		return page, r.errorf("the Limit is negative")
+	case o.Continue != "" && o.ResourceVersion != "":
+		return page, r.errorf("Continue and ResourceVersion exclude each other")
+	}
+	// With a limit, a version means exactly that version.
+	p := r.pager(r.listNamespaces()[0], pageQuery{limit: cmp.Or(o.Limit, pageSize), token: o.Continue, version: o.ResourceVersion})
+	items, err := r.collectPage(ctx, p, 0)
+	if err != nil {
+		return page, err
+	}
+	return Page[T]{items, p.next.token, p.version}, nil
+}
+
+func (r Resource[T]) getSelected(ctx context.Context, name string) (obj T, err error) {
+	key, err := r.locate(Key{Name: name})
+	if err != nil {
+		return obj, err
+	}
+	switch found, err := r.WithName(name).List(ctx); {
+	case err != nil:
+		return obj, err
+	case len(found) == 0:
+		return obj, r.statusError(key, http.StatusNotFound, "no such object passes the selectors and filters")
+	default:
+		return found[0], nil
+	}
+}
+
+var errStopped = errors.New("the loop has ended")
+
+// eachPage calls read for every page of every namespace.
+func (s scope) eachPage(overlap bool, read func(*pager) error) error {
+	if err := s.checkCollection(); err != nil {
+		return err
+	}
+	for _, namespace := range s.listNamespaces() {
+		p := s.pager(namespace, pageQuery{limit: pageSize})
+		p.overlap = overlap
+		if err := p.readAll(func() error { return read(p) }); err != nil {
+			return err
+		}
+		overlap = p.overlap // a failure turns it off for the other namespaces too
+	}
+	return nil
+}
+
+// collectPage starts again if the response breaks off, since nobody has seen its items.
+func (r Resource[T]) collectPage(ctx context.Context, p *pager, expected int) ([]T, error) {
+	items := make([]T, 0, expected)
+	err := p.read(ctx, r.collector(func(obj T) { items = append(items, obj) }), func() bool {
+		items = items[:0]
+		return true
+	})
+	return items, err
+}
+
+// yieldPage reads the page ahead of the loop, because the server breaks off a
+// response that is not read within a minute.
+func (r Resource[T]) yieldPage(ctx context.Context, p *pager, yield func(T, error) bool) error {
+	reading, stop := context.WithCancel(ctx)
+	ahead := make(chan T, pageSize)
+	readErr := errors.New("kube: a filter ended its goroutine")
+	raiseHere := func() {}
+	go func() {
+		defer close(ahead)
+		defer forwardPanic(func(raise func()) { raiseHere = raise })
+		unseen := true
+		readErr = p.read(reading, r.collector(func(obj T) {
+			unseen = false
+			ahead <- obj
+		}), func() bool { return unseen })
+	}()
+	defer func() {
+		stop()
+		for range ahead {
+		}
+		raiseHere()
+	}()
+	for obj := range ahead {
+		if ctx.Err() != nil {
+			return causeOf(ctx)
+		}
+		if !yield(obj, nil) {
+			return errStopped
+		}
+	}
+	return readErr
+}
+
+// collector returns a function that gives add each item that passes the filters.
+func (r Resource[T]) collector(add func(T)) func(*item) error {
+	return func(it *item) error {
+		obj, ok, err := r.decodeSelected(it)
+		if ok {
+			add(obj)
+		}
+		return err
+	}
+}
+
+const pageSize = 500
+
+var errPageCycle = errors.New("kube: the server sends the same page of a list again and again")
+
+// A pageQuery selects one page of a list.
+type pageQuery struct {
+	limit   int    // zero for the whole list
+	token   string // "continue"
+	version string
+	match   string // "resourceVersionMatch"
+}
+
+// A pager reads the pages of one list in order. It is not safe for concurrent use.
+type pager struct {
+	scope     scope
+	namespace string
+	reader    *pruner
+	once      bool // the caller retries a page that fails, by reading again
+	// overlap requests the next page as soon as its token is known, so that the server
+	// encodes two pages at a time. Built-in kinds send the token before their items.
+	overlap bool
+
+	next    pageQuery
+	done    bool
+	version string          // of the first page, in case they differ
+	seen    map[string]bool // tokens
+	ahead   *page           // the request for next, if it has been started
+}
+
+// A page is the request for one page, with its timeout.
+type page struct {
+	query   pageQuery
+	request *request
+	ctx     context.Context
+	clock   *stopwatch
+	// first brings the result of the first attempt, if that was made ahead of the
+	// page's turn. The clock stands still until the turn comes.
+	first chan attemptResult
+	// slowedByOverlap is true if the latest attempt still received items in the second half
+	// of the timeout, with the next page in flight. On a slow link the two share the bandwidth.
+	slowedByOverlap bool
+}
+
+type attemptResult struct {
+	body io.ReadCloser
+	err  error
+}
+
+func (s scope) pager(namespace string, first pageQuery) *pager {
+	return &pager{scope: s, namespace: namespace, reader: s.pruner(), next: first, seen: map[string]bool{}}
+}
+
+// readAll calls readNext until the list is done or a call fails. readNext must call read.
+func (p *pager) readAll(readNext func() error) error {
+	defer p.dropAhead()
+	for !p.done {
+		if err := readNext(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// read calls visit for each item of the next page, as it arrives. If the response
+// breaks off, read calls rewind, and starts the page again if that returns true.
+func (p *pager) read(ctx context.Context, visit func(*item) error, rewind func() bool) error {
+	current := p.ahead
+	if p.ahead = nil; current == nil {
+		current = p.newPage(ctx, p.next)
+	}
+	return p.readPage(ctx, current, visit, rewind)
+}
+
+// readPage reads one page, with retries. A page that times out because it shared the
+// link with the next page is read again, alone and with a new timeout.
+func (p *pager) readPage(ctx context.Context, current *page, visit func(*item) error, rewind func() bool) error {
+	defer current.close()
+	var meta listMeta
+	err := p.scope.client.retry(current.ctx, current.clock, current.request, func() (err error) {
+		if meta, err = p.attempt(ctx, current, visit); err != nil {
+			p.dropAhead()
+			p.overlap = false // the server is throttling, or struggling
+		}
+		if errors.As(err, new(readError)) && !rewind() {
+			return finalError{err}
+		}
+		return err
+	})
+	if !p.once && current.slowedByOverlap && errors.As(err, new(timeout)) && rewind() {
+		alone := p.newPage(ctx, current.query)
+		alone.request.priorAttempts = 1 // only a first attempt overlaps
+		return p.readPage(ctx, alone, visit, rewind)
+	}
+	if err != nil {
+		return err
+	}
+	if p.seen[meta.Continue] {
+		return errPageCycle
+	}
+	p.seen[meta.Continue] = true
+	p.next, p.done, p.version = pageAfter(meta), meta.Continue == "", cmp.Or(p.version, meta.ResourceVersion)
+	if p.ahead != nil && p.ahead.query != p.next {
+		p.dropAhead()
+	}
+	return nil
+}
+
+func pageAfter(meta listMeta) pageQuery {
+	return pageQuery{limit: pageSize, token: meta.Continue}
+}
+
+func (p *pager) attempt(ctx context.Context, current *page, visit func(*item) error) (listMeta, error) {
+	current.slowedByOverlap = false
+	body, err := current.open(p.scope.client)
+	if err != nil {
+		return listMeta{}, err
+	}
+	defer func() { _ = body.Close() }()
+	current.clock.pause()
+	defer current.clock.resume()
+	var visitErr error
+	meta, err := p.reader.readList(timedReader{body, current.ctx, current.clock},
+		func(meta listMeta) { p.requestAhead(ctx, meta) },
+		func(it *item) error {
+			// After the timeout, items come from the scanner's buffer and show no progress.
+			if p.ahead != nil && current.ctx.Err() == nil {
+				current.slowedByOverlap = current.clock.left < p.scope.client.timeouts.read.after/2
+			}
+			visitErr = visit(it)
+			return visitErr
+		})
+	switch {
+	case visitErr != nil:
+		return meta, finalError{visitErr}
+	case errors.As(err, new(readError)):
+		return meta, current.request.wrap(err)
+	case err != nil:
+		return meta, finalError{current.request.wrap(err)}
+	}
+	return meta, nil
+}
+
+func (p *pager) requestAhead(ctx context.Context, meta listMeta) {
+	if !p.overlap || p.ahead != nil || meta.Continue == "" || p.seen[meta.Continue] {
+		return
+	}
+	ahead := p.newPage(ctx, pageAfter(meta))
+	ahead.first, p.ahead = make(chan attemptResult, 1), ahead
+	ahead.clock.pause()
+	go func(first chan<- attemptResult) {
+		body, err := p.scope.client.attempt(ahead.ctx, ahead.request)
+		first <- attemptResult{body, err}
+	}(ahead.first)
+}
+
+// dropAhead gives up the request that was made ahead, if there is one.
+func (p *pager) dropAhead() {
+	if p.ahead != nil {
+		p.ahead.close()
+		p.ahead = nil
+	}
+}
+
+func (p *pager) newPage(ctx context.Context, q pageQuery) *page {
+	query := url.Values{"continue": {q.token}, "resourceVersion": {q.version}, "resourceVersionMatch": {q.match}}
+	if q.limit > 0 {
+		query.Set("limit", strconv.Itoa(q.limit))
+	}
+	req := p.scope.collection(p.namespace, "PartialObjectMetadataList", query)
+	req.once = p.once
+	ctx, clock := p.scope.client.timeouts.read.start(ctx)
+	return &page{query: q, request: req, ctx: ctx, clock: clock}
+}
+
+// open returns the body of the page's next attempt.
+func (g *page) open(c *Client) (io.ReadCloser, error) {
+	if g.first == nil {
+		return c.attempt(g.ctx, g.request)
+	}
+	g.clock.resume()
+	result := <-g.first
+	g.first = nil
+	return result.body, result.err
+}
+
+func (g *page) close() {
+	g.clock.cancel(nil)
+	if g.first != nil {
+		if result := <-g.first; result.err == nil {
+			_ = result.body.Close()
+		}
+	}
+	g.clock.stop()
+}
+
+// checkCollection returns the mistake, if any, that keeps the scope from being listed.
+func (s scope) checkCollection() error {
+	if err := s.check(); err != nil {
+		return err
+	}
+	if s.subresource != "" {
+		return s.errorf("subresource %q belongs to one object, not to a collection", s.subresource)
+	}
+	_, err := s.request(http.MethodGet, Key{})
+	return err
+}
+
+// collection starts a list or a watch of a scope that has passed checkCollection.
+// If T declares only metadata, it asks for the kind partialKind.
+func (s scope) collection(namespace, partialKind string, query url.Values) *request {
+	req, _ := s.request(http.MethodGet, Key{Namespace: namespace}) // InNamespace has checked the name
+	req.query = s.selectors()
+	for name, values := range query {
+		if values[0] != "" {
+			req.query[name] = values
+		}
+	}
+	if s.shape.metadataOnly() && !s.wholeObjects && s.kind.Name != "" {
+		req.accept = "application/json;as=" + partialKind + ";g=meta.k8s.io;v=v1,application/json"
+	}
+	return req
+}
+
+// A scratch is the memory for reading one answer, which a client uses again.
+type scratch struct {
+	body   bytes.Buffer
+	pruned []byte
+}
+
+// fetch sends a request whose answer is one object.
+func (r Resource[T]) fetch(ctx context.Context, req *request) (obj T, err error) {
+	space, ok := r.client.scratch.Get().(*scratch)
+	if !ok {
+		space = &scratch{}
+	}
+	if err = r.client.callInto(ctx, req, &space.body); err == nil {
+		obj, err = r.parseWith(space, space.body.Bytes())
+	}
+	if space.body.Cap() <= 1<<20 {
+		r.client.scratch.Put(space)
+	}
+	return obj, err
+}
+
+// parse decodes a whole object.
+func (r Resource[T]) parse(body []byte) (T, error) { return r.parseWith(&scratch{}, body) }
+
+func (r Resource[T]) parseWith(space *scratch, body []byte) (obj T, err error) {
+	p := r.pruner()
+	p.pruned = space.pruned
+	if err := p.readObject(body); err != nil {
+		return obj, fmt.Errorf("kube: reading a %s: %w", r.kind, err)
+	}
+	space.pruned = p.pruned
+	return r.decode(p.item.key(), string(p.pruned))
+}
+
+// decode is the one place where JSON from the server becomes a T.
+func (r Resource[T]) decode(key Key, pruned string) (obj T, err error) {
+	if err := r.decodeInto(reflect.ValueOf(&obj), key, pruned); err != nil {
+		var zero T
+		return zero, err
+	}
+	return obj, nil
+}
+
+// decodeInto fills the zero T that ptr points to.
+func (s scope) decodeInto(ptr reflect.Value, key Key, pruned string) error {
+	err := s.target.unmarshal(pruned, ptr)
+	if err == nil {
+		return nil
+	}
+	if holdsSecrets(s.kind) {
+		err = withoutValues(err)
+	}
+	name := "the declared type"
+	if s.target.typ.Name() != "" {
+		name = s.target.typ.String()
+	}
+	return decodeError{shortened(fmt.Errorf("kube: %s %s does not fit %s: %w", s.kind, key, name, err))}
+}
+
+// checkDecodes returns the error that decode would, at a fraction of its cost.
+func (s scope) checkDecodes(key Key, pruned string) error {
+	if s.target.fits(pruned) {
+		return nil
+	}
+	return s.decodeInto(reflect.New(s.target.typ), key, pruned)
+}
+
+type decodeError struct{ error }
+
+func (e decodeError) Unwrap() error { return e.error }
+
+// withoutValues keeps what a decoding error says of the field, and no more.
+func withoutValues(err error) error {
+	var mismatch *json.UnmarshalTypeError
+	if errors.As(err, &mismatch) {
+		return &json.UnmarshalTypeError{Value: "value", Type: mismatch.Type, Struct: mismatch.Struct, Field: mismatch.Field}
+	}
+	return fmt.Errorf("%T %s", err, withheld)
+}

@@ -1,0 +1,426 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Create stores a new object, which has a name or a generateName, and returns it
+// as stored. The error is [ErrAlreadyExists] if the name is taken.
+//
+// Here and in the other writes, apiVersion, kind and namespace are filled in, as
+// is the name from WithName; obj itself is never changed. Create leaves out any
+// resourceVersion.
+func (r Resource[T]) Create(ctx context.Context, obj T, opts ...Option) (created T, err error) {
+	o, err := r.options("Create", opts, "Strict")
+	if err != nil {
+		return created, err
+	}
+	// The address lets MarshalJSON methods with pointer receivers run.
+	req, err := r.objectRequest(http.MethodPost, &obj, o)
+	if err != nil {
+		return created, err
+	}
+	return r.write(ctx, req, o)
+}
+
+// Replace overwrites a whole object, which is why it takes an [Object]: fields
+// that obj lacks are removed. If obj has a resourceVersion and that is stale, the
+// error is [ErrConflict]; without one, most built-in kinds are overwritten blindly.
+// To change some fields, use [Resource.Update].
+func (r Resource[T]) Replace(ctx context.Context, obj Object, opts ...Option) (replaced T, err error) {
+	o, err := r.options("Replace", opts, "Strict")
+	if err != nil {
+		return replaced, err
+	}
+	req, err := r.objectRequest(http.MethodPut, obj, o)
+	if err != nil {
+		return replaced, err
+	}
+	return r.write(ctx, req, o)
+}
+
+// Delete starts the deletion of an object. Finalizers or a grace period may keep the
+// object for a while; [Resource.WaitGone] waits for that. A missing object is
+// success, unless with [MustExist], but a kind that is not served is [ErrNotServed].
+//
+// Without [Propagation], an "orphan" or "foregroundDeletion" finalizer on the object
+// decides what happens to its dependents. If it has neither, they are deleted in the
+// background. For a Job or a ReplicationController, Delete reads the object to tell
+// which applies, and assumes the latter if it has no permission to.
+func (r Resource[T]) Delete(ctx context.Context, name string, opts ...Option) error {
+	o, err := r.options("Delete", opts, "IfUID", "MustExist", "Propagation", "GracePeriod")
+	if err := cmp.Or(err, r.checkNoSubresource("Delete")); err != nil {
+		return err
+	}
+	req, err := r.requestFor(http.MethodDelete, name)
+	if err != nil {
+		return err
+	}
+	if o.policy == "" && orphansByDefault(r.kind) {
+		var found finalized
+		err := r.client.callJSON(ctx, &request{method: http.MethodGet, path: req.path, ref: req.ref}, &found)
+		if err != nil && !errors.Is(err, ErrForbidden) && !isMissing(err) {
+			return err
+		}
+		o.policy = found.policy()
+	}
+	return o.deleted(r.sendDelete(ctx, req, o.deletion()))
+}
+
+// DeleteAll deletes the objects in one namespace that the selectors or the name
+// select. It refuses to run without any, and with filters that the server cannot apply.
+// It treats dependents as [Resource.Delete] does, for which it lists Jobs and
+// ReplicationControllers first.
+func (r Resource[T]) DeleteAll(ctx context.Context, opts ...Option) error {
+	o, err := r.options("DeleteAll", opts, "Propagation", "GracePeriod")
+	_, namespaceErr := r.oneNamespace("")
+	switch err := cmp.Or(namespaceErr, err, r.checkNoSubresource("DeleteAll")); {
+	case err != nil:
+		return err
+	case r.filtersInClient():
+		return r.errorf("DeleteAll would ignore filters that run in the client; List, then Delete each")
+	case len(r.selectors()) == 0:
+		return r.errorf("DeleteAll needs a selector")
+	case o.policy == "" && orphansByDefault(r.kind):
+		return deleteByFinalizers(ctx, As[finalized](r), o)
+	}
+	return r.deleteCollection(ctx, o)
+}
+
+// Scale is the size of a Deployment, or of any kind with a scale subresource.
+type Scale struct {
+	Desired, Current int
+	Selector         string // a label selector for its pods
+}
+
+// GetScale returns an object's scale.
+func (r Resource[T]) GetScale(ctx context.Context, name string) (Scale, error) {
+	s, err := As[scaleObject](r).Subresource("scale").Get(ctx, name)
+	return Scale{s.Spec.Replicas, s.Status.Replicas, cmp.Or(s.Status.TargetSelector, string(s.Status.Selector))}, err
+}
+
+// SetScale sets an object's desired number of replicas.
+func (r Resource[T]) SetScale(ctx context.Context, name string, replicas int, opts ...Option) error {
+	patch := MergePatch(Object{"spec": Object{"replicas": replicas}})
+	_, err := As[struct{}](r).Subresource("scale").Patch(ctx, name, patch, opts...)
+	return err
+}
+
+// Option changes one write. Giving a verb an option that it cannot honour is an
+// error.
+type Option struct {
+	name  string
+	apply func(*options)
+}
+
+// DryRun has the server check and answer a write without storing it. Every write
+// takes it.
+func DryRun() Option { return Option{"DryRun", func(o *options) { o.dryRun = true }} }
+
+// Force has Apply take over fields that other managers own.
+func Force() Option { return Option{"Force", func(o *options) { o.force = true }} }
+
+// MustExist makes Delete or Evict of a missing object fail with [ErrNotFound]. Of
+// several callers that delete an object at once, exactly one succeeds, unless the
+// deletion takes two steps, which the server lets anyone repeat. That is so for pods, for
+// objects with finalizers, and with the policies Foreground and Orphan.
+func MustExist() Option { return Option{"MustExist", func(o *options) { o.mustExist = true }} }
+
+// IfUID makes Delete, Evict or Update fail with [ErrConflict] if the name now
+// belongs to an object with another UID.
+func IfUID(uid string) Option { return Option{"IfUID", func(o *options) { o.uid = &uid }} }
+
+// PropagationPolicy says what a deletion does to the objects that the deleted one owns.
+type PropagationPolicy string
+
+// The propagation policies.
+const (
+	Background PropagationPolicy = "Background" // they are deleted afterwards; the default, unless a finalizer says otherwise
+	Foreground PropagationPolicy = "Foreground" // the owner stays until they are gone
+	Orphan     PropagationPolicy = "Orphan"     // they stay
+)
+
+// Propagation sets the policy of Delete, DeleteAll or Evict.
+func Propagation(policy PropagationPolicy) Option {
+	return Option{"Propagation", func(o *options) { o.policy, o.hasPolicy = policy, true }}
+}
+
+// GracePeriod sets how long Delete, DeleteAll or Evict gives a pod to stop. It is
+// rounded up to seconds; zero means at once.
+func GracePeriod(d time.Duration) Option {
+	return Option{"GracePeriod", func(o *options) { o.grace = &d }}
+}
+
+// write sends a request whose answer is the written object.
+func (r Resource[T]) write(ctx context.Context, req *request, o options) (obj T, err error) {
+	if o.checkWrite != nil {
+		if err := o.checkWrite(r.scope, ctx, req); err != nil {
+			return obj, err
+		}
+	}
+	return r.fetch(ctx, req)
+}
+
+// objectRequest starts a write whose body is a completed copy of value.
+func (r Resource[T]) objectRequest(method string, value any, o options) (*request, error) {
+	if err := cmp.Or(r.check(), r.checkNoSelectors()); err != nil {
+		return nil, err
+	}
+	obj, err := toBody(r.client.targetOf(reflect.TypeOf(value)).shape, value)
+	if err != nil {
+		return nil, err
+	}
+	key, err := r.complete(obj, method)
+	if err != nil {
+		return nil, err
+	}
+	if method == http.MethodPost && r.subresource == "" {
+		key.Name = ""
+	}
+	req, err := r.request(method, key)
+	if err != nil {
+		return nil, err
+	}
+	req.query = o.query()
+	req.body, err = encode(obj)
+	return req, err
+}
+
+// complete fills in what the resource knows about obj, and returns its key.
+func (r Resource[T]) complete(obj Object, method string) (key Key, err error) {
+	if obj["metadata"] == nil {
+		obj["metadata"] = map[string]any{}
+	}
+	meta, ok := obj["metadata"].(map[string]any)
+	if !ok {
+		return key, r.errorf("the object's metadata is not a JSON object")
+	}
+	key = Key{obj.GetString("metadata", "namespace"), cmp.Or(obj.GetString("metadata", "name"), r.name)}
+	if key.Name == "" && method == http.MethodPost && r.subresource == "" { // the server makes one up, or needs none
+		key.Namespace, err = r.oneNamespace(key.Namespace)
+	} else {
+		key, err = r.locate(key)
+		meta["name"] = key.Name
+	}
+	if key.Namespace != "" {
+		meta["namespace"] = key.Namespace
+	}
+	switch method {
+	case http.MethodPost:
+		delete(meta, "resourceVersion") // the server answers one with a bare 500
+	case http.MethodPatch:
+		delete(meta, "managedFields") // the server refuses to apply them
+	}
+	kind := r.bodyKind()
+	return key, cmp.Or(err, r.fill(obj, "apiVersion", kind.APIVersion()), r.fill(obj, "kind", kind.Name))
+}
+
+func (s scope) fill(obj Object, field, value string) error {
+	switch has := obj.GetString(field); {
+	case has == "" && value != "":
+		obj[field] = value
+	case has != value && value != "" && s.subresource == "":
+		return s.errorf("the object's %s is %q", field, has)
+	}
+	return nil
+}
+
+// bodyKind returns the kind of object that the resource's endpoint takes.
+func (s scope) bodyKind() Kind {
+	switch s.subresource {
+	case "scale":
+		return Kind{Group: "autoscaling", Version: "v1", Name: "Scale"}
+	case "eviction":
+		return Kind{Group: "policy", Version: "v1", Name: "Eviction"}
+	case "token":
+		return Kind{Group: "authentication.k8s.io", Version: "v1", Name: "TokenRequest"}
+	case "binding":
+		return Bindings
+	}
+	return s.kind
+}
+
+func (s scope) deleteCollection(ctx context.Context, o options) error {
+	req, err := s.request(http.MethodDelete, Key{Namespace: s.listNamespaces()[0]})
+	if err != nil {
+		return err
+	}
+	req.query = s.selectors()
+	return s.sendDelete(ctx, req, o.deletion())
+}
+
+// deleteByFinalizers deletes a collection with the policy that each object needs.
+func deleteByFinalizers(ctx context.Context, r Resource[finalized], o options) error {
+	found, err := r.List(ctx)
+	if err != nil && !errors.Is(err, ErrForbidden) {
+		return err
+	}
+	if !slices.ContainsFunc(found, func(obj finalized) bool { return obj.policy() != Background }) {
+		o.policy = Background
+		return r.deleteCollection(ctx, o)
+	}
+	for _, obj := range found { // still as collections, which need no other permission
+		o.policy = obj.policy()
+		if err := r.WithName(obj.Metadata.Name).deleteCollection(ctx, o); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// orphansByDefault reports whether the server orphans the kind's dependents if a
+// deletion names no policy. A deletion that names one removes the other policies' finalizers.
+func orphansByDefault(k Kind) bool { return k.is(Jobs) || k.is(ReplicationControllers) }
+
+type finalized struct {
+	Metadata struct {
+		Name       string
+		Finalizers []string
+	}
+}
+
+func (f finalized) policy() PropagationPolicy {
+	switch {
+	case slices.Contains(f.Metadata.Finalizers, "orphan"):
+		return Orphan
+	case slices.Contains(f.Metadata.Finalizers, "foregroundDeletion"):
+		return Foreground
+	}
+	return Background
+}
+
+func (s scope) checkNoSubresource(verb string) error {
+	if s.subresource != "" {
+		return s.errorf("%s does not apply to subresource %q", verb, s.subresource)
+	}
+	return nil
+}
+
+// sendDelete sends body, and drops the answer, which for DeleteAll has no bound.
+func (s scope) sendDelete(ctx context.Context, req *request, body Object) (err error) {
+	if req.body, err = encode(body); err != nil {
+		return err
+	}
+	return s.client.discard(ctx, req)
+}
+
+// deleted returns the result of a deletion, given the server's.
+func (o options) deleted(err error) error {
+	if o.mustExist {
+		return err
+	}
+	return ignoreMissing(err)
+}
+
+type scaleObject struct {
+	Spec   struct{ Replicas int }
+	Status struct {
+		Replicas       int
+		Selector       scaleSelector
+		TargetSelector string // beside a Selector that is a map, and more exact
+	}
+}
+
+// A scaleSelector is a label selector, which older forms of Scale give as a map.
+type scaleSelector string
+
+func (s *scaleSelector) UnmarshalJSON(data []byte) error {
+	var labels map[string]string
+	if json.Unmarshal(data, &labels) != nil {
+		return json.Unmarshal(data, (*string)(s))
+	}
+	var terms []string
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		terms = append(terms, key+"="+labels[key])
+	}
+	*s = scaleSelector(strings.Join(terms, ","))
+	return nil
+}
+
+type options struct {
+	force, dryRun              bool
+	strict, mustExist          bool
+	keepZeros, orCreate, byPut bool // of Update
+	uid                        *string
+	policy                     PropagationPolicy
+	hasPolicy                  bool
+	grace                      *time.Duration
+
+	// checkWrite runs before a write. As a function value it is in only those binaries that call Strict.
+	checkWrite func(scope, context.Context, *request) error
+}
+
+// gatherOptions reads the options of a verb that takes DryRun and those named.
+func gatherOptions(verb string, given []Option, takes ...string) (o options, err error) {
+	for _, option := range given {
+		switch {
+		case option.apply == nil: // the zero Option
+		case option.name != "DryRun" && !slices.Contains(takes, option.name):
+			return o, fmt.Errorf("%s cannot honour the option %s", verb, option.name)
+		default:
+			option.apply(&o)
+		}
+	}
+	switch {
+	case o.uid != nil && *o.uid == "":
+		return o, errors.New("the UID of IfUID is empty")
+	case o.grace != nil && *o.grace < 0:
+		return o, errors.New("the GracePeriod is negative")
+	case o.hasPolicy && o.policy != Background && o.policy != Foreground && o.policy != Orphan:
+		return o, fmt.Errorf("unknown propagation policy %q", o.policy)
+	}
+	return o, nil
+}
+
+// options is gatherOptions with the kind in its error.
+func (s scope) options(verb string, given []Option, takes ...string) (options, error) {
+	o, err := gatherOptions(verb, given, takes...)
+	if err != nil {
+		return o, s.errorf("%v", err)
+	}
+	return o, nil
+}
+
+func (o options) query() url.Values {
+	query := url.Values{}
+	if o.dryRun {
+		query.Set("dryRun", "All")
+	}
+	if o.strict {
+		query.Set("fieldValidation", "Strict")
+	}
+	if o.force {
+		query.Set("force", "true")
+	}
+	return query
+}
+
+// deletion returns DeleteOptions for a body. Once there is a body the server
+// ignores options in the query, dryRun included.
+func (o options) deletion() Object {
+	body := Object{}
+	if o.policy != "" {
+		body["propagationPolicy"] = o.policy
+	}
+	if o.dryRun {
+		body["dryRun"] = []string{"All"}
+	}
+	if o.uid != nil {
+		body["preconditions"] = Object{"uid": *o.uid}
+	}
+	if o.grace != nil {
+		body["gracePeriodSeconds"] = wholeSeconds(*o.grace)
+	}
+	return body
+}
