@@ -62,6 +62,12 @@ type authProvider interface {
 	open() (fetch fetchFunc, close func())
 }
 
+// A runnablePlugin is an *ExecPlugin in a package that has plugin.go. Going through
+// this interface lets users delete that file, and with it os/exec.
+type runnablePlugin interface {
+	fetcher(Config) fetchFunc
+}
+
 // An authenticator gives the credential for each request.
 type authenticator struct {
 	token, cert, key *liveFile
@@ -114,7 +120,11 @@ func newAuthenticator(config Config, server *url.URL) (*authenticator, error) {
 		if config.ForbidExec {
 			return nil, fmt.Errorf("it would run the credential plugin %q, and ForbidExec is set", config.Exec.Command)
 		}
-		a.fetch = newPluginRunner(config).fetch
+		plugin, ok := any(config.Exec).(runnablePlugin)
+		if !ok {
+			return nil, fmt.Errorf("it names the credential plugin %q, but plugin.go was deleted from this copy of the package", config.Exec.Command)
+		}
+		a.fetch = plugin.fetcher(config)
 	}
 	return a, a.fromFiles().check()
 }

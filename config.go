@@ -226,9 +226,6 @@ func parseProxy(proxy string) (func(*http.Request) (*url.URL, error), error) {
 const (
 	execV1      = "client.authentication.k8s.io/v1"
 	execV1beta1 = "client.authentication.k8s.io/v1beta1"
-
-	maxPluginOutput = 1 << 20
-	maxPluginStderr = 8 << 10
 )
 
 func (p *ExecPlugin) check() error {

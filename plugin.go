@@ -17,6 +17,12 @@ import (
 	"time"
 )
 
+const (
+	maxPluginOutput = 1 << 20
+	maxPluginStderr = 8 << 10
+)
+
+// A pluginRunner runs the credential plugin of one Client.
 type pluginRunner struct {
 	ExecPlugin
 	cluster pluginCluster
@@ -33,16 +39,17 @@ type pluginCluster struct {
 	Config             json.RawMessage `json:"config"`
 }
 
-func newPluginRunner(c Config) *pluginRunner {
-	p := &pluginRunner{ExecPlugin: *c.Exec, caFile: c.CAFile, cluster: pluginCluster{
+// fetcher makes an *ExecPlugin a runnablePlugin.
+func (plugin *ExecPlugin) fetcher(c Config) fetchFunc {
+	p := &pluginRunner{ExecPlugin: *plugin, caFile: c.CAFile, cluster: pluginCluster{
 		Server: c.Server, CAData: bytes.Clone(c.CAData), ProxyURL: c.ProxyURL,
-		DisableCompression: c.DisableCompression, Config: c.Exec.clusterConfig,
+		DisableCompression: c.DisableCompression, Config: plugin.clusterConfig,
 	}}
 	p.Args, p.Env = slices.Clone(p.Args), slices.Clone(p.Env)
 	if c.TLS != nil {
 		p.cluster.TLSServerName, p.cluster.Insecure = c.TLS.ServerName, c.TLS.InsecureSkipVerify
 	}
-	return p
+	return p.fetch
 }
 
 func (p *pluginRunner) fetch(ctx context.Context, _ *credential) (cred *credential, err error) {
@@ -105,14 +112,14 @@ func (p *pluginRunner) info(interactive bool) (_ []byte, err error) {
 	return encode(Object{"kind": "ExecCredential", "apiVersion": p.APIVersion, "spec": spec})
 }
 
-// A yamlConverter reads YAML. A pluginRunner is one if the yaml files are in the package.
+// A yamlConverter reads YAML. An *ExecPlugin is one if the yaml files are in the package.
 type yamlConverter interface {
 	yamlToJSON([]byte) ([]byte, error)
 }
 
 // asJSON lets a plugin answer in YAML, as it may under kubectl.
 func (p *pluginRunner) asJSON(output []byte) ([]byte, error) {
-	if converter, ok := any(p).(yamlConverter); ok {
+	if converter, ok := any(&p.ExecPlugin).(yamlConverter); ok {
 		return converter.yamlToJSON(output)
 	}
 	return output, nil

@@ -271,8 +271,9 @@ func (v *yamlValue) decodeMembers(to reflect.Value) error {
 // valueOf returns what p points to, as a target for decode.
 func valueOf[T any](p *T) reflect.Value { return reflect.ValueOf(p).Elem() }
 
-// yamlToJSON converts the output of a credential plugin. See yamlConverter.
-func (*pluginRunner) yamlToJSON(output []byte) ([]byte, error) {
+// yamlToJSON converts the output of a credential plugin. plugin.go finds this method
+// through an interface, so that neither family needs the other.
+func (*ExecPlugin) yamlToJSON(output []byte) ([]byte, error) {
 	root, err := parseYAML(output)
 	if err != nil {
 		return nil, err
