@@ -23,7 +23,8 @@ type credential struct {
 }
 
 func bearer(token string) *credential {
-	if token = strings.TrimSpace(token); token == "" {
+	token = strings.TrimSpace(token)
+	if token == "" {
 		return &credential{}
 	}
 	return &credential{authorization: "Bearer " + token, secrets: []string{token}}

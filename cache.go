@@ -438,7 +438,8 @@ func (x *Index[T]) setLocked(key Key, values []string) {
 		return
 	}
 	for _, value := range x.values[key] {
-		if delete(x.keys[value], key); len(x.keys[value]) == 0 {
+		delete(x.keys[value], key)
+		if len(x.keys[value]) == 0 {
 			delete(x.keys, value)
 		}
 	}
@@ -448,7 +449,8 @@ func (x *Index[T]) setLocked(key Key, values []string) {
 		}
 		x.keys[value][key] = struct{}{}
 	}
-	if x.values[key] = values; len(values) == 0 {
+	x.values[key] = values
+	if len(values) == 0 {
 		delete(x.values, key)
 	}
 }

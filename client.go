@@ -141,11 +141,13 @@ func (c *Client) sendUntilTaken(clock *stopwatch, r *request, req *http.Request)
 	var last error
 	err := c.retry(req.Context(), clock, r, func() error {
 		if last != nil {
-			if req = rewind(req); req == nil {
+			req = rewind(req)
+			if req == nil {
 				return finalError{last}
 			}
 		}
-		if resp, last = c.send(r, req); !errors.Is(last, errTurnedAway) {
+		resp, last = c.send(r, req)
+		if !errors.Is(last, errTurnedAway) {
 			return finalError{last}
 		}
 		return last
@@ -252,8 +254,9 @@ func (c *Client) callJSON(ctx context.Context, r *request, answer any) error {
 // discard makes a request of which only the status matters.
 func (c *Client) discard(ctx context.Context, r *request) error {
 	return c.do(ctx, r, func(body io.Reader) error {
-		start, _ := io.ReadAll(io.LimitReader(body, 64<<10))                   // the status code stands even if the body breaks off
-		if start = bytes.TrimSpace(start); len(start) > 0 && start[0] != '{' { // a proxy's login page is a 200 as well
+		start, _ := io.ReadAll(io.LimitReader(body, 64<<10)) // the status code stands even if the body breaks off
+		start = bytes.TrimSpace(start)
+		if len(start) > 0 && start[0] != '{' { // a proxy's login page is a 200 as well
 			return errors.New("the answer is not JSON, so it is not the API server's")
 		}
 		return r.failureIn(start)
@@ -352,7 +355,8 @@ func (c *Client) send(r *request, req *http.Request) (*http.Response, error) {
 		if err != nil || resp.StatusCode != http.StatusUnauthorized || retried || callersOwn || !c.auth.reject(cred) {
 			return resp, err
 		}
-		if req = rewind(req); req == nil {
+		req = rewind(req)
+		if req == nil {
 			return resp, nil
 		}
 		drain(resp.Body)

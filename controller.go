@@ -162,7 +162,8 @@ func refuseRequeue(err error) error {
 func (o HandleOptions) retrier() func(error) time.Duration {
 	failures := 0
 	return func(err error) time.Duration {
-		if failures++; err == nil || failures > o.Retries {
+		failures++
+		if err == nil || failures > o.Retries {
 			return 0
 		}
 		return backoff(cmp.Or(o.RetryDelay, 100*time.Millisecond), maxRetryDelay, failures, err)

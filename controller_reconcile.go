@@ -365,7 +365,8 @@ func (rec *reconciler) keyFor(key Key) Key {
 // inScope returns those of the keys that are in a reconciled namespace, each once.
 func (rec *reconciler) inScope(keys ...Key) (kept []Key) {
 	for _, key := range keys {
-		if key = rec.keyFor(key); rec.store.watches(key.Namespace) {
+		key = rec.keyFor(key)
+		if rec.store.watches(key.Namespace) {
 			kept = append(kept, key)
 		}
 	}
@@ -468,7 +469,8 @@ func (rec *reconciler) settle(key Key, state *keyState, err error, exists bool) 
 	defer rec.mu.Unlock()
 	state.running = false
 	rec.decideLocked(key, state)
-	if state.failures++; !isFailure(err) {
+	state.failures++
+	if !isFailure(err) {
 		state.failures, state.writes = 0, nil
 		if state.ownChange {
 			rec.enqueueLocked(key)

@@ -68,7 +68,8 @@ func (rec *reconciler) noteWrites(key Key, state *keyState, writes []*write) {
 			rec.holdLocked(w)
 		}
 	}
-	if state.writing--; state.running {
+	state.writing--
+	if state.running {
 		state.writes = append(state.writes, writes...)
 		for len(state.writes) > maxOwnWrites || len(state.writes) > 0 && time.Since(state.writes[0].at) > maxOwnWriteAge {
 			state.writes[0], state.writes = nil, state.writes[1:]
@@ -209,7 +210,8 @@ func (s *store) sendWrite(a hookedAttempt, to writeRequest, likelyName string) (
 	} else if to.Name == "" {
 		w.reached = s.view(w.key).progress
 	}
-	switch resp, err = a.send(); {
+	resp, err = a.send()
+	switch {
 	case err == nil && resp.StatusCode/100 == 2:
 		writes = s.readWrites(w, a.req.Method, to.Ref, peekBody(resp))
 	case err == nil && resp.StatusCode >= 500, err != nil && !mayRetry(a.req.Method, err):

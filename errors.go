@@ -330,7 +330,8 @@ func (r *request) redact(e *StatusError) {
 	}
 	var parts []string
 	who, _, denied := strings.Cut(e.Message, " denied ")
-	if denied = denied && isAdmission(who); denied {
+	denied = denied && isAdmission(who)
+	if denied {
 		parts = append(parts, who+" denied the request")
 	} else {
 		parts = fieldProblems(e.Message)

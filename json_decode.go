@@ -211,12 +211,14 @@ func (d *decoder) string() string {
 	start, plain := d.pos, true
 	end := start + 1
 	for c := d.text[end]; c != '"'; c = d.text[end] {
-		if end++; c == '\\' {
+		end++
+		if c == '\\' {
 			end++
 		}
 		plain = plain && c != '\\' && c < utf8.RuneSelf
 	}
-	if d.pos = end + 1; plain {
+	d.pos = end + 1
+	if plain {
 		return d.text[start+1 : end]
 	}
 	return string(unquote([]byte(d.text[start:d.pos])))

@@ -198,7 +198,8 @@ func (s *shape) metadataOnly() bool {
 		return false
 	}
 	for name := range s.fields {
-		if name = strings.ToLower(name); name != "metadata" && name != "kind" && name != "apiversion" {
+		name = strings.ToLower(name)
+		if name != "metadata" && name != "kind" && name != "apiversion" {
 			return false
 		}
 	}
@@ -442,7 +443,8 @@ func (p *pruner) items(visit func()) {
 	}
 	for more := p.open('[', ']'); more; more = p.more(']') {
 		p.release()
-		if p.object(); p.err == nil {
+		p.object()
+		if p.err == nil {
 			visit()
 		}
 	}

@@ -78,7 +78,8 @@ func (s *scanner) fill() bool {
 	s.buf = slices.Grow(s.buf, least+32<<10)
 	for s.src != nil && len(s.buf) < size+least {
 		n, err := s.src.Read(s.buf[len(s.buf) : size+least+32<<10])
-		if s.buf = s.buf[:len(s.buf)+n]; err != nil {
+		s.buf = s.buf[:len(s.buf)+n]
+		if err != nil {
 			s.src = nil
 		}
 		if err != nil && err != io.EOF {
@@ -106,7 +107,8 @@ func (s *scanner) peek() byte {
 
 func (s *scanner) peekFurther() (c byte) {
 	for {
-		if s.pos, c = afterSpace(s.buf, s.pos); s.pos < len(s.buf) || !s.fill() {
+		s.pos, c = afterSpace(s.buf, s.pos)
+		if s.pos < len(s.buf) || !s.fill() {
 			return c
 		}
 	}
@@ -115,7 +117,8 @@ func (s *scanner) peekFurther() (c byte) {
 // finish reads to the end, where only white space may be left, and returns the
 // first error.
 func (s *scanner) finish() error {
-	if s.peek(); s.pos < len(s.buf) || s.srcErr != nil {
+	s.peek()
+	if s.pos < len(s.buf) || s.srcErr != nil {
 		s.unexpected("the end of the input")
 	}
 	return s.err
@@ -290,19 +293,23 @@ func endOfCollection(text []byte, i, depth int, closer byte) int {
 	i, c := afterSpace(text, i+1)
 	for more := c != closer; more; {
 		if closer == '}' {
-			if i = endOfString(text, i); i < 0 {
+			i = endOfString(text, i)
+			if i < 0 {
 				return i
 			}
-			if i, c = afterSpace(text, i); c != ':' {
+			i, c = afterSpace(text, i)
+			if c != ':' {
 				return ^i
 			}
 			i, _ = afterSpace(text, i+1)
 		}
-		if i = endOfValue(text, i, depth); i < 0 {
+		i = endOfValue(text, i, depth)
+		if i < 0 {
 			return i
 		}
 		i, c = afterSpace(text, i)
-		if more = c == ','; more {
+		more = c == ','
+		if more {
 			i, _ = afterSpace(text, i+1)
 		} else if c != closer {
 			return ^i
@@ -382,7 +389,8 @@ func endOfNumber(text []byte, i int) int {
 		i = endOfDigits(text, i+1)
 	}
 	if c := byteAt(text, i); c == 'e' || c == 'E' {
-		if c = byteAt(text, i+1); c == '+' || c == '-' {
+		c = byteAt(text, i+1)
+		if c == '+' || c == '-' {
 			i++
 		}
 		i = endOfDigits(text, i+1)

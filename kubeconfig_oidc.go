@@ -98,7 +98,8 @@ func (s *oidcSession) tokenLocked(ctx context.Context, rejected *credential) (*c
 	if err := edit.dryRun(); err != nil {
 		return nil, fmt.Errorf("%s: %w", notRefreshing, err)
 	}
-	if err = s.refreshLocked(ctx); s.unsaved {
+	err = s.refreshLocked(ctx)
+	if s.unsaved {
 		_, saveErr := s.syncFileLocked()
 		err = errors.Join(err, saveErr)
 	}
@@ -222,7 +223,8 @@ func callIssuer(ctx context.Context, transport http.RoundTripper, address string
 	}
 	defer drain(resp.Body)
 	err = json.NewDecoder(io.LimitReader(resp.Body, 1<<20)).Decode(&answer)
-	if answer.status = resp.StatusCode; answer.status == http.StatusOK {
+	answer.status = resp.StatusCode
+	if answer.status == http.StatusOK {
 		return answer, err
 	}
 	// Only a standard error code is safe to show. The rest of the answer may quote a token.

@@ -123,11 +123,13 @@ func (e *elector) withTimeout(ctx context.Context) (context.Context, *stopwatch)
 	clock.pause()
 	paused := true
 	return withHook(ctx, func(a hookedAttempt) (*http.Response, error) {
-		if e.sent = time.Now(); paused {
+		e.sent = time.Now()
+		if paused {
 			clock.resume()
 		}
 		resp, err := a.send()
-		if paused = err == nil && resp.StatusCode == http.StatusUnauthorized; paused {
+		paused = err == nil && resp.StatusCode == http.StatusUnauthorized
+		if paused {
 			clock.pause()
 		}
 		return resp, err

@@ -428,7 +428,8 @@ func (a *manifestApplier) waitUntilServed(ctx context.Context, crd *manifestEntr
 		if err != nil {
 			return err
 		}
-		if a.kinds.discovery = d; !isServed() {
+		a.kinds.discovery = d
+		if !isServed() {
 			if err := a.client.checkNamesAccepted(ctx, crd.key.Name); err != nil {
 				return err
 			}
@@ -618,7 +619,8 @@ func (c *Client) newKindFinder(ctx context.Context) (*kindFinder, error) {
 // asks the group itself, since discovery can be behind and omits groups that fail.
 func (f *kindFinder) find(ctx context.Context, k Kind) (found Kind, ok bool, err error) {
 	path := groupPath(k)
-	if found, ok = findResource(f.resources, k); ok || f.asked[path] {
+	found, ok = findResource(f.resources, k)
+	if ok || f.asked[path] {
 		return found, ok, nil
 	}
 	resources, err := f.client.groupResources(ctx, &request{method: http.MethodGet, path: path}, k)

@@ -209,7 +209,8 @@ func setMember(members map[string]any, path []string, depth int, tree any) error
 		child = nested
 	} else if !ok { // absent, or a Go value such as an ObjectMeta
 		decoded, err := toTree(members[key])
-		if child, ok = decoded.(map[string]any); err != nil || !ok && decoded != nil {
+		child, ok = decoded.(map[string]any)
+		if err != nil || !ok && decoded != nil {
 			return fmt.Errorf("kube: cannot set %s: %s is not an object", JSONPointer(path...), JSONPointer(path[:depth+1]...))
 		}
 	}

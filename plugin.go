@@ -83,7 +83,8 @@ func (p *pluginRunner) run(ctx context.Context) ([]byte, error) {
 	if interactive {
 		cmd.Stdin = os.Stdin
 	}
-	switch err = cmd.Run(); {
+	err = cmd.Run()
+	switch {
 	case ctx.Err() != nil:
 		err = credentialCause(ctx)
 	case err == nil || errors.Is(err, exec.ErrWaitDelay):

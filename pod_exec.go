@@ -467,7 +467,8 @@ func (c *podConn) Write(p []byte) (int, error) {
 	}
 	// An empty write waits until send has passed p to the operating system, so that p is
 	// not lost if the program exits now. It is no error if the pod reads p and closes first.
-	if _, err = c.out.Write(nil); c.ws.cause() == errPeerClosed {
+	_, err = c.out.Write(nil)
+	if c.ws.cause() == errPeerClosed {
 		return n, nil
 	}
 	return n, c.opError("write", err)

@@ -424,7 +424,8 @@ func (r *messageReader) readHeader() (opcode byte, final bool, size uint64, err 
 		size = uint64(binary.BigEndian.Uint16(header))
 	case size == length64:
 		header, err = r.readSmall(8)
-		if size = binary.BigEndian.Uint64(header); err == nil && size > math.MaxInt64 {
+		size = binary.BigEndian.Uint64(header)
+		if err == nil && size > math.MaxInt64 {
 			err = errors.New("invalid WebSocket frame: its length is negative")
 		}
 	}

@@ -255,7 +255,8 @@ func (p *pager) readAll(readNext func() error) error {
 // breaks off, read calls rewind, and starts the page again if that returns true.
 func (p *pager) read(ctx context.Context, visit func(*item) error, rewind func() bool) error {
 	current := p.ahead
-	if p.ahead = nil; current == nil {
+	p.ahead = nil
+	if current == nil {
 		current = p.newPage(ctx, p.next)
 	}
 	return p.readPage(ctx, current, visit, rewind)

@@ -402,7 +402,8 @@ func parseRequirement(term string) (labelRequirement, error) {
 	}
 	operator, set, _ := strings.Cut(rest, "(")
 	set, closed := strings.CutSuffix(set, ")")
-	if operator = strings.TrimSpace(operator); !closed || operator != "in" && operator != "notin" {
+	operator = strings.TrimSpace(operator)
+	if !closed || operator != "in" && operator != "notin" {
 		return labelRequirement{}, fmt.Errorf("cannot read %q", term)
 	}
 	if strings.TrimSpace(set) == "" {

@@ -166,7 +166,8 @@ func (t *transport) release(p *pool, timedOut bool) {
 	if timedOut && t.current == p {
 		t.current = nil
 	}
-	if p.requests--; p.requests == 0 && t.current != p {
+	p.requests--
+	if p.requests == 0 && t.current != p {
 		p.closeAll()
 	}
 }
@@ -290,7 +291,8 @@ func limitWait(ctx context.Context) {
 }
 
 func (p *pool) noteProtocol(http2 bool) {
-	if p.http1.Store(!http2); !http2 {
+	p.http1.Store(!http2)
+	if !http2 {
 		p.widen.Do(func() {
 			for range http1Dials - 1 {
 				<-p.dialing
@@ -349,7 +351,8 @@ func newDelivery(ctx context.Context, req *http.Request, expectHTTP1 bool, onCon
 		WroteHeaders: func() { d.written.Store(true) },
 	}))
 	if isWrite && needsGuard { // net/http resends no request that has a body but no GetBody
-		if d.req.GetBody = nil; !hasBody(req) {
+		d.req.GetBody = nil
+		if !hasBody(req) {
 			d.req.Body = io.NopCloser(strings.NewReader(""))
 		}
 	}

@@ -53,7 +53,8 @@ func (r Resource[T]) Update(ctx context.Context, name string, change func(*T) er
 		return updated, r.errorf("OrCreate goes with neither IfUID nor a subresource, which need an object that exists")
 	}
 	// PUT and POST take their path from the body, which change must not point at another object.
-	if r = r.WithName(name); r.kind.Namespaced {
+	r = r.WithName(name)
+	if r.kind.Namespaced {
 		r = r.InNamespace(r.listNamespaces()...)
 	}
 	ctx, clock := r.client.timeouts.update.start(ctx)
@@ -142,7 +143,8 @@ func (u updater[T]) run(ctx context.Context) (updated T, err error) {
 			return u.r.parse(body)
 		}
 		updated, refused = u.write(ctx, e)
-		if refusedVersion = version; !u.mayHaveLostRace(e, refused) {
+		refusedVersion = version
+		if !u.mayHaveLostRace(e, refused) {
 			return updated, refused
 		}
 		if cause := u.r.client.sleep(ctx, conflictBackoff(attempt)); cause != nil {
@@ -230,7 +232,8 @@ func (u updater[T]) write(ctx context.Context, e edit) (updated T, err error) {
 	if err != nil {
 		return updated, err
 	}
-	if updated, err = u.r.parse(body); err == nil && u.opts.strict {
+	updated, err = u.r.parse(body)
+	if err == nil && u.opts.strict {
 		err = u.r.checkResult(e, body)
 	}
 	return updated, err

@@ -195,7 +195,8 @@ func newListElements(trees []any) []*listElement {
 			if k < 0 || e.keys[k] != "" || value == nil || value == "" || value == json.Number("0") {
 				continue
 			}
-			if e.keys[k] = jsonText(value); k < identityKeyCount {
+			e.keys[k] = jsonText(value)
+			if k < identityKeyCount {
 				e.identities |= 1 << k
 			}
 		}
@@ -309,7 +310,8 @@ func (m *matching) matchEqual(stored []any) {
 		olds = slices.DeleteFunc(olds, func(old int) bool { return m.kept[old] })
 		unpaired := slices.DeleteFunc(news[text], func(i int) bool { return m.origin[i] >= 0 })
 		for n := range min(len(olds), len(unpaired)) {
-			if m.pair(olds[n], unpaired[n]); !identical {
+			m.pair(olds[n], unpaired[n])
+			if !identical {
 				guessed = append(guessed, unpaired[n])
 			}
 		}
@@ -421,7 +423,8 @@ func (r removedElements) add(e *listElement, gap, index int) {
 }
 
 func (r removedElements) find(e *listElement, gap int) (index int, ok bool) {
-	if index, ok = r.byContent[e.content()]; !ok {
+	index, ok = r.byContent[e.content()]
+	if !ok {
 		index, ok = r.byGap[gap]
 	}
 	for removed := uint(0); !ok && removed < 1<<identityKeyCount; removed++ {

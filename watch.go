@@ -366,7 +366,8 @@ func (w *watcher) apply(b batch) error {
 		return err
 	}
 	w.consumer.setOutage(b.namespace, outage{})
-	if w.unsynced--; w.unsynced > 0 {
+	w.unsynced--
+	if w.unsynced > 0 {
 		return nil
 	}
 	return w.consumer.synced()
@@ -620,7 +621,8 @@ func wholeLines() bufio.SplitFunc {
 			searched = 0
 			return end + 1, data[:end], nil
 		}
-		if searched = len(data); atEOF && json.Valid(data) {
+		searched = len(data)
+		if atEOF && json.Valid(data) {
 			searched = 0
 			return len(data), data, nil
 		}

@@ -242,7 +242,8 @@ func (f *feed) read(s *snapshot) (*snapshot, error) {
 		if wasNotCarriedOut(err) {
 			return nil, err
 		}
-		if f.health.failedStarts++; f.health.failedStarts < failureLimit(err) {
+		f.health.failedStarts++
+		if f.health.failedStarts < failureLimit(err) {
 			return nil, err
 		}
 		f.health.failedStarts = 0
@@ -332,7 +333,8 @@ func (f *feed) stream(timers streamTimers, visit func(EventType) (more bool)) st
 // a failure. One broken connection does not.
 func (f *feed) afterStream(end streamEnd) (state, error) {
 	worked := end.routine || end.progressed
-	if f.streams.empty++; worked {
+	f.streams.empty++
+	if worked {
 		f.streams.empty = 0
 	}
 	if worked || !end.brief {
@@ -358,7 +360,8 @@ func (f *feed) afterStream(end streamEnd) (state, error) {
 
 // pace keeps streams that make progress but end at once from becoming a busy loop.
 func (f *feed) pace(end streamEnd) error {
-	if f.streams.brief++; !end.brief || end.routine {
+	f.streams.brief++
+	if !end.brief || end.routine {
 		f.streams.brief = 0
 	}
 	if f.streams.brief < maxStepFailures {
@@ -497,7 +500,8 @@ func (f *feed) onUpdate(it *item) change {
 	switch {
 	case err != nil:
 		f.out.skipObject(err)
-		if c.now.pruned = ""; c.was != nil && c.was.uid == c.now.uid {
+		c.now.pruned = ""
+		if c.was != nil && c.was.uid == c.now.uid {
 			c.now = c.was // the object still exists, so keep its last good state
 		}
 	case !ok:
@@ -535,7 +539,8 @@ func (f *feed) onEvent(typ EventType) (c change) {
 	}
 	switch typ {
 	case Added, Modified:
-		if c = f.onUpdate(it); c.modifies() && isOlder(c.now.version, c.was.version) {
+		c = f.onUpdate(it)
+		if c.modifies() && isOlder(c.now.version, c.was.version) {
 			c.now = c.was
 		}
 	case Deleted:

@@ -91,7 +91,8 @@ func (p *yamlParser) countAlias(size yamlSize) {
 // JSON objects may follow each other without a marker.
 func (p *yamlParser) nextDocument() (*yamlValue, error) {
 	root := p.document()
-	if p.skipBlank(); p.char(0) == '{' && root.kind == mapKind && p.src[root.start] == '{' {
+	p.skipBlank()
+	if p.char(0) == '{' && root.kind == mapKind && p.src[root.start] == '{' {
 		return root, p.err
 	}
 	p.expectDocumentEnd()
@@ -109,7 +110,8 @@ func (p *yamlParser) document() *yamlValue {
 	p.directives()
 	p.checkCharacters()
 	// Looking for a block collection costs the length of the line, which may hold many JSON objects.
-	if p.skipBlank(); p.char(0) == '{' {
+	p.skipBlank()
+	if p.char(0) == '{' {
 		return p.applyProperties(p.inline(-1, false), properties{})
 	}
 	return p.block(-1, false, false)
@@ -121,7 +123,8 @@ func (p *yamlParser) directives() {
 	for p.skipBlank(); p.char(0) == '%'; p.skipBlank() {
 		needsMarker = true
 		if words := strings.Fields(p.takeUntil("\n")); words[0] == "%TAG" && len(words) >= 3 {
-			if p.handles[words[1]] = words[2]; len(words[2]) > 256 { // every tag copies the prefix
+			p.handles[words[1]] = words[2]
+			if len(words[2]) > 256 { // every tag copies the prefix
 				p.fail("a tag prefix is longer than 256 bytes")
 			}
 		}
@@ -150,7 +153,8 @@ func (p *yamlParser) atEnd() bool { return p.pos == len(p.src) }
 func (p *yamlParser) atDocumentEnd() bool { return p.atEnd() || p.atMarker("---") || p.atMarker("...") }
 
 func (p *yamlParser) expectDocumentEnd() {
-	if p.skipBlank(); !p.atDocumentEnd() {
+	p.skipBlank()
+	if !p.atDocumentEnd() {
 		p.fail("unexpected text; check the indentation")
 	}
 }
@@ -222,7 +226,8 @@ func (p *yamlParser) skipSpaces() {
 
 // atLineEnd skips spaces and a comment, and reports whether the line ends there.
 func (p *yamlParser) atLineEnd() bool {
-	if p.skipSpaces(); p.char(0) == '#' {
+	p.skipSpaces()
+	if p.char(0) == '#' {
 		p.takeUntil("\n")
 	}
 	return p.char(0) == '\n' || p.pos == len(p.src)
@@ -290,7 +295,8 @@ func (p *yamlParser) content(parent int) *yamlValue {
 
 // atColon reports whether a colon follows, which makes the text since start a key.
 func (p *yamlParser) atColon(start int) bool {
-	if p.skipSpaces(); !p.atIndicator(':') {
+	p.skipSpaces()
+	if !p.atIndicator(':') {
 		return false
 	}
 	if strings.Contains(p.src[start:p.pos], "\n") {
@@ -302,7 +308,8 @@ func (p *yamlParser) atColon(start int) bool {
 
 // atEntry moves to the next content and reports whether that content starts in column.
 func (p *yamlParser) atEntry(column int) bool {
-	if p.skipBlank(); p.atDocumentEnd() {
+	p.skipBlank()
+	if p.atDocumentEnd() {
 		return false
 	}
 	found, first := p.column()
@@ -316,7 +323,8 @@ func (p *yamlParser) atEntry(column int) bool {
 
 // enter starts a collection. The caller ends the collection with leave.
 func (p *yamlParser) enter(kind yamlKind) *yamlValue {
-	if p.depth++; p.depth > p.limits.depth {
+	p.depth++
+	if p.depth > p.limits.depth {
 		p.fail(fmt.Sprintf("nested more than %d deep", p.limits.depth))
 	}
 	return p.newValue(kind, p.pos)
@@ -347,7 +355,8 @@ func (p *yamlParser) blockMap(column int, key *yamlValue) *yamlValue {
 			key = p.block(column, true, true)
 		} else if key == nil {
 			start, props := p.pos, p.properties()
-			if key = p.applyProperties(p.inline(column, false), props); !p.atColon(start) {
+			key = p.applyProperties(p.inline(column, false), props)
+			if !p.atColon(start) {
 				p.failAt(start, `expected "key: value"`)
 			}
 		}
@@ -387,7 +396,8 @@ func (p *yamlParser) flowCollection(kind yamlKind, closer byte) *yamlValue {
 			break
 		}
 		p.flowEntry(v)
-		if p.skipBlank(); !p.take(',') && p.char(0) != closer && !p.atDocumentEnd() {
+		p.skipBlank()
+		if !p.take(',') && p.char(0) != closer && !p.atDocumentEnd() {
 			p.fail("expected a comma or " + string(closer))
 		}
 	}
@@ -567,7 +577,8 @@ func (p *yamlParser) plain(parent int, inFlow bool) *yamlValue {
 		text.WriteString(p.src[start:p.pos])
 		v.end = p.pos
 		var breaks int
-		if gap, breaks = p.foldSpace(); breaks > 0 && !inFlow && p.indentation() <= parent {
+		gap, breaks = p.foldSpace()
+		if breaks > 0 && !inFlow && p.indentation() <= parent {
 			break
 		}
 	}
@@ -626,7 +637,8 @@ func (p *yamlParser) escape() string {
 	}
 	r := p.codePoint()
 	if utf16.IsSurrogate(r) && p.take('\\') { // JSON writes a character beyond U+FFFF as two escapes
-		if r = utf16.DecodeRune(r, p.codePoint()); r == utf8.RuneError {
+		r = utf16.DecodeRune(r, p.codePoint())
+		if r == utf8.RuneError {
 			r = -1
 		}
 	}
@@ -676,7 +688,8 @@ func (p *yamlParser) blockScalar(parent int) *yamlValue {
 		}
 		thisFolds := folds && !isBlank(line[indent])
 		if lastFolds && thisFolds {
-			if breaks--; breaks == 0 {
+			breaks--
+			if breaks == 0 {
 				text.WriteByte(' ')
 			}
 		}
