@@ -17,6 +17,11 @@ import (
 	"time"
 )
 
+// A request's way out is call (or open, for a stream), which applies the timeout and the
+// retries; attempt, which builds one HTTP request and turns a failed status into an error;
+// send, which adds the credential; and roundTrip, which hands it to net/http and logs it.
+// Do and the WebSocket handshake build their own HTTP request, and join at send.
+
 // Client talks to one API server. It is safe for concurrent use, and meant to be
 // shared: it holds the connections and the credentials.
 type Client struct {
@@ -90,7 +95,17 @@ func (c *Client) Do(req *http.Request) (*http.Response, error) {
 	if req.Header == nil {
 		req.Header = http.Header{}
 	}
-	resp, err := c.sendUntilTaken(clock, r, req)
+	var resp *http.Response
+	err = c.retry(req.Context(), clock, r, func() (err error) {
+		resp, err = c.send(r, req)
+		if errors.Is(err, errTurnedAway) {
+			if again := rewind(req); again != nil {
+				req = again
+				return err
+			}
+		}
+		return finalError{err}
+	})
 	if err == nil {
 		resp.Request = cmp.Or(resp.Request, req) // a WrapTransport may have left it out
 	}
@@ -134,25 +149,6 @@ func (c *Client) check() error {
 		return errors.New("kube: the Client was not made by NewClient")
 	}
 	return nil
-}
-
-// sendUntilTaken sends req again only if its connection did not take it.
-func (c *Client) sendUntilTaken(clock *stopwatch, r *request, req *http.Request) (resp *http.Response, _ error) {
-	var last error
-	err := c.retry(req.Context(), clock, r, func() error {
-		if last != nil {
-			req = rewind(req)
-			if req == nil {
-				return finalError{last}
-			}
-		}
-		resp, last = c.send(r, req)
-		if !errors.Is(last, errTurnedAway) {
-			return finalError{last}
-		}
-		return last
-	})
-	return resp, err
 }
 
 // rawRequest describes a request that the caller built.
@@ -218,54 +214,9 @@ func (r *request) timed(ctx context.Context, clock *stopwatch, body io.ReadClose
 	return timedBody{timedReader{body, ctx, clock}, body}
 }
 
-// call returns the body of a successful response.
-func (c *Client) call(ctx context.Context, r *request) ([]byte, error) {
-	var answer bytes.Buffer
-	err := c.callInto(ctx, r, &answer)
-	return answer.Bytes(), err
-}
-
-// callInto is call with the caller's buffer.
-func (c *Client) callInto(ctx context.Context, r *request, answer *bytes.Buffer) error {
-	return c.do(ctx, r, func(body io.Reader) error {
-		answer.Reset()
-		if _, err := answer.ReadFrom(io.LimitReader(body, maxObjectSize+1)); err != nil {
-			return err
-		}
-		if answer.Len() > maxObjectSize {
-			return errTooLarge
-		}
-		return r.failureIn(answer.Bytes())
-	})
-}
-
-// callJSON decodes the body of a successful response into one of our own types.
-func (c *Client) callJSON(ctx context.Context, r *request, answer any) error {
-	body, err := c.call(ctx, r)
-	if err != nil {
-		return err
-	}
-	if err := json.Unmarshal(body, answer); err != nil {
-		return r.wrap(err)
-	}
-	return nil
-}
-
-// discard makes a request of which only the status matters.
-func (c *Client) discard(ctx context.Context, r *request) error {
-	return c.do(ctx, r, func(body io.Reader) error {
-		start, _ := io.ReadAll(io.LimitReader(body, 64<<10)) // the status code stands even if the body breaks off
-		start = bytes.TrimSpace(start)
-		if len(start) > 0 && start[0] != '{' { // a proxy's login page is a 200 as well
-			return errors.New("the answer is not JSON, so it is not the API server's")
-		}
-		return r.failureIn(start)
-	})
-}
-
-// do makes a request with its timeout and retries, and gives read the body of a
+// call makes a request with its timeout and retries, and gives read the body of a
 // successful response.
-func (c *Client) do(ctx context.Context, r *request, read func(io.Reader) error) error {
+func (c *Client) call(ctx context.Context, r *request, read bodyReader) error {
 	if err := c.check(); err != nil {
 		return err
 	}
@@ -277,15 +228,60 @@ func (c *Client) do(ctx context.Context, r *request, read func(io.Reader) error)
 			return err
 		}
 		defer drain(body)
-		if err := read(body); err != nil {
+		switch err := read(r, body).(type) {
+		case nil:
+			return nil
+		case finalError:
+			return finalError{r.wrap(err.error)}
+		default:
 			return r.wrap(cmp.Or(r.interruption(ctx), err))
 		}
-		return nil
 	})
 	return c.checkSubresource(ctx, r, err)
 }
 
-// open returns the body of a successful response to a GET, unread.
+// A bodyReader reads the body of a successful response. A retry calls it again.
+type bodyReader func(*request, io.Reader) error
+
+// intoBuffer reads a body that is one object.
+func intoBuffer(buf *bytes.Buffer) bodyReader {
+	return func(r *request, body io.Reader) error {
+		buf.Reset()
+		if _, err := buf.ReadFrom(io.LimitReader(body, maxObjectSize+1)); err != nil {
+			return err
+		}
+		if buf.Len() > maxObjectSize {
+			return errTooLarge
+		}
+		return r.failureIn(buf.Bytes())
+	}
+}
+
+// intoJSON decodes a body into one of our own types.
+func intoJSON(v any) bodyReader {
+	return func(r *request, body io.Reader) error {
+		var buf bytes.Buffer
+		if err := intoBuffer(&buf)(r, body); err != nil {
+			return err
+		}
+		if err := json.Unmarshal(buf.Bytes(), v); err != nil {
+			return finalError{err}
+		}
+		return nil
+	}
+}
+
+// discard is the bodyReader for a request of which only the status matters.
+func discard(r *request, body io.Reader) error {
+	start, _ := io.ReadAll(io.LimitReader(body, 64<<10)) // the status code stands even if the body breaks off
+	start = bytes.TrimSpace(start)
+	if len(start) > 0 && start[0] != '{' { // a proxy's login page is a 200 as well
+		return errors.New("the response is not JSON, so it is not the API server's")
+	}
+	return r.failureIn(start)
+}
+
+// open is call for a GET whose body the caller reads and closes: a log or a watch.
 func (c *Client) open(ctx context.Context, r *request) (body io.ReadCloser, err error) {
 	if err := c.check(); err != nil {
 		return nil, err
@@ -435,7 +431,7 @@ func drain(body io.ReadCloser) {
 }
 
 // A requestHook is called around each attempt of each request that is made with a
-// context from withHook, once the attempt has its credential.
+// context from withHook. It is how Reconcile learns of its callback's writes.
 type requestHook func(hookedAttempt) (*http.Response, error)
 
 // A hookedAttempt is an attempt that the hook must send.

@@ -77,7 +77,7 @@ type Version struct {
 
 // ServerVersion returns the server's release.
 func (c *Client) ServerVersion(ctx context.Context) (v Version, err error) {
-	err = c.callJSON(ctx, &request{method: http.MethodGet, path: "/version"}, &v)
+	err = c.call(ctx, &request{method: http.MethodGet, path: "/version"}, intoJSON(&v))
 	return v, err
 }
 
@@ -201,7 +201,7 @@ func (c *Client) versions(ctx context.Context, k Kind) ([]string, error) {
 		return []string{"v1"}, nil
 	}
 	var group apiGroup
-	err := c.callJSON(ctx, &request{method: http.MethodGet, path: groupPath(k)}, &group)
+	err := c.call(ctx, &request{method: http.MethodGet, path: groupPath(k)}, intoJSON(&group))
 	return group.versions(), ignoreNotFound(err)
 }
 
@@ -318,7 +318,7 @@ func (c *Client) listGroups(ctx context.Context, path string) (groups []groupVer
 		Versions []string          // without it, from /api
 		Groups   []apiGroup        // without it, from /apis
 	}
-	if err := c.callJSON(ctx, &request{method: http.MethodGet, path: path, accept: acceptDiscovery}, &answer); err != nil {
+	if err := c.call(ctx, &request{method: http.MethodGet, path: path, accept: acceptDiscovery}, intoJSON(&answer)); err != nil {
 		return nil, err
 	}
 	for _, group := range answer.Items {
@@ -442,7 +442,7 @@ func (c *Client) groupResources(ctx context.Context, req *request, id Kind) (res
 			Verbs, ShortNames, Categories []string
 		}
 	}
-	if err := c.callJSON(ctx, req, &list); err != nil {
+	if err := c.call(ctx, req, intoJSON(&list)); err != nil {
 		return nil, ignoreNotFound(err)
 	}
 	subresources := map[string][]string{}

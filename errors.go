@@ -295,7 +295,7 @@ func (c *Client) checkSubresource(ctx context.Context, r *request, err error) er
 	}
 	object := r.ref
 	object.Subresource = ""
-	objectErr := c.discard(ctx, &request{method: http.MethodGet, path: r.path[:strings.LastIndex(r.path, "/")], ref: object})
+	objectErr := c.call(ctx, &request{method: http.MethodGet, path: r.path[:strings.LastIndex(r.path, "/")], ref: object}, discard)
 	if isMissing(objectErr) || objectErr != nil && discoveryErr != nil {
 		return err
 	}
@@ -308,7 +308,7 @@ func (c *Client) checkSubresource(ctx context.Context, r *request, err error) er
 // servesSubresource asks the discovery of the kind's version, which every user may read.
 func (c *Client) servesSubresource(ctx context.Context, k Kind, name string) (bool, error) {
 	var served struct{ Resources []struct{ Name string } }
-	err := c.callJSON(ctx, &request{method: http.MethodGet, path: groupPath(k)}, &served)
+	err := c.call(ctx, &request{method: http.MethodGet, path: groupPath(k)}, intoJSON(&served))
 	return slices.Contains(served.Resources, struct{ Name string }{k.Plural + "/" + name}), err
 }
 

@@ -91,7 +91,6 @@ type elector struct {
 	lease       Object    // as last read or written; nil if there is none
 	changed     time.Time // when we saw its spec change
 	acquireTime string    // of our last attempt; it tells us from a replica with the same Identity
-	sent        time.Time // when we sent the last request
 	renewed     time.Time // when we sent the last write that succeeded
 	failure     error     // of the last renewal
 }
@@ -116,24 +115,18 @@ func (e *elector) period() time.Duration        { return e.Duration / 15 * 2 }
 func (e *elector) renewDeadline() time.Duration { return e.Duration / 3 * 2 }
 
 // withTimeout gives a request a third of Duration, so that one that hangs leaves time
-// for another. The wait for a credential does not count: a slow plugin that was killed
-// each time would never finish. Each attempt sets e.sent.
-func (e *elector) withTimeout(ctx context.Context) (context.Context, *stopwatch) {
+// for another. It gets the credential first, because a slow plugin that was killed by
+// that timeout each time would never finish.
+func (e *elector) withTimeout(ctx context.Context, request func(context.Context) error) error {
+	c := e.leases.client
+	waiting, patience := c.timeouts.read.start(ctx)
+	defer patience.stop()
+	if _, err := c.credential(waiting); err != nil {
+		return fmt.Errorf("kube: lease %s: %w", e.Name, err)
+	}
 	ctx, clock := timeout{e.Duration / 3, slowServer, "LeaseOptions.Duration"}.start(ctx)
-	clock.pause()
-	paused := true
-	return withHook(ctx, func(a hookedAttempt) (*http.Response, error) {
-		e.sent = time.Now()
-		if paused {
-			clock.resume()
-		}
-		resp, err := a.send()
-		paused = err == nil && resp.StatusCode == http.StatusUnauthorized
-		if paused {
-			clock.pause()
-		}
-		return resp, err
-	}), clock
+	defer clock.stop()
+	return request(ctx)
 }
 
 // finishing returns a context for requests that must go on after ctx has ended.
@@ -202,9 +195,11 @@ func (e *elector) isOurs() bool {
 // read gets the Lease. If the Lease was deleted, read keeps the last spec, because
 // the holder may not know yet and its duration must still run out.
 func (e *elector) read(ctx context.Context) error {
-	ctx, clock := e.withTimeout(ctx)
-	defer clock.stop()
-	lease, err := e.leases.Get(ctx, e.Name)
+	var lease Object
+	err := e.withTimeout(ctx, func(ctx context.Context) (err error) {
+		lease, err = e.leases.Get(ctx, e.Name)
+		return err
+	})
 	if isMissing(err) {
 		lease, err = Object{"spec": e.lease["spec"]}, nil
 	}
@@ -219,23 +214,25 @@ func (e *elector) read(ctx context.Context) error {
 }
 
 // write changes the spec, unless someone has changed the Lease since we saw it.
-func (e *elector) write(ctx context.Context, changes Object) (err error) {
-	ctx, clock := e.withTimeout(ctx)
-	defer clock.stop()
+func (e *elector) write(ctx context.Context, changes Object) error {
 	lease, spec := maps.Clone(e.lease), map[string]any{}
 	old, _ := lease["spec"].(map[string]any)
 	maps.Copy(spec, old)
 	maps.Copy(spec, changes)
-	lease["spec"], spec["renewTime"] = spec, time.Now().UTC().Format(microTime)
-	if lease["metadata"] == nil {
-		lease, err = e.leases.WithName(e.Name).Create(ctx, lease)
-	} else {
-		lease, err = e.leases.Replace(ctx, lease)
-	}
-	if err == nil {
-		e.lease, e.renewed = lease, e.sent
-	}
-	return err
+	lease["spec"] = spec
+	return e.withTimeout(ctx, func(ctx context.Context) (err error) {
+		sent := time.Now()
+		spec["renewTime"] = sent.UTC().Format(microTime)
+		if lease["metadata"] == nil {
+			lease, err = e.leases.WithName(e.Name).Create(ctx, lease)
+		} else {
+			lease, err = e.leases.Replace(ctx, lease)
+		}
+		if err == nil {
+			e.lease, e.renewed = lease, sent
+		}
+		return err
+	})
 }
 
 // update writes to our own Lease. A conflict may be an earlier write of ours whose

@@ -277,7 +277,7 @@ func (p *pager) readPage(ctx context.Context, current *page, visit func(*item) e
 		}
 		return err
 	})
-	if !p.once && current.slowedByOverlap && errors.As(err, new(timeout)) && rewind() {
+	if !p.once && current.slowedByOverlap && timedOut(err) && rewind() {
 		alone := p.newPage(ctx, current.query)
 		alone.request.priorAttempts = 1 // only a first attempt overlaps
 		return p.readPage(ctx, alone, visit, rewind)
@@ -424,7 +424,7 @@ func (r Resource[T]) fetch(ctx context.Context, req *request) (obj T, err error)
 	if !ok {
 		space = &scratch{}
 	}
-	if err = r.client.callInto(ctx, req, &space.body); err == nil {
+	if err = r.client.call(ctx, req, intoBuffer(&space.body)); err == nil {
 		obj, err = r.parseWith(space, space.body.Bytes())
 	}
 	if space.body.Cap() <= 1<<20 {

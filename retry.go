@@ -55,8 +55,11 @@ func (t timeout) Error() string {
 }
 
 func (t timeout) Is(target error) bool {
-	return target == ErrTimeout || target == context.DeadlineExceeded || target == errNoResponse
+	return target == ErrTimeout || target == context.DeadlineExceeded
 }
+
+// timedOut reports whether err is one of our own timeouts, and not the caller's deadline.
+func timedOut(err error) bool { return errors.As(err, new(timeout)) }
 
 // Timeout and Temporary make it a net.Error.
 func (t timeout) Timeout() bool   { return true }

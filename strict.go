@@ -44,7 +44,7 @@ func (s scope) checkNothingDropped(ctx context.Context, req *request) error {
 	dryRun.query = maps.Clone(req.query)
 	dryRun.query.Set("dryRun", "All")
 	var result Object
-	if err := s.client.callJSON(ctx, &dryRun, &result); err != nil {
+	if err := s.client.call(ctx, &dryRun, intoJSON(&result)); err != nil {
 		return err
 	}
 	mergesLists := strings.HasSuffix(req.contentType, "+yaml") || strings.Contains(req.contentType, "strategic")

@@ -21,10 +21,6 @@ import (
 
 var errClosed = errors.New("the client is closed")
 
-// errNoResponse, as the cause of a request's context, tells the transport that the
-// connection may be dead. The next request then uses a new connection.
-var errNoResponse = errors.New("the server did not respond")
-
 // A transport sends requests over its current pool of connections. It starts a
 // new pool when a certificate changes or a connection may be dead, because
 // HTTP/2 would otherwise go on using the old connection for as long as any watch
@@ -121,7 +117,7 @@ func isTruncated(pem string) bool {
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	p := t.acquire()
 	release := sync.OnceFunc(func() {
-		t.release(p, errors.Is(context.Cause(req.Context()), errNoResponse))
+		t.release(p, timedOut(context.Cause(req.Context())))
 	})
 	resp, err := p.roundTrip(req)
 	if err != nil {
@@ -160,10 +156,10 @@ func (t *transport) acquire() *pool {
 }
 
 // release ends a request. After a timeout the connection may be dead, so the pool is replaced.
-func (t *transport) release(p *pool, timedOut bool) {
+func (t *transport) release(p *pool, mayBeDead bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if timedOut && t.current == p {
+	if mayBeDead && t.current == p {
 		t.current = nil
 	}
 	p.requests--

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -170,13 +171,14 @@ func (u updater[T]) mayHaveLostRace(e edit, err error) bool {
 // read gets the object as text and as a tree, and checks the preconditions. Both
 // are nil if the object is to be created.
 func (u updater[T]) read(ctx context.Context) (body []byte, stored Object, err error) {
-	body, err = u.r.client.call(ctx, u.get)
+	var buf bytes.Buffer
+	err = u.r.client.call(ctx, u.get, intoBuffer(&buf))
 	if u.opts.orCreate && isMissing(err) {
 		return nil, nil, nil
 	} else if err != nil {
 		return nil, nil, err
 	}
-	if err := stored.UnmarshalJSON(body); err != nil {
+	if err := stored.UnmarshalJSON(buf.Bytes()); err != nil {
 		return nil, nil, fmt.Errorf("kube: reading a %s: %w", u.r.kind, err)
 	}
 	switch meta, uid := stored.Meta(), u.opts.uid; {
@@ -186,7 +188,7 @@ func (u updater[T]) read(ctx context.Context) (body []byte, stored Object, err e
 		message := fmt.Sprintf("the object's UID is %s, not %s", meta.UID, *uid)
 		return nil, nil, u.r.statusError(Key{meta.Namespace, meta.Name}, http.StatusConflict, message)
 	}
-	return body, stored, nil
+	return buf.Bytes(), stored, nil
 }
 
 // edit runs the caller's function, and makes the same change to a copy of stored.
@@ -243,10 +245,11 @@ func (u updater[T]) write(ctx context.Context, e edit) (updated T, err error) {
 // the server requires some that were left out.
 func (u updater[T]) send(ctx context.Context, req *request, e edit) ([]byte, error) {
 	for {
-		body, err := u.r.client.call(ctx, req)
+		var body bytes.Buffer
+		err := u.r.client.call(ctx, req, intoBuffer(&body))
 		required := requiredFieldsOf(err, u.r.subresource)
 		if len(required) == 0 {
-			return body, err
+			return body.Bytes(), err
 		}
 		filled := required.addZeros(u.r.shape, "", e.merged, e.view)
 		if reflect.DeepEqual(filled, e.merged) {

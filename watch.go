@@ -509,8 +509,8 @@ func difference(was, now map[Key]*entry) []change {
 var errRoutine = errors.New("routine reconnect")
 
 // errSilent ends a stream that has sent nothing for a long time. Either nothing
-// changed or the connection is dead, so the next request uses a new connection.
-var errSilent = errors.Join(errRoutine, errNoResponse)
+// changed or the connection is dead. After a timeout the transport takes a new connection.
+var errSilent = errors.Join(errRoutine, timeout{})
 
 // A stream is one watch request.
 type stream struct {

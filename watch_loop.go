@@ -306,7 +306,7 @@ func (f *feed) stream(timers streamTimers, visit func(EventType) (more bool)) st
 	from := f.known.version
 	s, err := f.source.openStream(f.ctx, f.namespace, from, f.opts.ServerTimeout)
 	switch {
-	case errors.Is(err, errNoResponse) && !isPermanent(err) && f.streams.headers != headersLost:
+	case timedOut(err) && !isPermanent(err) && f.streams.headers != headersLost:
 		// A proxy may be holding the headers until the first event.
 		// If the server is away instead, the next step finds that out.
 		f.health.connected, f.streams.headers = true, headersHeld

@@ -69,7 +69,7 @@ func (r Resource[T]) Delete(ctx context.Context, name string, opts ...Option) er
 	}
 	if o.policy == "" && orphansByDefault(r.kind) {
 		var found finalized
-		err := r.client.callJSON(ctx, &request{method: http.MethodGet, path: req.path, ref: req.ref}, &found)
+		err := r.client.call(ctx, &request{method: http.MethodGet, path: req.path, ref: req.ref}, intoJSON(&found))
 		if err != nil && !errors.Is(err, ErrForbidden) && !isMissing(err) {
 			return err
 		}
@@ -312,7 +312,7 @@ func (s scope) sendDelete(ctx context.Context, req *request, body Object) (err e
 	if req.body, err = encode(body); err != nil {
 		return err
 	}
-	return s.client.discard(ctx, req)
+	return s.client.call(ctx, req, discard)
 }
 
 // deleted returns the result of a deletion, given the server's.
