@@ -14,6 +14,9 @@ import (
 	"time"
 )
 
+// This file finds the credential for each request: in the Config, in files that rotate, or
+// from a plugin or an auth-provider, which runs once for all the requests that wait for it.
+
 // A credential is what one request presents. It is never changed.
 type credential struct {
 	authorization string    // the header's value
@@ -43,7 +46,7 @@ type credentialError struct{ error }
 
 func (e credentialError) Unwrap() error { return e.error }
 
-// credentialCause says why ctx ended while a request waited for its credential.
+// credentialCause returns the reason why ctx ended while a request waited for its credential.
 func credentialCause(ctx context.Context) error {
 	if t, ok := context.Cause(ctx).(timeout); ok {
 		t.likely = "there is no credential yet, so nothing was sent"

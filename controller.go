@@ -65,8 +65,8 @@ type HandleOptions struct {
 	// pause starts at RetryDelay, 100 ms if zero, and doubles up to 30 s.
 	Retries    int
 	RetryDelay time.Duration
-	// OnError gets each error or panic of the callback, one at a time, and what the
-	// watch survives unless that has an OnError of its own.
+	// OnError receives errors and panics from the callback, one at a time. It also
+	// receives retried watch errors, unless Watch.OnError is set.
 	OnError func(error)
 	Watch   *WatchOptions
 }

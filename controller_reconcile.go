@@ -59,8 +59,8 @@ type ReconcileOptions struct {
 	// RetryDelay is the pause after a key's first error, which doubles up to
 	// 5 min; 100 ms if zero.
 	RetryDelay time.Duration
-	// OnError gets each error or panic of the callback or of a trigger's function, one
-	// at a time, and what the call's own watches survive unless Watch has an OnError.
+	// OnError receives errors and panics from the callback and from triggers, one at a
+	// time. It also receives retried watch errors, unless Watch.OnError is set.
 	OnError func(error)
 	// Watch applies to the watches that the call starts. Those of [Owned] and [Mapped]
 	// are among them, and call its functions concurrently.
@@ -389,7 +389,7 @@ type keyState struct {
 	failures int         // in a row
 
 	writes    []*write // made since the last run that succeeded
-	writing   int      // writes that have no answer yet
+	writing   int      // writes that have no response yet
 	undecided []cause  // events that may be those of such writes
 	ownChange bool     // the event of one of writes has come since the run began
 }

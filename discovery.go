@@ -287,7 +287,7 @@ func (c *Client) discoverAll(ctx context.Context) (*discovery, error) {
 	}
 	groups := append(core, named...)
 	if len(groups) == 0 {
-		return nil, errors.New("kube: GET /apis: the answer lists no API group, so it is not the API server's")
+		return nil, errors.New("kube: GET /apis: the response lists no API group, so it is not the API server's")
 	}
 	if err := c.readGroups(ctx, groups); err != nil {
 		return nil, fmt.Errorf("kube: discovery: %w", err)
@@ -311,23 +311,23 @@ func (c *Client) discoverAll(ctx context.Context) (*discovery, error) {
 const acceptDiscovery = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList," +
 	"application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json"
 
-// listGroups reads /api or /apis. The answer has one of three forms.
+// listGroups reads /api or /apis. The response has one of three forms.
 func (c *Client) listGroups(ctx context.Context, path string) (groups []groupVersion, err error) {
-	var answer struct {
+	var response struct {
 		Items    []aggregatedGroup // with aggregated discovery
 		Versions []string          // without it, from /api
 		Groups   []apiGroup        // without it, from /apis
 	}
-	if err := c.call(ctx, &request{method: http.MethodGet, path: path, accept: acceptDiscovery}, intoJSON(&answer)); err != nil {
+	if err := c.call(ctx, &request{method: http.MethodGet, path: path, accept: acceptDiscovery}, intoJSON(&response)); err != nil {
 		return nil, err
 	}
-	for _, group := range answer.Items {
+	for _, group := range response.Items {
 		groups = append(groups, group.versions()...)
 	}
-	for _, version := range answer.Versions {
+	for _, version := range response.Versions {
 		groups = append(groups, groupVersion{id: Kind{Version: version}, unread: true})
 	}
-	for _, group := range answer.Groups {
+	for _, group := range response.Groups {
 		for _, version := range group.versions() {
 			groups = append(groups, groupVersion{id: Kind{Group: group.Name, Version: version}, unread: true})
 		}

@@ -15,6 +15,9 @@ import (
 	"time"
 )
 
+// This file turns a failed response into a StatusError. It reads the Status, works out what
+// a 404 is about, and removes secrets from the text.
+
 // Values for [errors.Is]. Those with a status code match a [*StatusError], also
 // when a proxy sent it as text or HTML.
 var (
@@ -347,8 +350,9 @@ func (r *request) redact(e *StatusError) {
 	e.Message = strings.Join(append(parts, withheld), "; ")
 }
 
-// causeQuotesNoValue trusts the server's own validation of metadata, which quotes
-// names, keys and labels, but no annotation's value. An admission webhook may quote anything.
+// causeQuotesNoValue reports whether a StatusCause is safe to show. The server's own validation
+// of metadata quotes names, keys and labels, but no annotation's value. An admission webhook
+// may quote anything.
 func causeQuotesNoValue(cause StatusCause, fromAdmission bool) bool {
 	switch cause.Reason {
 	case "FieldValueRequired", "FieldValueForbidden", "FieldValueTooLong", "FieldManagerConflict", "NamespaceTerminating":

@@ -15,6 +15,10 @@ import (
 	"unicode/utf8"
 )
 
+// This file cuts JSON down to the fields that a Go type declares. Reflection derives a shape
+// from the type, once. A pruner then copies what the shape wants from each object of a
+// response, and records the metadata that the library needs.
+
 // A shape says which parts of a JSON value json.Unmarshal would use for a Go
 // type. It may keep too much, never too little: wherever the rules are subtle,
 // it is nil, which keeps the whole value and leaves the rules to encoding/json.
@@ -431,7 +435,7 @@ func (p *pruner) list(onMeta func(listMeta), visit func()) (meta listMeta) {
 		}
 	}
 	if !isList {
-		p.fail(errors.New("the answer is not a list"))
+		p.fail(errors.New("the response is not a list"))
 	}
 	return meta
 }

@@ -14,8 +14,11 @@ import (
 	"unicode/utf8"
 )
 
+// This file walks JSON text without decoding it. The scanner reads from a stream, within
+// the limits on size and nesting, and the endOf functions check the syntax of one value.
+
 const (
-	maxObjectSize = 64 << 20 // of a list item, a watch line or any other answer, after gunzip
+	maxObjectSize = 64 << 20 // of a list item, a watch line or any other response, after gunzip
 	maxJSONDepth  = 10_000   // as in encoding/json and the server
 )
 

@@ -14,6 +14,9 @@ import (
 	"strings"
 )
 
+// This file finds kubeconfig files, merges them as kubectl does, and turns one context into
+// a Config.
+
 // Connect returns a client for the cluster that [LoadConfig] finds.
 func Connect() (*Client, error) {
 	config, err := LoadConfig()

@@ -21,6 +21,9 @@ import (
 	"time"
 )
 
+// This file is the oidc auth-provider. It refreshes a user's token, and writes the new tokens
+// back into the kubeconfig without changing anything else in that file.
+
 const oidcTimeout = 20 * time.Second
 
 // An oidcUser is a kubeconfig user with the oidc auth-provider.
@@ -162,22 +165,22 @@ func (s *oidcSession) refreshLocked(ctx context.Context) error {
 	ctx = context.WithoutCancel(ctx)
 	form := url.Values{"grant_type": {"refresh_token"}, "refresh_token": {s.settings["refresh-token"]}}
 	id, secret := s.settings["client-id"], s.settings["client-secret"]
-	answer, err := callIssuer(ctx, transport, issuer.TokenEndpoint, form, url.UserPassword(url.QueryEscape(id), url.QueryEscape(secret)))
-	if answer.status/100 == 4 { // some issuers want the client named in the form
+	response, err := callIssuer(ctx, transport, issuer.TokenEndpoint, form, url.UserPassword(url.QueryEscape(id), url.QueryEscape(secret)))
+	if response.status/100 == 4 { // some issuers want the client named in the form
 		form.Set("client_id", id)
 		if secret != "" {
 			form.Set("client_secret", secret)
 		}
-		answer, err = callIssuer(ctx, transport, issuer.TokenEndpoint, form, nil)
+		response, err = callIssuer(ctx, transport, issuer.TokenEndpoint, form, nil)
 	}
 	if err != nil {
 		return fmt.Errorf("refreshing the id-token: %w", err)
 	}
-	s.settings["refresh-token"] = cmp.Or(answer.RefreshToken, s.settings["refresh-token"])
-	s.settings["id-token"] = cmp.Or(answer.IDToken, s.settings["id-token"])
+	s.settings["refresh-token"] = cmp.Or(response.RefreshToken, s.settings["refresh-token"])
+	s.settings["id-token"] = cmp.Or(response.IDToken, s.settings["id-token"])
 	s.unsaved = s.file != ""
-	if answer.IDToken == "" {
-		return errors.New("the issuer's answer has no id_token; log in with the openid scope")
+	if response.IDToken == "" {
+		return errors.New("the issuer's response has no id_token; log in with the openid scope")
 	}
 	return nil
 }
@@ -194,7 +197,7 @@ func (s *oidcSession) issuerTransportLocked() (*http.Transport, error) {
 	return &http.Transport{TLSClientConfig: config, Proxy: http.ProxyFromEnvironment}, err
 }
 
-type issuerAnswer struct {
+type issuerResponse struct {
 	status        int
 	TokenEndpoint string `json:"token_endpoint"`
 	IDToken       string `json:"id_token"`
@@ -203,13 +206,13 @@ type issuerAnswer struct {
 }
 
 // callIssuer gets address, or posts a form to address. A post follows no redirect.
-func callIssuer(ctx context.Context, transport http.RoundTripper, address string, form url.Values, user *url.Userinfo) (answer issuerAnswer, err error) {
+func callIssuer(ctx context.Context, transport http.RoundTripper, address string, form url.Values, user *url.Userinfo) (response issuerResponse, err error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, strings.NewReader(form.Encode()))
 	if err != nil {
-		return answer, err
+		return response, err
 	}
 	if host := req.URL.Hostname(); req.URL.Scheme != "https" && host != "localhost" && !net.ParseIP(host).IsLoopback() {
-		return answer, fmt.Errorf("%q is not an https URL", req.URL.Redacted())
+		return response, fmt.Errorf("%q is not an https URL", req.URL.Redacted())
 	}
 	client := &http.Client{Transport: transport, Timeout: oidcTimeout}
 	if form != nil {
@@ -219,19 +222,19 @@ func callIssuer(ctx context.Context, transport http.RoundTripper, address string
 	}
 	resp, err := client.Do(req)
 	if err != nil {
-		return answer, err
+		return response, err
 	}
 	defer drain(resp.Body)
-	err = json.NewDecoder(io.LimitReader(resp.Body, 1<<20)).Decode(&answer)
-	answer.status = resp.StatusCode
-	if answer.status == http.StatusOK {
-		return answer, err
+	err = json.NewDecoder(io.LimitReader(resp.Body, 1<<20)).Decode(&response)
+	response.status = resp.StatusCode
+	if response.status == http.StatusOK {
+		return response, err
 	}
-	// Only a standard error code is safe to show. The rest of the answer may quote a token.
-	if !strings.HasPrefix(answer.Error, "invalid_") || !consistsOf(answer.Error, lowercase+"_") {
-		answer.Error = http.StatusText(answer.status)
+	// Only a standard error code is safe to show. The rest of the response may quote a token.
+	if !strings.HasPrefix(response.Error, "invalid_") || !consistsOf(response.Error, lowercase+"_") {
+		response.Error = http.StatusText(response.status)
 	}
-	return answer, fmt.Errorf("the issuer answered %d %s; you may need to log in again", answer.status, answer.Error)
+	return response, fmt.Errorf("the issuer answered %d %s; you may need to log in again", response.status, response.Error)
 }
 
 const notRefreshing = "not refreshing the id-token, since the new tokens could not be saved"

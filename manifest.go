@@ -15,6 +15,8 @@ import (
 	"unicode/utf8"
 )
 
+// This file parses manifests, and applies or deletes their objects in an order that works.
+
 // ParseManifest returns the objects that kubectl finds in YAML or JSON text, in
 // order. The text may hold several documents, or JSON objects one after another.
 // Empty documents are skipped, and a List or a typed list such as a RoleList gives

@@ -91,8 +91,8 @@ func (r Resource[T]) Patch(ctx context.Context, name string, patch Patch, opts .
 // apply, and creates the object if need be. Fields that manager applied before
 // and now leaves out are removed; those of other managers are left alone.
 //
-// Whatever json.Marshal gives for obj is a claim, zero values too, so tag the
-// fields of a struct omitzero. A claim on a field that another manager owns is
+// The manager owns every field that json.Marshal gives for obj, zero values too, so tag
+// the fields of a struct omitzero. Changing a field that another manager owns is
 // [ErrConflict], unless with [Force]; the error's Causes name each field and manager.
 // Apply leaves out metadata.managedFields, so obj may be an object that was read.
 func (r Resource[T]) Apply(ctx context.Context, manager string, obj any, opts ...Option) (applied T, err error) {

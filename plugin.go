@@ -118,7 +118,7 @@ type yamlConverter interface {
 	yamlToJSON([]byte) ([]byte, error)
 }
 
-// asJSON lets a plugin answer in YAML, as it may under kubectl.
+// asJSON lets a plugin print YAML, as it may under kubectl.
 func (p *pluginRunner) asJSON(output []byte) ([]byte, error) {
 	if converter, ok := any(&p.ExecPlugin).(yamlConverter); ok {
 		return converter.yamlToJSON(output)
@@ -128,24 +128,24 @@ func (p *pluginRunner) asJSON(output []byte) ([]byte, error) {
 
 // parse never quotes the output, which holds the secret.
 func (p *pluginRunner) parse(output []byte) (*credential, error) {
-	var answer struct {
+	var printed struct {
 		Kind, APIVersion string
 		Status           struct {
 			Token, ClientCertificateData, ClientKeyData string
 			ExpirationTimestamp                         time.Time
 		}
 	}
-	if output, err := p.asJSON(output); err != nil || json.Unmarshal(output, &answer) != nil {
+	if output, err := p.asJSON(output); err != nil || json.Unmarshal(output, &printed) != nil {
 		return nil, errors.New("its output is not an ExecCredential")
 	}
-	status := answer.Status
+	status := printed.Status
 	cred := bearer(status.Token)
 	cred.cert, cred.key, cred.expiry = status.ClientCertificateData, status.ClientKeyData, status.ExpirationTimestamp
 	switch {
-	case cmp.Or(answer.Kind, "ExecCredential") != "ExecCredential":
+	case cmp.Or(printed.Kind, "ExecCredential") != "ExecCredential":
 		return nil, errors.New("its output is not of kind ExecCredential")
-	case answer.APIVersion != p.APIVersion:
-		return nil, fmt.Errorf("it answered with apiVersion %q, not %q", answer.APIVersion, p.APIVersion)
+	case printed.APIVersion != p.APIVersion:
+		return nil, fmt.Errorf("it printed apiVersion %q, not %q", printed.APIVersion, p.APIVersion)
 	case cred.cert != "" || cred.key != "":
 		if _, err := tls.X509KeyPair([]byte(cred.cert), []byte(cred.key)); err != nil {
 			return nil, fmt.Errorf("its client certificate: %w", err)

@@ -17,17 +17,19 @@ import (
 	"time"
 )
 
+// This file runs commands in pods and connects to their ports, over the WebSocket of
+// pod_websocket.go.
+
 // Exec runs a command in a pod and waits for it. No shell reads the arguments. The
 // error is nil for exit code zero and wraps an [*ExitError] for another code. After any
 // other error the command may have run, or may still be running: Kubernetes does not
 // stop it when the context ends. Exec never starts a command twice.
 //
-// A stream that is cut is an error, with one gap. To close Stdin, the API server must
-// translate the stream, and it then reports success if it loses the node's report. Exec
-// believes such a success only if no large input was left unsent and the pod's node can
-// still be reached, which takes a second request. A break that leaves neither sign passes
-// for success. The likeliest one loses the end of a large output that is read slowly.
-// Without Stdin, or with KeepStdinOpen, there is no gap.
+// A cut stream is usually an error, and always is without Stdin or with KeepStdinOpen.
+// To close Stdin, Kubernetes must translate the stream, and the translator reports success
+// when it loses the command's status. Exec believes such a success only if no large input
+// was left unsent and a second request still reaches the pod's node. Other cuts are wrongly
+// reported as success. The likeliest one loses the end of a large output that is read slowly.
 //
 // Send no more input than the command reads. If it exits while more is arriving, Kubernetes
 // can lose the exit code, and Exec then fails even though the command may have succeeded.
@@ -140,7 +142,7 @@ func (c *Client) streamProcess(ctx context.Context, req *request, o StreamOption
 		return err
 	}
 	// The API server made this success up if its own stream to the node broke.
-	if err := c.checkNodeAnswers(ctx, req); err != nil {
+	if err := c.checkNodeResponds(ctx, req); err != nil {
 		return req.wrap(fmt.Errorf("the stream may have been cut, since the node did not answer afterwards: %w", err))
 	}
 	// Input that piles up at the node makes it reset that stream. A few late keys do not.
@@ -173,9 +175,9 @@ func (o StreamOptions) protocols() []string {
 	return []string{protocolV5, protocolV4}
 }
 
-// checkNodeAnswers returns an error if the API server cannot reach the pod's node. It
+// checkNodeResponds returns an error if the API server cannot reach the pod's node. It
 // asks for neither a command nor a stream, which a node refuses without starting anything.
-func (c *Client) checkNodeAnswers(ctx context.Context, req *request) error {
+func (c *Client) checkNodeResponds(ctx context.Context, req *request) error {
 	check := &request{method: req.method, path: req.path, query: url.Values{"container": req.query["container"]}}
 	ws, err := c.upgrade(ctx, check, protocolV4)
 	if err == nil {

@@ -23,6 +23,9 @@ import (
 	"time"
 )
 
+// This file is a WebSocket client (RFC 6455) with only what Kubernetes needs: the handshake,
+// then messages and pings, then frames.
+
 // The subprotocols of Kubernetes. In both, the first byte of a message is its channel.
 const (
 	// The API server passes version 4 on to the node. It cannot close stdin.
@@ -99,7 +102,7 @@ func upgradedConn(resp *http.Response, key string, protocols []string) (io.ReadW
 	conn, writable := resp.Body.(io.ReadWriteCloser)
 	switch header := resp.Header; {
 	case resp.StatusCode != http.StatusSwitchingProtocols:
-		return nil, fmt.Errorf("the answer is %d and no upgrade; a proxy may not support WebSocket", resp.StatusCode)
+		return nil, fmt.Errorf("the response is %d and no upgrade; a proxy may not support WebSocket", resp.StatusCode)
 	case !strings.EqualFold(header.Get("Upgrade"), "websocket"):
 		return nil, fmt.Errorf("the server upgraded to %q, not to WebSocket", header.Get("Upgrade"))
 	case header.Get("Sec-WebSocket-Accept") != base64.StdEncoding.EncodeToString(accept[:]):

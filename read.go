@@ -16,6 +16,9 @@ import (
 	"strconv"
 )
 
+// This file has the verbs that read. Lists go through a pager, which requests the pages and
+// retries them. Every object that a verb returns passes Resource.decode.
+
 // Get returns one object, or an error that is [ErrNotFound]. Through selectors or
 // filters it finds only an object that they select, and needs permission to list.
 func (r Resource[T]) Get(ctx context.Context, name string) (obj T, err error) {
@@ -412,13 +415,13 @@ func (s scope) collection(namespace, partialKind string, query url.Values) *requ
 	return req
 }
 
-// A scratch is the memory for reading one answer, which a client uses again.
+// A scratch is the memory for reading one response, which a client uses again.
 type scratch struct {
 	body   bytes.Buffer
 	pruned []byte
 }
 
-// fetch sends a request whose answer is one object.
+// fetch sends a request whose response is one object.
 func (r Resource[T]) fetch(ctx context.Context, req *request) (obj T, err error) {
 	space, ok := r.client.scratch.Get().(*scratch)
 	if !ok {

@@ -17,7 +17,23 @@ import (
 //
 // It is an immutable value and safe for concurrent use. The methods that narrow
 // it return a changed copy, and a mistake in one is reported by the verb that
-// follows.
+// follows. By job, the methods are:
+//
+//   - Narrow: [Resource.InNamespace], [Resource.AllNamespaces], [Resource.WithName],
+//     [Resource.Subresource].
+//   - Select in the server: [Resource.WithLabel], [Resource.WithLabelSelector],
+//     [Resource.WithField], [Resource.WithoutField].
+//   - Filter in the client: [Resource.WithAnnotation], [Resource.WithDeletionTimestamp],
+//     [Resource.Where].
+//   - Read: [Resource.Get], [Resource.List], [Resource.All], [Resource.ListPage],
+//     [Resource.GetScale].
+//   - Write: [Resource.Create], [Resource.Update], [Resource.Apply], [Resource.Patch],
+//     [Resource.Replace], [Resource.SetScale], [Resource.AddFinalizer],
+//     [Resource.RemoveFinalizer].
+//   - Delete: [Resource.Delete], [Resource.DeleteAll], [Resource.Evict].
+//   - Follow changes: [Resource.Watch], [Resource.Wait], [Resource.WaitGone],
+//     [Resource.Handle], [Resource.Reconcile].
+//   - Reach into pods: [Resource.Logs], [Resource.Exec], [Resource.Attach], [Resource.Dial].
 type Resource[T any] struct {
 	scope
 	where []func(T) bool
@@ -154,15 +170,15 @@ func (r Resource[T]) Where(keep func(T) bool) Resource[T] {
 type scope struct {
 	client *Client
 	kind   Kind
-	shape  *shape  // of T
-	target *target // likewise
+	shape  *shape  // the fields that T declares
+	target *target // how to decode a T
 	err    error   // the first mistake
 
 	namespaces        []string // nil for the client's; one empty string for all
 	name, subresource string
 	labels, fields    []string // terms for the server
 	filters           []filter // run by the client
-	nameFilters       []filter // run by the client, in case the server has not
+	nameFilters       []filter // run by the client, in case the server ignores a selector on the name
 	wholeObjects      bool     // a filter may need more than metadata
 }
 

@@ -15,6 +15,9 @@ import (
 	"time"
 )
 
+// This file has the timeouts of requests, the rule for which failures are retried, and
+// the pauses between attempts.
+
 // Timeouts limits each request, with its retries. Zero means the default, and a
 // negative value no limit. Only time spent waiting for the server or for a
 // credential counts. Time in the caller's function or loop, or between its reads of
@@ -253,7 +256,7 @@ func (c *Client) retry(ctx context.Context, clock *stopwatch, r *request, attemp
 	}
 }
 
-// sleep is the one way to wait between requests. It returns an error if ctx ends
+// sleep waits between requests. It returns an error if ctx ends
 // or the client is closed first.
 func (c *Client) sleep(ctx context.Context, d time.Duration) error {
 	ctx, stop := mergeCancel(ctx, c.transport.ctx)

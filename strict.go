@@ -25,8 +25,8 @@ func Strict() Option {
 	return Option{"Strict", func(o *options) { o.strict, o.checkWrite = true, scope.checkNothingDropped }}
 }
 
-// A claim is a value that a write puts at a path.
-type claim struct {
+// A sentValue is a value that a write puts at a path.
+type sentValue struct {
 	path  []string
 	value any
 }
@@ -36,8 +36,8 @@ type claim struct {
 // those without even a warning, so it takes a dry run to see them go. Update needs no
 // dry run, since it knows what is stored.
 func (s scope) checkNothingDropped(ctx context.Context, req *request) error {
-	claims := slices.DeleteFunc(claimsOf(req.body), func(c claim) bool { return !s.mayDrop(c.path) || countsAsUnset(c.value) })
-	if len(claims) == 0 {
+	values := slices.DeleteFunc(sentValues(req.body), func(v sentValue) bool { return !s.mayDrop(v.path) || countsAsUnset(v.value) })
+	if len(values) == 0 {
 		return nil
 	}
 	dryRun := *req
@@ -48,17 +48,17 @@ func (s scope) checkNothingDropped(ctx context.Context, req *request) error {
 		return err
 	}
 	mergesLists := strings.HasSuffix(req.contentType, "+yaml") || strings.Contains(req.contentType, "strategic")
-	dropped := slices.IndexFunc(claims, func(c claim) bool { return !isStored(map[string]any(result), c.path, c.value, mergesLists) })
+	dropped := slices.IndexFunc(values, func(v sentValue) bool { return !isStored(map[string]any(result), v.path, v.value, mergesLists) })
 	if dropped < 0 {
 		return nil
 	}
-	if !s.mayIgnore(claims[dropped].path[0]) {
+	if !s.mayIgnore(values[dropped].path[0]) {
 		// If the endpoint takes the status, the server has only spelt it another way.
 		if drops, err := s.dropsStatus(ctx, req.method == http.MethodPost); !drops && err == nil {
 			return nil
 		}
 	}
-	return s.wouldDropError(req, JSONPointer(claims[dropped].path...))
+	return s.wouldDropError(req, JSONPointer(values[dropped].path...))
 }
 
 // dropsStatus reports whether the server ignores a status that is sent with the object.
@@ -113,25 +113,25 @@ func (s scope) mayIgnore(key string) bool {
 	return s.subresource == "ephemeralcontainers"
 }
 
-// claimsOf reads the body of a write, which is an object or a JSON patch.
-func claimsOf(body []byte) (claims []claim) {
+// sentValues reads the body of a write, which is an object or a JSON patch.
+func sentValues(body []byte) (values []sentValue) {
 	tree, _ := parseTree(body) // we encoded it
 	members, _ := tree.(map[string]any)
 	metadata, _ := members["metadata"].(map[string]any)
 	for _, key := range slices.Sorted(maps.Keys(members)) {
-		claims = append(claims, claim{[]string{key}, members[key]})
+		values = append(values, sentValue{[]string{key}, members[key]})
 	}
 	for _, key := range slices.Sorted(maps.Keys(metadata)) {
-		claims = append(claims, claim{[]string{"metadata", key}, metadata[key]})
+		values = append(values, sentValue{[]string{"metadata", key}, metadata[key]})
 	}
 	ops, _ := tree.([]any)
 	for _, op := range ops {
 		op, _ := op.(map[string]any)
 		if pointer, _ := op["path"].(string); pointer != "" && (op["op"] == "add" || op["op"] == "replace") {
-			claims = append(claims, claim{splitPointer(pointer), op["value"]})
+			values = append(values, sentValue{splitPointer(pointer), op["value"]})
 		}
 	}
-	return claims
+	return values
 }
 
 // isStored reports whether stored has, at path, all that is not zero in sent. The

@@ -19,6 +19,10 @@ import (
 	"time"
 )
 
+// This file is the layer below the Client. The transport holds the TLS settings and the
+// current pool, a pool holds connections, and a delivery tells whether a request that
+// failed can have reached the server.
+
 var errClosed = errors.New("the client is closed")
 
 // A transport sends requests over its current pool of connections. It starts a
@@ -34,7 +38,7 @@ type transport struct {
 	dial        func(ctx context.Context, network, address string) (net.Conn, error)
 	compression bool
 	ca          *liveFile
-	http1       atomic.Bool // see pool
+	http1       atomic.Bool // the latest connection was not HTTP/2
 
 	mu      sync.Mutex
 	pem     pemSet      // what tls was made from
@@ -330,7 +334,7 @@ func newDelivery(ctx context.Context, req *http.Request, expectHTTP1 bool, onCon
 	d := &delivery{}
 	isWrite := req.Method != http.MethodGet && req.Method != http.MethodHead
 	needsGuard := !expectHTTP1 || req.Header["Idempotency-Key"] != nil || req.Header["X-Idempotency-Key"] != nil
-	var abort context.CancelCauseFunc // set for a write that must stay off HTTP/2
+	var abort context.CancelCauseFunc // set for a write that is safe only over HTTP/1.1
 	if isWrite && !needsGuard && (req.GetBody != nil || !hasBody(req)) {
 		ctx, abort = context.WithCancelCause(ctx) // released with its parent, which ends with the call
 	}

@@ -119,7 +119,7 @@ type edit struct {
 
 // run reads, edits and writes until no other writer gets in between.
 func (u updater[T]) run(ctx context.Context) (updated T, err error) {
-	var refused error // the answer to the last write
+	var refused error // the response to the last write
 	var refusedVersion string
 	for attempt := 1; ; attempt++ {
 		body, stored, err := u.read(ctx)
@@ -279,7 +279,7 @@ func (u updater[T]) request(e edit) (*request, error) {
 		return nil, err
 	}
 	if Object(e.merged).GetString("metadata", "name") != Object(e.stored).GetString("metadata", "name") {
-		// The server refuses this too, but its answer does not point at the function.
+		// The server refuses this too, but its response does not point at the function.
 		message := "Update's function cleared or changed metadata.name; edit the object's fields, and keep its metadata"
 		return nil, &StatusError{Method: req.method, Path: req.path, Code: http.StatusBadRequest, Reason: "BadRequest", Message: message}
 	}
@@ -400,7 +400,7 @@ func (s scope) checkEndpoint(ctx context.Context, req *request, e edit) error {
 	return nil
 }
 
-// checkResult looks for a change that is missing from the server's answer to a write.
+// checkResult looks for a change that is missing from the server's response to a write.
 func (s scope) checkResult(e edit, body []byte) error {
 	var result Object
 	if err := result.UnmarshalJSON(body); err != nil {

@@ -11,6 +11,10 @@ import (
 	"strings"
 )
 
+// This file is Update's three-way merge. It compares T before and after the caller's function,
+// and makes the same change to the stored object. For lists it must first tell which element
+// is which. The result becomes a JSON patch.
+
 // A merger carries an edit over from the declared fields, the view, to the whole object.
 type merger struct{ keepZeros bool }
 

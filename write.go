@@ -15,6 +15,9 @@ import (
 	"time"
 )
 
+// This file has the verbs that send a whole object or delete one, and the options of all
+// writes. Patch and Apply are in patch.go.
+
 // Create stores a new object, which has a name or a generateName, and returns it
 // as stored. The error is [ErrAlreadyExists] if the name is taken.
 //
@@ -162,7 +165,7 @@ func GracePeriod(d time.Duration) Option {
 	return Option{"GracePeriod", func(o *options) { o.grace = &d }}
 }
 
-// write sends a request whose answer is the written object.
+// write sends a request whose response is the written object.
 func (r Resource[T]) write(ctx context.Context, req *request, o options) (obj T, err error) {
 	if o.checkWrite != nil {
 		if err := o.checkWrite(r.scope, ctx, req); err != nil {
@@ -307,7 +310,7 @@ func (s scope) checkNoSubresource(verb string) error {
 	return nil
 }
 
-// sendDelete sends body, and drops the answer, which for DeleteAll has no bound.
+// sendDelete sends body, and drops the response, which for DeleteAll has no bound.
 func (s scope) sendDelete(ctx context.Context, req *request, body Object) (err error) {
 	if req.body, err = encode(body); err != nil {
 		return err
@@ -315,7 +318,7 @@ func (s scope) sendDelete(ctx context.Context, req *request, body Object) (err e
 	return s.client.call(ctx, req, discard)
 }
 
-// deleted returns the result of a deletion, given the server's.
+// deleted turns the server's error for a deletion into the verb's result.
 func (o options) deleted(err error) error {
 	if o.mustExist {
 		return err
@@ -357,7 +360,8 @@ type options struct {
 	hasPolicy                  bool
 	grace                      *time.Duration
 
-	// checkWrite runs before a write. As a function value it is in only those binaries that call Strict.
+	// checkWrite runs before a write. It is a function value, so that strict.go can be deleted
+	// and is linked only into programs that call Strict.
 	checkWrite func(scope, context.Context, *request) error
 }
 

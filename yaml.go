@@ -9,7 +9,10 @@ import (
 	"unicode/utf8"
 )
 
-// parseYAML reads the first document of a kubeconfig, or of a plugin's answer.
+// This file parses YAML text into a tree of yamlValues: first the documents, then the
+// collections, then the scalars.
+
+// parseYAML reads the first document of a kubeconfig, or of a plugin's output.
 func parseYAML(data []byte) (*yamlValue, error) {
 	if len(data) > maxFileSize {
 		return nil, errFileTooLarge

@@ -15,6 +15,9 @@ import (
 	"unicode/utf8"
 )
 
+// This file gives parsed YAML its types, and decodes it into JSON or a struct. It also
+// converts the encodings in which a file may be saved.
+
 type yamlKind uint8
 
 const (
