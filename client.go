@@ -117,12 +117,15 @@ func (c *Client) Do(req *http.Request) (*http.Response, error) {
 	return resp, nil
 }
 
+// noLogger is the logger of a Client whose Config has none.
+var noLogger = slog.New(slog.DiscardHandler)
+
 func newClient(config Config) (c *Client, err error) {
 	c = &Client{
 		namespace: cmp.Or(config.Namespace, "default"),
 		header:    config.header(),
 		timeouts:  config.Timeouts.withDefaults(),
-		log:       cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
+		log:       cmp.Or(config.Logger, noLogger),
 	}
 	if c.server, err = parseServer(config.Server); err != nil {
 		return nil, err
@@ -282,14 +285,7 @@ func discard(r *request, body io.Reader) error {
 }
 
 // open is call for a GET whose body the caller reads and closes: a log or a watch.
-func (c *Client) open(ctx context.Context, r *request) (body io.ReadCloser, err error) {
-	if err := c.check(); err != nil {
-		return nil, err
-	}
-	t := c.timeouts.read
-	if r.stream {
-		t = c.timeouts.stream
-	}
+func (c *Client) open(ctx context.Context, r *request, t timeout) (body io.ReadCloser, err error) {
 	ctx, clock := t.start(ctx)
 	err = c.retry(ctx, clock, r, func() error {
 		body, err = c.attempt(ctx, r)

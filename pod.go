@@ -35,7 +35,10 @@ func (r Resource[T]) Logs(ctx context.Context, name string, opts *LogOptions) (i
 	o := orZero(opts)
 	req.stream = o.Follow
 	req.query = o.query()
-	return r.client.open(ctx, req)
+	if o.Follow {
+		return r.client.open(ctx, req, r.client.timeouts.stream)
+	}
+	return r.client.open(ctx, req, r.client.timeouts.read)
 }
 
 // Evict deletes a pod unless that would break a PodDisruptionBudget, in which

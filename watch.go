@@ -289,6 +289,23 @@ func (r Resource[T]) source() source {
 	}}
 }
 
+// entryOf returns the entry for an object, or nil if a filter leaves the object out. If
+// the object does not decode, entryOf returns an unreadable entry and the error.
+func (s source) entryOf(key Key, it *item) (*entry, error) {
+	e := newEntry(it)
+	ok, err := s.passesFilters(it)
+	if ok {
+		ok, err = s.where(key, e.pruned)
+	}
+	switch {
+	case err != nil:
+		e.pruned = ""
+	case !ok:
+		return nil, nil
+	}
+	return e, err
+}
+
 // A consumer receives the results of a watch. Its methods are called one at a time,
 // by the goroutine that called watch. An error from one of them ends the watch.
 type consumer interface {
@@ -535,7 +552,7 @@ func (s scope) openStream(ctx context.Context, namespace, version string, server
 	})
 	req.stream, req.once = true, true
 	ctx, cancel := context.WithCancelCause(ctx)
-	body, err := s.client.open(ctx, req)
+	body, err := s.client.open(ctx, req, s.client.timeouts.stream)
 	if err != nil {
 		cancel(nil)
 		return nil, err

@@ -492,20 +492,16 @@ func (f *feed) onUpdate(it *item) change {
 	if c.key.Namespace == f.namespace {
 		c.key.Namespace = f.namespace // one copy for all keys
 	}
-	c.was, c.now = f.known.entries[c.key], newEntry(it)
-	ok, err := f.source.passesFilters(it)
-	if ok {
-		ok, err = f.source.where(c.key, c.now.pruned)
-	}
+	var err error
+	c.was = f.known.entries[c.key]
+	c.now, err = f.source.entryOf(c.key, it)
 	switch {
 	case err != nil:
 		f.out.skipObject(err)
-		c.now.pruned = ""
 		if c.was != nil && c.was.uid == c.now.uid {
 			c.now = c.was // the object still exists, so keep its last good state
 		}
-	case !ok:
-		c.now = nil
+	case c.now == nil:
 	case c.was.sameAs(c.now):
 		c.now = c.was
 	}
