@@ -32,6 +32,11 @@ func Apply(t testing.TB, c *kube.Client, paths ...string) {
 	}
 	_, err := c.ApplyManifest(t.Context(), manager, all, kube.Force(), kube.Strict())
 	check(t, err)
+	for _, obj := range all {
+		if obj.GetString("apiVersion") == kube.CustomResourceDefinitions.APIVersion() {
+			waitOutStaleSchemas(t, c, obj)
+		}
+	}
 }
 
 func readManifests(path string) (all []kube.Object, err error) {

@@ -27,10 +27,15 @@ func create(t *testing.T, c *kube.Client, kind kube.Kind, text string) kube.Obje
 	return testkit.Must(objects(c, kind).Create(t.Context(), obj))(t)
 }
 
-// recorder is a test whose Fatal and Fatalf only note their message.
+// recorder is a test whose Fatal, Fatalf and Errorf only note their message.
 type recorder struct {
 	testing.TB
-	message string
+	message string // of Fatal
+	errors  []string
+}
+
+func (r *recorder) Errorf(format string, args ...any) {
+	r.errors = append(r.errors, fmt.Sprintf(format, args...))
 }
 
 func (r *recorder) Fatal(args ...any) { r.Fatalf("%s", fmt.Sprint(args...)) }
@@ -40,13 +45,18 @@ func (r *recorder) Fatalf(format string, args ...any) {
 	runtime.Goexit()
 }
 
-// wantFatal checks that f fails its test with a message that holds part.
-func wantFatal(t *testing.T, part string, f func(testing.TB)) {
-	t.Helper()
+func record(t *testing.T, f func(testing.TB)) *recorder {
 	r := &recorder{TB: t}
 	var running sync.WaitGroup
 	running.Go(func() { f(r) })
-	if running.Wait(); !strings.Contains(r.message, part) {
+	running.Wait()
+	return r
+}
+
+// wantFatal checks that f fails its test with a message that holds part.
+func wantFatal(t *testing.T, part string, f func(testing.TB)) {
+	t.Helper()
+	if r := record(t, f); !strings.Contains(r.message, part) {
 		t.Errorf("got the failure %q, want one with %q", r.message, part)
 	}
 }
