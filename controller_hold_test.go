@@ -136,11 +136,10 @@ func (s *steppedRun) after(n int) string {
 
 func showStep(obj kube.Object) string { return "step " + obj.Meta().Annotations["step"] }
 
-const (
-	stepOne = `{"metadata":{"annotations":{"step":"1"}}}`
-	// Only a pod with a node has a grace period.
-	podOnANode = `{"metadata":{"name":"web","labels":{"app":"web"}},"spec":{"nodeName":"node","containers":[{"name":"web","image":"web:1"}]}}`
-)
+const stepOne = `{"metadata":{"annotations":{"step":"1"}}}`
+
+// Only a pod with a node has a grace period.
+const podOnANode = `{"metadata":{"name":"web","labels":{"app":"web"}},"spec":{"nodeName":"node","containers":[{"name":"web","image":"web:1"}]}}`
 
 func TestReconcileSeesItsOwnWrites(t *testing.T) {
 	t.Parallel()

@@ -67,10 +67,10 @@ return err
 `
 
 func TestSnippetsCompile(t *testing.T) {
-	dir, snippets := t.TempDir(), 0
+	root, dir, snippets := testkit.Root(t), t.TempDir(), 0
 	writeFile(t, filepath.Join(dir, "go.mod"), fmt.Sprintf("module snippets\ngo 1.25\nrequire %s v0.0.0\nreplace %[1]s => %q\n",
-		"github.com/kube/kube", must(os.Getwd())(t)))
-	for _, page := range append(must(filepath.Glob("docs/*.md"))(t), "README.md") {
+		"github.com/kube/kube", root))
+	for _, page := range append(must(filepath.Glob(filepath.Join(root, "docs", "*.md")))(t), filepath.Join(root, "README.md")) {
 		for i, match := range regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllStringSubmatch(string(must(os.ReadFile(page))(t)), -1) {
 			code := match[1]
 			if snippets++; !strings.HasPrefix(code, "package ") {

@@ -9,7 +9,6 @@ import (
 	"io"
 	"log"
 	"log/slog"
-	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -222,7 +221,7 @@ func bothProtocols(t *testing.T, test func(t *testing.T, http2 bool)) {
 // widgets installs a custom resource that takes any fields, in two versions.
 func widgets(t testing.TB, c *kube.Client) kube.Kind {
 	t.Helper()
-	crd := object(t, string(must(os.ReadFile("testdata/widgets.json"))(t)))
+	crd := object(t, string(must(os.ReadFile(filepath.Join(testkit.Root(t), "testdata", "widgets.json")))(t)))
 	must(kube.For[kube.Object](c, kube.CustomResourceDefinitions).Apply(t.Context(), "test", crd))(t)
 	kind := kube.Kind{Group: "example.com", Version: "v1", Name: "Widget", Plural: "widgets", Namespaced: true}
 	eventually(t, "widgets to be served", func() bool {
@@ -232,13 +231,12 @@ func widgets(t testing.TB, c *kube.Client) kube.Kind {
 	return kind
 }
 
-const (
-	deploymentJSON = `{"metadata":{"name":"web"},"spec":{"replicas":2,"selector":{"matchLabels":{"app":"web"}},"template":{
+const deploymentJSON = `{"metadata":{"name":"web"},"spec":{"replicas":2,"selector":{"matchLabels":{"app":"web"}},"template":{
 		"metadata":{"labels":{"app":"web"}},"spec":{"containers":[
 			{"name":"web","image":"web:1","args":["-v"],"env":[{"name":"A","value":"1"}]},
 			{"name":"proxy","image":"proxy:1","ports":[{"containerPort":15001}]}]}}}}`
-	podJSON = `{"metadata":{"name":"web","labels":{"app":"web"}},"spec":{"containers":[{"name":"web","image":"web:1"}]}}`
-)
+
+const podJSON = `{"metadata":{"name":"web","labels":{"app":"web"}},"spec":{"containers":[{"name":"web","image":"web:1"}]}}`
 
 func review(ctx context.Context, c *kube.Client) (kube.Object, error) {
 	return kube.For[kube.Object](c, kube.SelfSubjectReviews).Create(ctx, kube.Object{})
@@ -297,7 +295,7 @@ func eventIn(namespace string) kube.Object {
 	return kube.Object{"involvedObject": kube.Object{"namespace": namespace}}
 }
 
-func seeded(stream int) *rand.Rand { return rand.New(rand.NewPCG(*seed, uint64(stream))) }
+var seeded = testkit.SeedFlag()
 
 // relayed returns a direct client, and one in the same namespace behind a relay.
 func relayed(t *testing.T, p *controlplane.Plane, http2 bool) (direct, through *kube.Client, relay *controlplane.Relay) {
@@ -406,10 +404,10 @@ func (r silentReader) Read([]byte) (int, error) {
 func vendorWithout(t *testing.T, deleted func(family string) bool) string {
 	dir := t.TempDir()
 	writeFile(t, filepath.Join(dir, "go.mod"), "module service\n\ngo 1.25\n")
-	for _, name := range must(filepath.Glob("*.go"))(t) {
-		prefix, _, _ := strings.Cut(strings.TrimSuffix(name, ".go"), "_")
+	for _, name := range must(filepath.Glob(filepath.Join(testkit.Root(t), "*.go")))(t) {
+		prefix, _, _ := strings.Cut(strings.TrimSuffix(filepath.Base(name), ".go"), "_")
 		if _, isFamily := familyNeeds[prefix]; !strings.HasSuffix(name, "_test.go") && (!isFamily || !deleted(prefix)) {
-			writeFile(t, filepath.Join(dir, "internal", "kube", name), must(os.ReadFile(name))(t))
+			writeFile(t, filepath.Join(dir, "internal", "kube", filepath.Base(name)), must(os.ReadFile(name))(t))
 		}
 	}
 	return dir

@@ -3,6 +3,7 @@ package kube_test
 import (
 	"context"
 	"encoding/binary"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"os"
@@ -34,7 +35,9 @@ func TestRefreshChangesOnlyTheTokens(t *testing.T) {
 	for _, save := range []func(string) []byte{
 		func(s string) []byte { return []byte("\ufeff" + strings.ReplaceAll(s, "\n", "\r\n")) },
 		func(s string) []byte { return inUTF16(s, binary.LittleEndian) },
-		func(s string) []byte { return []byte(must(kube.YAMLToJSON([]byte(s)))(t)) },
+		func(s string) []byte {
+			return must(json.Marshal(must(kube.ParseManifest([]byte("apiVersion: v1\nkind: Config\n" + s)))(t)[0]))(t)
+		},
 	} {
 		n, dir := len(is.issued.all()), t.TempDir()
 		target, link := writeFile(t, filepath.Join(dir, "target"), save(withTokens(text, "expired", "refresh-"+strconv.Itoa(n)))), filepath.Join(dir, "link")

@@ -21,10 +21,7 @@ import (
 	"github.com/kube/kube/kubetest"
 )
 
-var (
-	faultCount = flag.Int("faults", 26, "how many faults TestFaults injects")
-	seed       = flag.Uint64("seed", 1, "the seed of the fault and property tests")
-)
+var faultCount = flag.Int("faults", 26, "how many faults TestFaults injects")
 
 // A replay rebuilds the server's state from a watch, and checks the order rule.
 type replay struct {

@@ -8,6 +8,7 @@ import (
 	"crypto/rand"
 	"flag"
 	"fmt"
+	mathrand "math/rand/v2"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -47,6 +48,27 @@ func leaked() string {
 		}
 	}
 	return strings.Join(left, "\n\n")
+}
+
+// SeedFlag adds the flag -seed, and returns a function that gives numbered streams
+// of random numbers for that seed.
+func SeedFlag() func(stream int) *mathrand.Rand {
+	seed := flag.Uint64("seed", 1, "the seed of the fault and property tests")
+	return func(stream int) *mathrand.Rand { return mathrand.New(mathrand.NewPCG(*seed, uint64(stream))) }
+}
+
+// Root returns the folder of the library's source: the nearest one with a LICENSE,
+// from the test's own folder upward.
+func Root(t testing.TB) string {
+	t.Helper()
+	for dir := Must(os.Getwd())(t); ; dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "LICENSE")); err == nil {
+			return dir
+		}
+		if dir == filepath.Dir(dir) {
+			t.Fatal("the test runs outside the repository")
+		}
+	}
 }
 
 // Plane returns the control plane behind [kubetest.Config] and [kubetest.Client].
