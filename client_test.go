@@ -1,133 +1,131 @@
 package kube_test
 
 import (
-	"io"
-	"net/http"
-	"strings"
+	"encoding/json"
+	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/controlplane"
-	"github.com/kube/kube/internal/testkit"
 	"github.com/kube/kube/kubetest"
 )
 
-func TestCloseEndsCallsAndConnections(t *testing.T) {
+func TestEveryVerb(t *testing.T) {
 	t.Parallel()
-	bothProtocols(t, func(t *testing.T, http2 bool) {
-		p := testkit.Plane(t)
-		relay, config := testkit.Relay(t, p, testkit.Config(t, p), http2)
-		c := kubetest.Connect(t, config)
-		w := startWatch(t, configMaps(c), kube.WatchOptions{})
-		w.connected(1)
-		c.Close()
-		fails(t, w.end(), nil, "the client is closed")
-		fails(t, errOf(c.ServerVersion(t.Context())), nil, "the client is closed")
-		eventually(t, "no connection", func() bool { _, open := relay.Connections(); return open == 0 })
-	})
-}
+	c, ctx := kubetest.Client(t), t.Context()
+	for _, kind := range []kube.Kind{kube.Deployments, widgets(t, c)} {
+		t.Run(kind.Name, func(t *testing.T) {
+			r := kube.For[kube.Object](c, kind)
+			replicas := func(o kube.Object, err error) int64 { n, _ := must(o, err)(t).GetInt("spec", "replicas"); return n }
+			given := object(t, deploymentJSON)
+			must(r.Create(ctx, given, kube.DryRun()))(t)
+			created := must(r.Create(ctx, given))(t)
+			equal(t, given, object(t, deploymentJSON))
+			equal(t, created.Meta().Namespace, c.Namespace())
+			fails(t, errOf(r.Create(ctx, created)), kube.ErrAlreadyExists)
+			equal(t, must(r.Get(ctx, "web"))(t), created)
+			equal(t, must(r.List(ctx))(t), []kube.Object{created})
 
-func TestServerURLWithPrefix(t *testing.T) {
-	t.Parallel()
-	p := testkit.Plane(t)
-	relay, config := testkit.Relay(t, p, testkit.Config(t, p), true)
-	relay.Intercept(func(w http.ResponseWriter, req *http.Request) (answered bool) {
-		var ok bool
-		if req.URL.Path, ok = strings.CutPrefix(req.URL.Path, "/k8s/my cluster"); !ok {
-			http.NotFound(w, req)
-		}
-		return !ok
-	})
-	config.Server += "/k8s/my%20cluster/"
-	c := kubetest.Connect(t, config)
-	must(configMaps(c).Create(t.Context(), newMap("a")))(t)
-	for _, target := range []string{"/readyz", "readyz?verbose=1", config.Server + "readyz"} {
-		resp := must(c.Do(must(http.NewRequestWithContext(t.Context(), "GET", target, nil))(t)))(t)
-		equal(t, resp.StatusCode, 200)
-		check(t, resp.Body.Close())
+			equal(t, replicas(r.Patch(ctx, "web", merge(`{"spec":{"replicas":9}}`), kube.DryRun())), 9)
+			equal(t, replicas(r.Replace(ctx, created)), 2)
+			equal(t, replicas(r.Patch(ctx, "web", merge(`{"spec":{"replicas":3}}`))), 3)
+			fails(t, errOf(r.Replace(ctx, created)), kube.ErrConflict)
+			test := kube.PatchOp{Op: "test", Path: "/spec/replicas", Value: 3}
+			equal(t, replicas(r.Patch(ctx, "web", kube.JSONPatch(test, kube.PatchOp{Op: "replace", Path: "/spec/replicas", Value: 0}))), 0)
+			fails(t, errOf(r.Patch(ctx, "web", kube.JSONPatch(test))), kube.ErrInvalid)
+			equal(t, replicas(r.Apply(ctx, "m", object(t, `{"metadata":{"name":"web"},"spec":{"replicas":4}}`), kube.Force())), 4)
+
+			must(r.Subresource("status").Apply(ctx, "m", object(t, `{"metadata":{"name":"web"},"status":{"replicas":1}}`)))(t)
+			for _, n := range []int{5, 0} {
+				check(t, r.SetScale(ctx, "web", n))
+				scale := must(r.GetScale(ctx, "web"))(t)
+				equal(t, scale, kube.Scale{Desired: n, Current: 1, Selector: map[kube.Kind]string{kube.Deployments: "app=web"}[kind]})
+			}
+			if kind == kube.Deployments { // the server cannot apply a Scale to a kind with two versions
+				must(r.Subresource("scale").Apply(ctx, "m", object(t, `{"metadata":{"name":"web"},"spec":{"replicas":6}}`), kube.Force()))(t)
+			} else {
+				check(t, r.SetScale(ctx, "web", 6))
+			}
+
+			check(t, r.Delete(ctx, "web", kube.DryRun()))
+			check(t, r.WithName("web").DeleteAll(ctx, kube.DryRun()))
+			fails(t, r.Delete(ctx, "web", kube.IfUID("another")), kube.ErrConflict)
+			equal(t, replicas(r.Get(ctx, "web")), 6)
+			check(t, r.Evict(ctx, "web", kube.IfUID(created.Meta().UID)))
+			check(t, r.Delete(ctx, "web"))
+			err := errOf(r.Get(ctx, "web"))
+			fails(t, err, kube.ErrNotFound)
+			isNot(t, err, kube.ErrNotServed)
+		})
 	}
 }
 
-func TestDoVersionAndCan(t *testing.T) {
+func TestNamesStayText(t *testing.T) {
 	t.Parallel()
-	p, ctx := testkit.Plane(t), t.Context()
-	config := testkit.Config(t, p)
-	c := kubetest.Connect(t, config)
-	path := must(kube.Ref{Kind: kube.ConfigMaps, Namespace: c.Namespace()}.Path())(t)
-	for _, want := range []int{201, 409} {
-		resp := must(c.Do(must(http.NewRequestWithContext(ctx, "POST", path, strings.NewReader(`{"metadata":{"name":"a"}}`)))(t)))(t)
-		equal(t, resp.StatusCode, want)
-		contains(t, string(must(io.ReadAll(resp.Body))(t)), `"name":"a"`)
-		check(t, resp.Body.Close())
+	c, ctx := kubetest.Client(t), t.Context()
+	roles := kube.For[configMap](c, kube.Roles)
+	all := []string{"a", "a?watch=1", "a#b", "a b+c", "a,metadata.name=b", `a\`, "a!", "system:größe;", "..."}
+	for _, name := range all {
+		must(roles.Create(ctx, configMap{Metadata: kube.ObjectMeta{Name: name}}))(t)
 	}
-	stale := must(c.Do(must(http.NewRequestWithContext(ctx, "GET", "/openapi/v3/apis/apps/v1?hash=stale", nil))(t)))(t)
-	equal(t, stale.StatusCode, 200) // after a redirect on the same server
-	check(t, stale.Body.Close())
-
-	version := must(c.ServerVersion(ctx))(t)
-	contains(t, version.GitVersion, "v1.")
-	equal(t, version.Major, "1")
-
-	config.Token = testkit.Account(t, c, "reader")
-	kubetest.Grant(t, c, "reader", c.Namespace(), kubetest.Allow(kube.Pods, "list"))
-	reader := kubetest.Connect(t, config)
-	here := kube.Ref{Kind: kube.Pods, Namespace: c.Namespace()}
-	equal(t, map[string]bool{
-		"list here":       must(reader.Can(ctx, "list", here))(t),
-		"delete here":     must(reader.Can(ctx, "delete", here))(t),
-		"list everywhere": must(reader.Can(ctx, "list", kube.Ref{Kind: kube.Pods}))(t),
-	}, map[string]bool{"list here": true, "delete here": false, "list everywhere": false})
-}
-
-func TestCredentialsStayOnTheServer(t *testing.T) {
-	ca := controlplane.NewAuthority()
-	elsewhere := serveTLS(t, ca, func(http.ResponseWriter, *http.Request) { t.Error("a request reached another server") })
-	var methods journal[string]
-	redirector := serveTLS(t, ca, func(w http.ResponseWriter, req *http.Request) {
-		methods.add(req.Method)
-		http.Redirect(w, req, map[string]string{"GET": elsewhere.URL + "/x?key=sesame", "DELETE": "/moved"}[req.Method], http.StatusFound)
-	})
-	c := kubetest.Connect(t, &kube.Config{Server: redirector.URL, CAData: ca.PEM, Token: "sesame"})
-	err := errOf(configMaps(c).Get(t.Context(), "a"))
-	fails(t, err, nil, "302", "refusing to follow a redirect to "+elsewhere.URL)
-	lacks(t, err.Error(), "sesame")
-	fails(t, configMaps(c).Delete(t.Context(), "a"), nil, "302")
-	equal(t, methods.all(), []string{"GET", "DELETE"})
-	for _, target := range []string{elsewhere.URL, strings.TrimPrefix(elsewhere.URL, "https:"), strings.Replace(redirector.URL, "https", "http", 1)} {
-		fails(t, errOf(c.Do(must(http.NewRequest("GET", target, nil))(t))), nil, "not the client's server")
+	for i, name := range all {
+		equal(t, must(roles.Get(ctx, name))(t).Metadata.Name, name)
+		equal(t, names(must(roles.WithName(name).List(ctx))(t)), []string{name})
+		check(t, roles.Delete(ctx, name))
+		equal(t, len(must(roles.List(ctx))(t)), len(all)-i-1)
 	}
 }
 
-func TestDoUpgradesAConnection(t *testing.T) {
-	ca := controlplane.NewAuthority()
-	echo := serveTLS(t, ca, func(w http.ResponseWriter, _ *http.Request) {
-		conn, rw, err := http.NewResponseController(w).Hijack()
-		if err == nil {
-			_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
-			_, _ = io.CopyN(conn, rw, 4)
-			_ = conn.Close()
-		}
-	})
-	req := must(http.NewRequest("GET", "/exec", nil))(t)
-	req.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {"websocket"}}
-	resp := must(kubetest.Connect(t, &kube.Config{Server: echo.URL, CAData: ca.PEM}).Do(req))(t)
-	must(io.WriteString(resp.Body.(io.Writer), "ping"))(t)
-	equal(t, string(must(io.ReadAll(resp.Body))(t)), "ping")
-	check(t, resp.Body.Close())
+func TestSelectorsAreReadAsTheServerReadsThem(t *testing.T) {
+	t.Parallel()
+	secrets := kube.For[kube.Object](kubetest.Client(t), kube.Secrets)
+	for i, text := range []string{
+		`{}`, `{"metadata":{"labels":{"a":"x"}},"type":"b=c"}`, `{"metadata":{"labels":{"a":""}}}`,
+		`{"metadata":{"labels":{"a":"y","b.io/n":"5"}}}`, `{"metadata":{"labels":{"in":"in","b.io/n":"12"}}}`,
+	} {
+		must(secrets.WithName(fmt.Sprint("n", i)).Create(t.Context(), object(t, text)))(t)
+	}
+	selections := map[string]kube.Resource[kube.Object]{
+		"type is b=c": secrets.WithField("type", "b=c"), "type is not Opaque": secrets.WithoutField("type", "Opaque"),
+		"label and field": secrets.WithLabel("a", "x").WithField("type", "Opaque"), "all": secrets,
+	}
+	for _, expr := range []string{
+		"a", "!a", " ! a ", "a=x", "a == x", "a!=x", "a=", "a!=", "a in (x, y)", "a notin(x,y),in", "a in (x,)", "in in (in)",
+		"b.io/n>5", "b.io/n < 12", "a in (y),b.io/n in (5,12),!c",
+	} {
+		selections[expr] = secrets.WithLabelSelector(expr)
+	}
+	for name, r := range selections {
+		selectsLikeTheServer(t, name, secrets, r)
+	}
 }
 
-func TestZeroClientGivesErrors(t *testing.T) {
-	for _, c := range []*kube.Client{{}, nil} {
-		errs := []error{errOf(c.ServerVersion(t.Context())), errOf(c.Do(must(http.NewRequest("GET", "/", nil))(t)))}
-		for _, verb := range verbs(t.Context(), c) {
-			errs = append(errs, verb())
+func TestFieldsWithAnotherNameAreReadAsTheServerReadsThem(t *testing.T) {
+	t.Parallel()
+	c, ctx := kubetest.Client(t), t.Context()
+	jobs, pods, events := kube.For[kube.Object](c, kube.Jobs), kube.For[kube.Object](c, kube.Pods), kube.For[kube.Object](c, kube.CoreEvents)
+	must(jobs.WithName("a").Create(ctx, object(t, `{"spec":{"template":{"spec":{"restartPolicy":"Never","containers":[{"name":"c","image":"i"}]}}}}`)))(t)
+	must(jobs.Subresource("status").Patch(ctx, "a", merge(`{"status":{"succeeded":1}}`)))(t)
+	must(pods.Create(ctx, object(t, podOnANode)))(t)
+	about := kube.Object{"namespace": c.Namespace()}
+	must(events.WithName("a").Create(ctx, kube.Object{"involvedObject": about, "source": kube.Object{"component": "x"}, "reportingComponent": "y"}))(t)
+	must(events.WithName("b").Create(ctx, kube.Object{"involvedObject": about, "reportingComponent": "y"}))(t)
+	selectsLikeTheServer(t, "one success", jobs, jobs.WithField("status.successful", "1"))
+	selectsLikeTheServer(t, "no success", jobs, jobs.WithField("status.successful", "0"))
+	selectsLikeTheServer(t, "host", pods, pods.WithField("spec.host", "node"))
+	selectsLikeTheServer(t, "source x", events, events.WithField("source", "x"))
+	selectsLikeTheServer(t, "source y", events, events.WithField("source", "y"))
+}
+
+func selectsLikeTheServer(t *testing.T, name string, all, selected kube.Resource[kube.Object]) {
+	t.Helper()
+	var got []string
+	for _, obj := range must(all.List(t.Context()))(t) {
+		if kube.ServerSelects(selected, must(json.Marshal(obj))(t)) {
+			got = append(got, obj.Meta().Name)
 		}
-		for _, err := range configMaps(c).Watch(t.Context(), nil) {
-			errs = append(errs, err)
-		}
-		for _, err := range errs {
-			fails(t, err, nil, "NewClient")
-		}
-		c.Close()
+	}
+	if want := names(must(kube.As[configMap](selected).List(t.Context()))(t)); !slices.Equal(got, want) {
+		t.Errorf("%s: got %q, but the server selects %q", name, got, want)
 	}
 }

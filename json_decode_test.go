@@ -3,6 +3,8 @@ package kube_test
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
+	"io"
 	"math/rand/v2"
 	"net/http"
 	"net/netip"
@@ -10,6 +12,7 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"github.com/kube/kube"
@@ -211,5 +214,74 @@ func BenchmarkDecode(b *testing.B) {
 	b.SetBytes(0)
 	for b.Loop() {
 		cache.Get(key)
+	}
+}
+
+func TestEveryByteInAString(t *testing.T) {
+	c := faulty(t, nil)
+	for b := range 256 {
+		for at := range 18 {
+			text := []byte(strings.Repeat("x", 18))
+			text[at] = byte(b)
+			agrees[struct{}](t, c, fmt.Appendf(nil, `{"a":"%s"}`, text))
+		}
+	}
+}
+
+func TestNestingLimit(t *testing.T) {
+	nested := func(depth int) []byte {
+		return []byte(`{"x":` + strings.Repeat("[", depth-1) + strings.Repeat("]", depth-1) + "}")
+	}
+	check(t, errOf(kube.Decode[leaf](faulty(t, nil), nested(10_000))))
+	fails(t, errOf(kube.Decode[leaf](faulty(t, nil), nested(10_001))), nil, "10,000 deep")
+}
+
+func TestListBodies(t *testing.T) {
+	const a, b = `{"metadata":{"name":"a"}}`, `{"metadata":{"name":"b"}}`
+	list := func(body string) ([]configMap, error) {
+		return configMaps(faulty(t, func(*http.Request) (*http.Response, error) { return answer(200, body) })).List(t.Context())
+	}
+	for body, want := range map[string][]string{
+		" [" + a + ",\n" + b + "]\n":                                  {"a", "b"},
+		`{"items":[` + a + `],"kind":"X","metadata":{"continue":""}}`: {"a"},
+		`{"items":null}`:           nil,
+		`{"kind":"ConfigMapList"}`: nil,
+		`[]`:                       nil,
+	} {
+		equal(t, names(must(list(body))(t)), want)
+	}
+	for body, want := range map[string]string{
+		`{}`: "not a list", `{"kind":"Status"}`: "not a list", `<html>`: "malformed", `null`: "malformed", `[null]`: "malformed",
+		`{"items":{}}`: "malformed", `[` + a + `,]`: "malformed", `[] []`: "malformed", `[{"skipped":[1,}]}]`: "malformed",
+		`[{"skipped":"\x"}]`: "malformed", `{"items":[],"metadata":{"continue":1}}`: "malformed",
+		`{"items":[],"metadata":{"continue":"loop"}}`: "again and again",
+		`[{"metadata":{"name":"a"},"data":7}]`:        "ConfigMap a does not fit",
+		`[{"x":` + strings.Repeat("[", 20_000):        "nested",
+	} {
+		got, err := list(body)
+		fails(t, err, nil, want)
+		equal(t, got, nil)
+	}
+	whole := `{"kind":"List","items":[` + a + `,{"x":[1.5e3,true,null,"\u00e9"]}],"metadata":{}}`
+	for n := range len(whole) {
+		fails(t, errOf(list(whole[:n])), io.ErrUnexpectedEOF)
+	}
+}
+
+func TestListsMayArriveInAnyPieces(t *testing.T) {
+	random := seeded(0)
+	for range 200 {
+		body := "[" + randomJSON(random, 0) + " ," + randomJSON(random, 0) + "] "
+		var want []map[string]any
+		check(t, json.Unmarshal([]byte(body), &want))
+		cut := len(body) - random.IntN(2)*(2+random.IntN(len(body)-2))
+		got, err := kube.For[map[string]any](faulty(t, func(*http.Request) (*http.Response, error) {
+			return &http.Response{StatusCode: 200, Body: io.NopCloser(iotest.OneByteReader(strings.NewReader(body[:cut])))}, nil
+		}), kube.Kind{Version: "v1", Plural: "things"}).List(t.Context())
+		if cut < len(body) {
+			fails(t, err, io.ErrUnexpectedEOF)
+			want = nil
+		}
+		equal(t, got, want)
 	}
 }

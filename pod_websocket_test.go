@@ -1,188 +1,123 @@
-package kube_test
+package kube
 
 import (
+	"bufio"
 	"bytes"
-	"crypto/sha1"
-	"encoding/base64"
 	"encoding/binary"
+	"errors"
+	"fmt"
 	"io"
-	"net"
-	"net/http"
 	"strings"
 	"testing"
-	"testing/synctest"
-	"time"
+	"testing/iotest"
 
-	"github.com/kube/kube"
+	"github.com/google/go-cmp/cmp"
 )
 
-// The tests of streams in this package script faults, and run on synctest's clock. Those
-// in compare/ use a real API server and the kubelet's streaming server.
-
-const (
-	streamV4      = "v4.channel.k8s.io"
-	streamV5      = "v5.channel.k8s.io"
-	successStatus = "\x03" + `{"status":"Success"}`
-)
-
-// A wsPeer is the server's end of a WebSocket. It has no buffer, so the client's writes
-// block unless the peer reads.
-type wsPeer struct{ net.Conn }
-
-type wsFrame struct {
-	Opcode  byte
-	Payload string
-}
-
-func (p wsPeer) write(opcode byte, payload string) {
-	_, _ = p.Write(append(binary.BigEndian.AppendUint64([]byte{0x80 | opcode, 127}, uint64(len(payload))), payload...))
-}
-
-// send writes messages, each of which begins with its channel.
-func (p wsPeer) send(messages ...string) {
-	for _, message := range messages {
-		p.write(2, message)
+// readMessages lists the whole messages and the control frames, up to the first error.
+func readMessages(src io.Reader) (seen []string, err error) {
+	r := &messageReader{src: bufio.NewReader(src), onControl: func(opcode byte, payload []byte) {
+		seen = append(seen, fmt.Sprintf("control %x:%s", opcode, payload))
+	}}
+	for {
+		channel, err := r.next()
+		if err != nil {
+			return seen, err
+		}
+		data, err := io.ReadAll(r)
+		if err != nil {
+			return seen, err
+		}
+		seen = append(seen, fmt.Sprintf("%d:%s", channel, data))
 	}
 }
 
-// read returns the next frame, or the zero frame once the client has hung up.
-func (p wsPeer) read() wsFrame {
-	take := func(n int) []byte {
-		data := make([]byte, n)
-		_, _ = io.ReadFull(p, data)
-		return data
-	}
-	header := take(2)
-	size := int(header[1] & 0x7f)
-	if size == 126 {
-		size = int(binary.BigEndian.Uint16(take(2)))
-	}
-	key, payload := take(4), take(size)
-	for i := range payload {
-		payload[i] ^= key[i%4]
-	}
-	return wsFrame{header[0] & 0xf, string(payload)}
+const normalCloseFrame = "\x88\x02\x03\xe8"
+
+var frameCases = map[string]struct {
+	wire string
+	want []string
+	err  string
+}{
+	"two messages":        {"\x82\x03\x01hi\x82\x01\x03" + normalCloseFrame, []string{"1:hi", "3:"}, "other end closed"},
+	"empty message":       {"\x82\x00\x02\x00\x80\x00\x82\x02\x02x\x88\x00", []string{"2:x"}, "other end closed"},
+	"fragments":           {"\x02\x00\x00\x02\x01a\x89\x01p\x00\x00\x8a\x00\x80\x01b", []string{"control 9:p", "control a:", "1:ab"}, "cut"},
+	"two-byte length":     {"\x82\x7e\x01\x00\x01" + strings.Repeat("x", 255), []string{"1:" + strings.Repeat("x", 255)}, "cut"},
+	"eight-byte length":   {"\x82\x7f\x00\x00\x00\x00\x00\x00\x00\x02\x01x", []string{"1:x"}, "cut"},
+	"huge length":         {"\x82\x7f\x7f\xff\xff\xff\xff\xff\xff\xff\x01x", nil, "cut"},
+	"negative length":     {"\x82\x7f\x80\x00\x00\x00\x00\x00\x00\x00", nil, "negative"},
+	"cut in a header":     {"\x82\x7e\x01", nil, "cut"},
+	"closed in a message": {"\x02\x02\x01a" + normalCloseFrame, nil, "cut"},
+	"close code":          {"\x88\x05\x03\xe9bye", nil, `close code 1001 "bye"`},
+	"half a close code":   {"\x88\x01\x03", nil, "half a close code"},
+	"masked":              {"\x82\x81abcdx", nil, "masked"},
+	"reserved bit":        {"\xc2\x01\x01", nil, "opcode 0x42"},
+	"text":                {"\x81\x01\x01", nil, "opcode 0x1"},
+	"stray continuation":  {"\x80\x01\x01", nil, "opcode 0x0"},
+	"message in another":  {"\x02\x01\x01\x82\x01\x01", nil, "opcode 0x2"},
+	"fragmented ping":     {"\x09\x00", nil, "control frame"},
+	"long ping":           {"\x89\x7e\x00\x7e", nil, "control frame"},
 }
 
-// serve answers pings and records all frames, until the client hangs up or sends a close frame.
-func (p wsPeer) serve(seen *journal[wsFrame]) {
-	for frame := p.read(); frame.Opcode != 0; frame = p.read() {
-		seen.add(frame)
-		switch frame.Opcode {
-		case 8:
-			p.write(8, frame.Payload)
-		case 9:
-			p.write(10, frame.Payload)
+func TestMessageReader(t *testing.T) {
+	for name, c := range frameCases {
+		got, err := readMessages(strings.NewReader(c.wire))
+		if diff := cmp.Diff(c.want, got); diff != "" || !strings.Contains(err.Error(), c.err) {
+			t.Errorf("%s: got the error %q, want %q; -want +got:\n%s", name, err, c.err, diff)
 		}
 	}
 }
 
-func upgraded(req *http.Request, protocol string, conn io.ReadCloser) *http.Response {
-	accept := sha1.Sum([]byte(req.Header.Get("Sec-WebSocket-Key") + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"))
-	resp, _ := answer(http.StatusSwitchingProtocols, "", "Upgrade", "WebSocket", "Sec-WebSocket-Protocol", protocol,
-		"Sec-WebSocket-Accept", base64.StdEncoding.EncodeToString(accept[:]))
-	resp.Body = conn
-	return resp
-}
-
-// scriptedStream returns pods whose first request is upgraded to the protocol and leads to
-// peer. Later requests get the answer of later, or else a node's refusal.
-func scriptedStream(t *testing.T, protocol string, later ...roundTripper) (_ kube.Resource[kube.Object], peer wsPeer) {
-	ours, theirs := net.Pipe()
-	used := false
-	return kube.For[kube.Object](faulty(t, func(req *http.Request) (*http.Response, error) {
-		switch {
-		case !used:
-			used = true
-			return upgraded(req, protocol, ours), nil
-		case later != nil:
-			return later[0](req)
-		}
-		return answer(http.StatusBadRequest, "you must specify at least 1 of stdin, stdout, stderr")
-	}), kube.Pods), wsPeer{theirs}
-}
-
-func execAny(t *testing.T, pods kube.Resource[kube.Object], o kube.StreamOptions) error {
-	return pods.Exec(t.Context(), "web", []string{"command"}, &o)
-}
-
-func TestPingsKeepASilentStreamAlive(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		pods, peer := scriptedStream(t, streamV4)
-		var seen journal[wsFrame]
-		go peer.serve(&seen)
-		time.AfterFunc(time.Hour+time.Second, func() { peer.send(successStatus) })
-		check(t, execAny(t, pods, kube.StreamOptions{}))
-		equal(t, seen.count(func(f wsFrame) bool { return f.Opcode == 9 }), int(time.Hour/(5*time.Second)))
-	})
-}
-
-func TestPingsFindADeadServer(t *testing.T) {
-	for name, input := range map[string]string{"no input": "", "little input": "ls\n", "much input, all read": strings.Repeat("x", 1<<20)} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				pods, peer := scriptedStream(t, streamV4)
-				wantAfter := 30 * time.Second
-				if len(input) > 100 {
-					go peer.serve(&journal[wsFrame]{})
-					check(t, peer.SetReadDeadline(time.Now().Add(6*time.Second))) // it dies after one pong
-					wantAfter += 5 * time.Second
-				}
-				start := time.Now()
-				fails(t, execAny(t, pods, kube.StreamOptions{Stdin: strings.NewReader(input), KeepStdinOpen: true}), nil, "answered no ping for 30s")
-				equal(t, time.Since(start), wantAfter)
-			})
-		})
+// Whatever arrives, the reader must not depend on how it is split, invent data, or take
+// a part of the stream for all of it.
+func FuzzMessageReader(f *testing.F) {
+	for _, c := range frameCases {
+		f.Add([]byte(c.wire), uint8(3))
 	}
-}
-
-func TestSlowProcessIsNotADeadServer(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		pods, peer := scriptedStream(t, streamV5)
-		time.AfterFunc(time.Hour, func() {
-			for peer.read().Payload != "\xff\x00" {
+	f.Fuzz(func(t *testing.T, wire []byte, split uint8) {
+		src := bytes.NewReader(wire)
+		slowly, slowErr := readMessages(iotest.OneByteReader(src))
+		whole, err := readMessages(bytes.NewReader(wire))
+		if diff := cmp.Diff(whole, slowly); diff != "" || err.Error() != slowErr.Error() {
+			t.Fatalf("at once the error is %q, and byte by byte %q:\n%s", err, slowErr, diff)
+		}
+		if errors.Is(err, io.EOF) {
+			t.Fatalf("got %v, want no error that passes for a clean end", err)
+		}
+		if used := len(wire) - src.Len(); used > 0 {
+			if _, err := readMessages(bytes.NewReader(wire[:int(split)%used])); !errors.Is(err, io.ErrUnexpectedEOF) {
+				t.Fatalf("a part of the stream gave %v, want io.ErrUnexpectedEOF", err)
 			}
-			peer.send(successStatus)
-		})
-		check(t, execAny(t, pods, kube.StreamOptions{Stdin: bytes.NewReader(make([]byte, 1<<20))}))
+		}
+
+		// The same bytes as the payload of one message, in fragments with pongs between them.
+		var framed []byte
+		opcode, rest := byte(opBinary), append([]byte{1}, wire...)
+		for len(rest) > 0 {
+			n := min(len(rest), int(split)+1)
+			framed = append(binary.BigEndian.AppendUint16(append(framed, opcode, length16), uint16(n)), rest[:n]...)
+			framed, opcode, rest = append(framed, finalBit|opPong, 0), opContinuation, rest[n:]
+		}
+		got, _ := readMessages(bytes.NewReader(append(framed, finalBit, 0)))
+		if want := "1:" + string(wire); got[len(got)-1] != want {
+			t.Fatalf("the fragments gave %q, want %q", got[len(got)-1], want)
+		}
 	})
 }
 
-// slowOutput takes its time over each Write, and then records it.
-type slowOutput struct {
-	logbook
-	delay time.Duration
-}
-
-func (w *slowOutput) Write(p []byte) (int, error) {
-	<-time.After(w.delay)
-	return w.logbook.Write(p)
-}
-
-func TestSlowStdoutIsNotADeadServer(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		pods, peer := scriptedStream(t, streamV4)
-		var seen journal[wsFrame]
-		go peer.serve(&seen)
-		go peer.send("\x01a", "\x01b", successStatus)
-		stdout := &slowOutput{delay: time.Hour}
-		check(t, execAny(t, pods, kube.StreamOptions{Stdout: stdout, Stdin: strings.NewReader("")}))
-		equal(t, stdout.String(), "ab")
-		equal(t, seen.all(), nil) // a ping would make a finished server drop the rest
-	})
-}
-
-func TestServersPingIsAnswered(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		pods, peer := scriptedStream(t, streamV4)
-		go func() {
-			peer.write(9, "hello")
-			equal(t, peer.read(), wsFrame{10, "hello"})
-			for range 100 { // pongs that nobody reads must not stop the client's reading
-				peer.write(9, "again")
-			}
-			peer.send(successStatus)
-		}()
-		check(t, execAny(t, pods, kube.StreamOptions{}))
-	})
+func TestAppendFrame(t *testing.T) {
+	for size, header := range map[int]string{0: "\x82\x81", 124: "\x82\xfd", 125: "\x82\xfe\x00\x7e", maxMessageSize: "\x82\xfe\x80\x01"} {
+		body := bytes.Repeat([]byte("abcdefg"), size)[:size]
+		rest, found := bytes.CutPrefix(appendFrame(nil, opBinary, []byte{4}, body), []byte(header))
+		if !found {
+			t.Fatalf("the frame for %d bytes begins %x, want %x", size, rest[:4], header)
+		}
+		key, payload := rest[:4], rest[4:]
+		for i := range payload {
+			payload[i] ^= key[i%4]
+		}
+		if want := append([]byte{4}, body...); !bytes.Equal(payload, want) {
+			t.Errorf("the unmasked payload is %.40q, want %.40q", payload, want)
+		}
+	}
 }

@@ -3,13 +3,16 @@ package kube_test
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
 	"github.com/kube/kube"
+	"github.com/kube/kube/kubetest"
 )
 
 type (
@@ -205,8 +208,10 @@ func forgetInherited(got *fullPart, want fullPart) {
 }
 
 // These give scramble the fields of each type.
-func openFull(p *fullPart) (*int, *[]fullPart)             { return &p.Value, &p.Parts }
-func openNamed(p *part) (*int, *[]part)                    { return &p.Value, &p.Parts }
+func openFull(p *fullPart) (*int, *[]fullPart) { return &p.Value, &p.Parts }
+
+func openNamed(p *part) (*int, *[]part) { return &p.Value, &p.Parts }
+
 func openNameless(p *namelessPart) (*int, *[]namelessPart) { return &p.Value, &p.Parts }
 
 // FuzzMergeView checks that an edit of a view is either refused, or has the same result
@@ -262,4 +267,189 @@ func FuzzMergeWhole(f *testing.F) {
 		ops := kube.DiffOps("", map[string]any(stored), map[string]any(merged))
 		equal(t, field(t, applyOps(t, object(t, original), ops)), field(t, want))
 	})
+}
+
+func TestMatchingByEachKey(t *testing.T) {
+	type element struct {
+		UID   string `json:"uid,omitempty"`
+		Name  string `json:"name,omitempty"`
+		Type  string `json:"type,omitempty"`
+		Port  int    `json:"port,omitempty"`
+		Value int    `json:"value,omitempty"`
+	}
+	// The first element is never edited, so that a new one ahead of it is in another gap.
+	const first = `{"uid":"0","name":"0","type":"0"}`
+	for _, tc := range []struct {
+		name, stored string
+		becomes      element
+		want         string
+	}{
+		{"the same uid wins over the name", `{"uid":"1","name":"a","x":1}`, element{UID: "1", Name: "b"}, `{"name":"b","uid":"1","x":1}`},
+		{"another uid wins over the name", `{"uid":"1","name":"a","x":1}`, element{UID: "2", Name: "a"}, `{"name":"a","uid":"2"}`},
+		{"the first shared identity counts", `{"uid":"1","type":"t","x":1}`, element{Name: "a", Type: "t"}, `{"name":"a","type":"t","x":1}`},
+		{"another type", `{"uid":"1","type":"t","x":1}`, element{Name: "a", Type: "u"}, `{"name":"a","type":"u"}`},
+		{"no shared identity", `{"uid":"1","x":1}`, element{Name: "a"}, wantLossy},
+		{"a hint", `{"port":80,"value":1,"x":1}`, element{Port: 80, Value: 2}, `{"port":80,"value":2,"x":1}`},
+		{"another hint", `{"port":80,"x":1}`, element{Port: 81}, wantLossy},
+		{"another name with the same content", `{"name":"a","value":1,"x":1}`, element{Name: "b", Value: 1}, wantLossy},
+		{"another name with other content", `{"name":"a","value":1,"x":1}`, element{Name: "b", Value: 2}, `{"name":"b","value":2}`},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			got, err := kube.Merged(object(t, `{"spec":[`+first+`,`+tc.stored+`]}`), false, func(s *specOf[[]element]) {
+				s.Spec = []element{tc.becomes, s.Spec[0]}
+			})
+			if tc.want == wantLossy {
+				fails(t, err, kube.ErrLossy, "/spec")
+				return
+			}
+			check(t, err)
+			equal(t, got, object(t, `{"spec":[`+tc.want+`,`+first+`]}`))
+		})
+	}
+}
+
+// BenchmarkUpdateList measures Update's own work on a long list: decoding, merging and diffing.
+func BenchmarkUpdateList(b *testing.B) {
+	renamed := func(parts []part) {
+		for i := range parts {
+			parts[i] = part{Name: fmt.Sprint("new", i), Value: -1 - i}
+		}
+	}
+	edited := func(parts []part) []part {
+		for i := range parts {
+			parts[i].Value = -1 - i
+		}
+		return parts
+	}
+	const named, nameless, equalViews = `{"name":"n%d","value":%[1]d,"x":0}`, `{"value":%d}`, `{"value":1,"x":%d}`
+	for _, bc := range []struct {
+		name, element string
+		edit          func([]part) []part
+		want          error
+	}{
+		{"append", named, func(p []part) []part { return append(p, part{Name: "new"}) }, nil},
+		{"edit-all", named, edited, nil},
+		{"reverse", named, func(p []part) []part { slices.Reverse(p); return p }, nil},
+		{"remove-half", named, func(p []part) []part { return p[len(p)/2:] }, nil},
+		{"replace-half", named, func(p []part) []part { renamed(p[:len(p)/2]); slices.Reverse(p); return p }, nil},
+		{"rename-half", named, func(p []part) []part { renamed(p[:len(p)/2]); return p }, kube.ErrLossy},
+		{"edit-all-nameless", nameless, edited, nil},
+		{"append-to-equal", equalViews, func(p []part) []part { return append(p, p[0]) }, nil},
+	} {
+		for _, length := range []int{1000, 10_000} {
+			b.Run(fmt.Sprintf("%s/%d", bc.name, length), func(b *testing.B) {
+				elements := make([]string, length)
+				for i := range elements {
+					elements[i] = fmt.Sprintf(bc.element, i)
+				}
+				stored := object(b, `{"spec":[`+strings.Join(elements, ",")+`]}`)
+				b.ReportAllocs()
+				for b.Loop() {
+					merged, err := kube.Merged(stored, false, func(s *specOf[[]part]) { s.Spec = bc.edit(s.Spec) })
+					if !errors.Is(err, bc.want) {
+						b.Fatalf("got error %v, want %v", err, bc.want)
+					}
+					kube.DiffOps("", map[string]any(stored), map[string]any(merged))
+				}
+			})
+		}
+	}
+}
+
+// applyOps carries out the operations that a diff can hold. It changes o.
+func applyOps(t *testing.T, o kube.Object, ops []kube.PatchOp) kube.Object {
+	var apply func(tree any, keys []string, op kube.PatchOp) any
+	apply = func(tree any, keys []string, op kube.PatchOp) any {
+		if len(keys) == 0 {
+			return op.Value
+		}
+		key := strings.NewReplacer("~1", "/", "~0", "~").Replace(keys[0])
+		if list, isList := tree.([]any); isList {
+			i := must(strconv.Atoi(key))(t)
+			list[i] = apply(list[i], keys[1:], op)
+			return list
+		}
+		members := tree.(map[string]any)
+		if _, exists := members[key]; !exists && op.Op != "add" {
+			t.Fatalf("%s %s names a member that does not exist", op.Op, op.Path)
+		}
+		if members[key] = apply(members[key], keys[1:], op); len(keys) == 1 && op.Op == "remove" {
+			delete(members, key)
+		}
+		return members
+	}
+	for _, op := range ops {
+		o = apply(map[string]any(o), strings.Split(op.Path, "/")[1:], op).(map[string]any)
+	}
+	return o
+}
+
+func TestDiffOps(t *testing.T) {
+	from, to := object(t, `{"gone":1,"a/b":{"same":1,"n":1},"l":[1,2],"m":[1],"z":null}`), object(t, `{"a/b":{"same":1,"n":"x"},"l":[1,"y"],"m":[],"z":true}`)
+	equal(t, kube.DiffOps("", map[string]any(from), map[string]any(to)), []kube.PatchOp{
+		{Op: "replace", Path: "/a~1b/n", Value: "x"},
+		{Op: "remove", Path: "/gone"},
+		{Op: "replace", Path: "/l/1", Value: "y"},
+		{Op: "replace", Path: "/m", Value: []any{}},
+		{Op: "add", Path: "/z", Value: true},
+	})
+}
+
+func TestUpdateEdits(t *testing.T) {
+	t.Parallel()
+	c := kubetest.Client(t)
+	whole := kube.For[kube.Object](c, widgets(t, c))
+	for method, option := range map[string]kube.Option{"patch": {}, "put": kube.ByPut()} {
+		for i, tc := range mergeCases() {
+			name := method + strconv.Itoa(i)
+			t.Run(name, func(t *testing.T) {
+				must(whole.WithName(name).Create(t.Context(), object(t, `{"spec":{`+tc.stored+`}}`)))(t)
+				_, err := kube.As[widget](whole).Update(t.Context(), name, func(w *widget) error { tc.edit(&w.Spec); return nil }, option)
+				tc.verify(t, must(whole.Get(t.Context(), name))(t), err)
+			})
+		}
+	}
+}
+
+// editsAgree returns how many of the random edits Update refused.
+func editsAgree[E any](t *testing.T, r kube.Resource[specOf[fullPart]], cases int, open func(*E) (*int, *[]E), opts ...kube.Option) (refused int) {
+	for i := range cases {
+		name, want := fmt.Sprintf("w%d", i), randomFullPart(seeded(i), 2)
+		must(r.WithName(name).Create(t.Context(), specOf[fullPart]{want}))(t)
+		_, err := kube.As[specOf[E]](r).Update(t.Context(), name, func(w *specOf[E]) error {
+			scramble(seeded(-i), &w.Spec, open)
+			return nil
+		}, opts...)
+		if errors.Is(err, kube.ErrLossy) {
+			refused++
+		} else {
+			check(t, err)
+			scramble(seeded(-i), &want, openFull)
+		}
+		got := must(r.Get(t.Context(), name))(t).Spec
+		if diff := cmp.Diff(string(must(json.Marshal(want))(t)), string(must(json.Marshal(got))(t))); diff != "" {
+			t.Errorf("case %d, refused: %v; -want +got:\n%s", i, err, diff)
+		}
+		check(t, r.Delete(t.Context(), name))
+	}
+	return refused
+}
+
+func TestUpdateProperty(t *testing.T) {
+	t.Parallel()
+	for name, option := range map[string]kube.Option{"patch": {}, "put": kube.ByPut()} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			const cases, mostWithNames, mostWithout = 200, 4, 75
+			c := kubetest.Client(t)
+			r := kube.For[specOf[fullPart]](c, widgets(t, c))
+			// Strict must find nothing wrong with any of these edits.
+			withNames := editsAgree(t, r, cases, openNamed, option, kube.Strict())
+			without := editsAgree(t, r, cases, openNameless, option)
+			t.Logf("of %d edits, %d were refused with names declared, and %d without", cases, withNames, without)
+			if withNames > mostWithNames || without > mostWithout {
+				t.Errorf("got %d and %d refusals, want at most %d and %d", withNames, without, mostWithNames, mostWithout)
+			}
+		})
+	}
 }

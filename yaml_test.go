@@ -10,7 +10,6 @@ import (
 	"reflect"
 	"strings"
 	"testing"
-	"unicode/utf16"
 
 	"github.com/kube/kube"
 )
@@ -58,13 +57,6 @@ var yamlRefusals = map[string]string{
 	"a: 1\nb: \x00":         "line 2: character U+0000",
 	"a: 1\nb: caf\xe9":      "line 2: the text is not valid UTF-8",
 	"\xff\xfea":             "not valid UTF-16",
-}
-
-func inUTF16(text string, order binary.AppendByteOrder) (data []byte) {
-	for _, unit := range utf16.Encode([]rune("\ufeff" + strings.TrimPrefix(text, "\ufeff"))) {
-		data = order.AppendUint16(data, unit)
-	}
-	return data
 }
 
 func TestYAML(t *testing.T) {
@@ -139,4 +131,18 @@ func FuzzYAML(f *testing.F) {
 			t.Errorf("%s is read as %s (%v)", first, second, err)
 		}
 	})
+}
+
+func TestYAMLLimits(t *testing.T) {
+	for text, want := range map[string]string{
+		strings.Repeat("[", 1<<20):                       "nested more than 100 deep",
+		strings.Repeat("- ", 1<<20):                      "nested more than 100 deep",
+		"%TAG !e! " + strings.Repeat("x", 257) + "\n---": "longer than 256 bytes",
+		aliasBomb("x"):                                   "with aliases expanded",
+		aliasBomb(strings.Repeat("x", 1<<20)):            "with aliases expanded",
+		strings.Repeat("#", 16<<20) + "x":                "larger than 16 MiB",
+	} {
+		fails(t, errOf(kube.ParseKubeconfig("", []byte(text))), nil, want)
+	}
+	check(t, errOf(kube.YAMLToJSON([]byte(strings.Repeat("[", 100)+strings.Repeat("]", 100)))))
 }

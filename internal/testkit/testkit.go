@@ -1,6 +1,6 @@
 // Package testkit adds to kubetest what only this repository's tests need: the
-// control plane behind a server, relays that inject faults, a check for leaked
-// goroutines, and helpers that wait.
+// control plane behind a server, relays and canned responses that inject faults,
+// fixtures, assertions, a check for leaked goroutines, and helpers that wait.
 package testkit
 
 import (

@@ -1,0 +1,115 @@
+package kube_test
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/kube/kube"
+	"github.com/kube/kube/kubetest"
+)
+
+func TestObjectGetters(t *testing.T) {
+	o := object(t, `{"metadata":{"name":"a","generation":3},"spec":{"big":9007199254740993,"half":0.5,"on":true,"none":null,"text":"7"}}`)
+	o["own"] = kube.Object{"n": 4, "labels": map[string]string{"k": "v"}}
+	for path, want := range map[string]int64{"spec.big": 9007199254740993, "own.n": 4, "spec.half": 0, "spec.text": 0, "spec.none": 0, "spec.on.deeper": 0} {
+		if n, ok := o.GetInt(strings.Split(path, ".")...); n != want || ok != (want != 0) {
+			t.Errorf("GetInt(%s) gives %d, %v; want %d", path, n, ok, want)
+		}
+	}
+	equal(t, o.GetString("own", "labels", "k"), "v")
+	equal(t, map[string]bool{"spec.on": o.GetBool("spec", "on"), "spec": o.GetBool("spec")}, map[string]bool{"spec.on": true, "spec": false})
+	equal(t, o.Meta(), kube.ObjectMeta{Name: "a", Generation: 3})
+	equal(t, string(must(json.Marshal(kube.ObjectMeta{}))(t)), "{}")
+	fails(t, json.Unmarshal([]byte("[]"), &o), nil, "not an object")
+}
+
+func TestObjectSet(t *testing.T) {
+	o, labels := object(t, `{"spec":{"none":null,"text":"a","list":[]}}`), map[string]string{"k": "v"}
+	o["metadata"], o["own"] = kube.ObjectMeta{Name: "a"}, kube.Object{"kept": true}
+	check(t, o.Set(int64(1<<62+1), "spec", "none", "deep", "n"))
+	check(t, o.Set(labels, "metadata", "labels"))
+	check(t, o.Set(nil, "own", "a.b/c"))
+	labels["k"] = "changed later"
+	fails(t, o.Set(1, "spec", "text", "x"), nil, "/spec/text is not an object")
+	fails(t, o.Set(1, "spec", "list", "0"), nil, "/spec/list is not an object")
+	fails(t, o.Set(func() {}, "new", "x"), nil, "/new/x", "unsupported type")
+	fails(t, o.Set(1), nil, "a path")
+	fails(t, kube.Object(nil).Set(1, "a"), nil, "not nil")
+	equal(t, field(t, o), `{"metadata":{"labels":{"k":"v"},"name":"a"},"own":{"a.b/c":null,"kept":true},`+
+		`"spec":{"list":[],"none":{"deep":{"n":4611686018427387905}},"text":"a"}}`)
+}
+
+func TestUntaggedFieldsAreNotDroppedSilently(t *testing.T) {
+	t.Parallel()
+	type untagged struct{ Data map[string]string }
+	c, ctx, value := kubetest.Client(t), t.Context(), untagged{map[string]string{"k": "v"}}
+	r := kube.For[untagged](c, kube.ConfigMaps).WithName("a")
+	must(configMaps(c).Create(ctx, newMap("a")))(t)
+	for _, err := range []error{
+		errOf(r.Create(ctx, value)), errOf(r.Apply(ctx, "m", value)), errOf(r.Patch(ctx, "a", kube.MergePatch(value))),
+		errOf(r.Update(ctx, "a", func(u *untagged) error { *u = value; return nil })),
+	} {
+		fails(t, err, nil, "/Data needs a json tag")
+	}
+}
+
+func TestSetCondition(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now().UTC()
+		minute := func(n time.Duration) time.Time { return start.Add(n * time.Minute) }
+		conditions := []kube.Condition{{Type: "Other"}}
+		for _, step := range []struct {
+			what    string
+			set     kube.Condition
+			changed bool
+			since   time.Time
+		}{
+			{what: "a new condition", set: kube.Condition{Status: "False"}, changed: true, since: minute(0)},
+			{what: "the same again", set: kube.Condition{Status: "False"}, changed: false, since: minute(0)},
+			{what: "only another time", set: kube.Condition{Status: "False", LastTransitionTime: minute(50)}, changed: false, since: minute(0)},
+			{what: "another reason", set: kube.Condition{Status: "False", Reason: "R"}, changed: true, since: minute(0)},
+			{what: "another generation", set: kube.Condition{Status: "False", Reason: "R", ObservedGeneration: 2}, changed: true, since: minute(0)},
+			{what: "another status with the old time", set: kube.Condition{Status: "True", LastTransitionTime: minute(0)}, changed: true, since: minute(5)},
+			{what: "another status with a new time", set: kube.Condition{Status: "False", LastTransitionTime: minute(50)}, changed: true, since: minute(50)},
+		} {
+			step.set.Type = "Ready"
+			changed := kube.SetCondition(&conditions, step.set)
+			want := step.set
+			want.LastTransitionTime = step.since
+			if got, found := kube.FindCondition(conditions, "Ready"); changed != step.changed || !found || got != want {
+				t.Errorf("%s: got %+v and changed %t, want %+v and %t", step.what, got, changed, want, step.changed)
+			}
+			pass(time.Minute + time.Millisecond)
+		}
+		equal(t, len(conditions), 2)
+		if got, found := kube.FindCondition(conditions, "Missing"); found {
+			t.Errorf("found %+v, want nothing", got)
+		}
+		if kube.SetCondition(nil, kube.Condition{Type: "Ready"}) {
+			t.Error("it reports a change to a nil list")
+		}
+	})
+}
+
+// A Service's status has standard conditions, which the server validates.
+func TestConditionSurvivesTheServer(t *testing.T) {
+	t.Parallel()
+	type service struct {
+		Status struct {
+			Conditions []kube.Condition `json:"conditions"`
+		} `json:"status"`
+	}
+	c, ctx := kubetest.Client(t), t.Context()
+	must(kube.For[kube.Object](c, kube.Services).WithName("a").Create(ctx, object(t, `{"spec":{"clusterIP":"None"}}`)))(t)
+	var want service
+	ready := kube.Condition{Type: "Ready", Status: "True", Reason: "Done", Message: "all is well", ObservedGeneration: 3}
+	kube.SetCondition(&want.Status.Conditions, ready)
+	got := must(kube.For[service](c, kube.Services).Subresource("status").Patch(ctx, "a", kube.MergePatch(want), kube.Strict()))(t)
+	equal(t, got, want)
+	if kube.SetCondition(&got.Status.Conditions, ready) {
+		t.Errorf("setting the stored condition again changed it to %+v", got.Status.Conditions)
+	}
+}

@@ -1,0 +1,212 @@
+package kube_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/kube/kube"
+	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
+)
+
+func TestRetries(t *testing.T) {
+	refused := &net.OpError{Op: "dial", Err: errors.New("connection refused")}
+	for _, tc := range []struct {
+		name          string
+		code          int
+		retryAfter    string
+		err           error
+		reads, writes int
+	}{
+		{name: "throttled", code: 429, retryAfter: "2", reads: 5, writes: 5},
+		{name: "never sent", err: refused, reads: 5, writes: 5},
+		{name: "broken connection", err: io.ErrUnexpectedEOF, reads: 5, writes: 1},
+		{name: "reset", err: &net.OpError{Op: "read", Err: errors.New("reset")}, reads: 5, writes: 1},
+		{name: "bad gateway", code: 502, reads: 5, writes: 1},
+		{name: "unavailable", code: 503, retryAfter: "2", reads: 5, writes: 1},
+		{name: "gateway timeout", code: 504, retryAfter: "2", reads: 5, writes: 1},
+		{name: "bare 500", code: 500, reads: 1, writes: 1},
+		{name: "500 that asks for it", code: 500, retryAfter: "2", reads: 5, writes: 1},
+		{name: "forbidden", code: 403, reads: 1, writes: 1},
+		{name: "Retry-After beyond the timeout", code: 429, retryAfter: "3600", reads: 1, writes: 1},
+		{name: "Retry-After as a date", code: 429, retryAfter: "Sun, 02 Jan 2000 00:00:00 GMT", reads: 1, writes: 1},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var times []time.Time
+				c := faulty(t, func(*http.Request) (*http.Response, error) {
+					if times = append(times, time.Now()); tc.err != nil {
+						return nil, tc.err
+					}
+					return answer(tc.code, "try later", "Retry-After", tc.retryAfter)
+				})
+				for verb, want := range map[string]int{"Get": tc.reads, "List": tc.reads, "Create": tc.writes, "Patch": tc.writes, "Delete": tc.writes} {
+					times = nil
+					fails(t, verbs(t.Context(), c)[verb](), tc.err)
+					equal(t, len(times), want)
+					for i := 1; i < len(times); i++ {
+						least := map[string]time.Duration{"2": 2 * time.Second, "": 100 * time.Millisecond << (i - 1)}[tc.retryAfter]
+						if pause := times[i].Sub(times[i-1]); pause < least || pause > 2*least {
+							t.Errorf("%s: pause %d is %s, want %s with jitter", verb, i, pause, least)
+						}
+					}
+				}
+			})
+		})
+	}
+}
+
+func TestRetryResendsTheBody(t *testing.T) {
+	t.Parallel()
+	p := testkit.Plane(t)
+	relay, config := testkit.Relay(t, p, testkit.Config(t, p), true)
+	relay.Intercept(refuse(2, http.StatusTooManyRequests, func(*http.Request) bool { return true }))
+	maps := configMaps(kubetest.Connect(t, config))
+	equal(t, must(maps.Create(t.Context(), newMap("a", "k", "v")))(t).Data["k"], "v")
+	relay.Tear()
+	equal(t, must(maps.Get(t.Context(), "a"))(t).Data["k"], "v")
+	relay.Tear()
+	fails(t, errOf(maps.Create(t.Context(), configMap{Metadata: kube.ObjectMeta{GenerateName: "once-"}})), nil)
+	equal(t, len(must(maps.List(t.Context()))(t)), 2)
+}
+
+func TestCloseEndsTheWaitForARetry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, start := faulty(t, func(*http.Request) (*http.Response, error) { return answer(429, "", "Retry-After", "20") }), time.Now()
+		time.AfterFunc(time.Second, c.Close)
+		fails(t, errOf(c.ServerVersion(t.Context())), nil, "closed")
+		equal(t, time.Since(start), time.Second)
+	})
+}
+
+func TestWriteIsRetriedIfTheProxyIsDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dials := 0
+		c := kubetest.Connect(t, &kube.Config{Server: "https://127.0.0.1:1", ProxyURL: "http://127.0.0.1:2", Dial: func(context.Context, string, string) (net.Conn, error) {
+			dials++
+			return nil, &net.OpError{Op: "dial", Err: net.ErrClosed}
+		}})
+		fails(t, errOf(configMaps(c).Create(t.Context(), newMap("a"))), net.ErrClosed)
+		equal(t, dials, 5)
+	})
+}
+
+func TestWriteIsRetriedWhileTheServerShutsDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		requests := 0
+		c := faulty(t, func(*http.Request) (*http.Response, error) {
+			if requests++; requests == 1 {
+				return answer(503, statusJSON(503, "ServiceUnavailable", "apiserver is shutting down", ""), "Retry-After", "1")
+			}
+			return answer(201, itemJSON("a", "1"))
+		})
+		check(t, errOf(kube.For[configMap](c, kube.Secrets).Create(t.Context(), newMap("a"))))
+	})
+}
+
+func TestTimeouts(t *testing.T) {
+	set := kube.Timeouts{Read: 1 * time.Hour, Create: 2 * time.Hour, Update: 3 * time.Hour, Delete: 4 * time.Hour, Stream: 5 * time.Hour}
+	for _, tc := range []struct {
+		verb, method, setting, cause string
+		byDefault, whenSet           time.Duration
+	}{
+		{"Get", "GET", "Read", "overloaded", 30 * time.Second, set.Read},
+		{"List", "GET", "Read", "overloaded", 30 * time.Second, set.Read},
+		{"Create", "POST", "Create", "admission webhook", 2 * time.Minute, set.Create},
+		{"Patch", "PATCH", "Update", "admission webhook", 2 * time.Minute, set.Update},
+		{"Apply", "PATCH", "Update", "admission webhook", 2 * time.Minute, set.Update},
+		{"Delete", "DELETE", "Delete", "admission webhook", 3 * time.Minute, set.Delete},
+		{"Follow", "GET", "Stream", "overloaded", 15 * time.Second, set.Stream},
+	} {
+		for want, timeouts := range map[time.Duration]kube.Timeouts{tc.byDefault: {}, tc.whenSet: set} {
+			synctest.Test(t, func(t *testing.T) {
+				c := faulty(t, func(req *http.Request) (*http.Response, error) {
+					<-req.Context().Done()
+					return nil, req.Context().Err()
+				}, func(c *kube.Config) { c.Timeouts = timeouts })
+				start := time.Now()
+				err := verbs(t.Context(), c)[tc.verb]()
+				equal(t, time.Since(start), want)
+				fails(t, err, kube.ErrTimeout, tc.method+" /api/v1/namespaces/default/", want.String(), tc.cause, "Config.Timeouts."+tc.setting)
+				fails(t, err, context.DeadlineExceeded)
+			})
+		}
+	}
+}
+
+func TestTimeoutCountsOnlyWaiting(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := faulty(t, func(req *http.Request) (*http.Response, error) {
+			return hanging(req.Context(), `{"items":[`+strings.Repeat(`{"metadata":{"name":"`+strings.Repeat("a", 500)+`"}},`, 2000))
+		})
+		n := 0
+		for _, err := range configMaps(c).All(t.Context()) {
+			if err != nil {
+				fails(t, err, kube.ErrTimeout, "GET", "Timeouts.Read")
+				break
+			}
+			n++
+			time.Sleep(time.Hour)
+		}
+		equal(t, n, 2000)
+
+		ctx, cancel := context.WithTimeout(t.Context(), 24*time.Hour)
+		defer cancel()
+		log := must(kube.For[kube.Object](c, kube.Pods).Logs(ctx, "a", &kube.LogOptions{Follow: true}))(t)
+		start := time.Now()
+		fails(t, errOf(io.ReadAll(log)), context.DeadlineExceeded)
+		equal(t, time.Since(start), 24*time.Hour)
+		check(t, log.Close())
+	})
+}
+
+func TestTimeoutBlamesNoWebhookIfNothingWasSent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := kubetest.Connect(t, &kube.Config{Server: "https://127.0.0.1:1", Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			<-ctx.Done()
+			return nil, ctx.Err()
+		}})
+		err := errOf(configMaps(c).Create(t.Context(), newMap("a")))
+		fails(t, err, kube.ErrTimeout, "unreachable", "Timeouts.Create")
+		lacks(t, fmt.Sprint(err), "webhook")
+	})
+}
+
+func TestCancelCauseIsNotTheServersAnswer(t *testing.T) {
+	t.Parallel()
+	c := kubetest.Client(t)
+	maps := configMaps(c)
+	ctx, cancel := context.WithCancelCause(t.Context())
+	cancel(errOf(maps.Get(ctx, "missing"))) // as an errgroup does
+	for _, err := range []error{
+		maps.Delete(ctx, "a"), maps.RemoveFinalizer(ctx, "a", "a.io/b"), errOf(maps.Get(ctx, "a")), errOf(maps.List(ctx)),
+		errOf(maps.Wait(ctx, "a", func(configMap) bool { return true })), errOf(c.Resolve(ctx, kube.Pods)),
+	} {
+		fails(t, err, context.Canceled, "missing")
+		isNot(t, err, kube.ErrNotFound)
+	}
+}
+
+func TestPanicInAFilterReachesTheCaller(t *testing.T) {
+	t.Parallel()
+	maps := configMaps(kubetest.Client(t))
+	must(maps.Create(t.Context(), newMap("a")))(t)
+	maps = maps.Where(func(configMap) bool { panic("oops") })
+	for _, loop := range []func(){
+		func() { maps.All(t.Context())(func(configMap, error) bool { return true }) },
+		func() { maps.Watch(t.Context(), nil)(func(mapEvent, error) bool { return true }) },
+	} {
+		func() {
+			defer func() { contains(t, fmt.Sprint(recover()), "oops", "context_test.go") }()
+			loop()
+		}()
+	}
+}

@@ -1,0 +1,566 @@
+package kube_test
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/iotest"
+	"testing/synctest"
+	"time"
+
+	"github.com/kube/kube"
+	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
+)
+
+// The faults in this file are those that a real server cannot be made to show, or
+// that take minutes, which pass at once on synctest's clock.
+
+func TestWatchBacksOffAndGivesUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := faultyStreams(t, kube.WatchOptions{RetryDelay: time.Second, MaxRetries: 8}, func(int, *http.Request) (*http.Response, error) {
+			return answer(503, "down")
+		})
+		pass(time.Hour)
+		fails(t, w.end(), kube.ErrUnavailable, "giving up after 8 retries")
+		got := w.totals()
+		equal(t, got, watchTotals{Errors: 8, Delays: 8, GaveUp: 1, Relists: got.Relists})
+		for i, delay := range w.delays() {
+			if low := min(time.Second<<i, 20*time.Second); delay < low || delay > low*3/2 {
+				t.Errorf("retry %d came after %s", i+1, delay)
+			}
+		}
+	})
+}
+
+func TestWatchRetryCountResets(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := faultyStreams(t, kube.WatchOptions{MaxRetries: 2}, func(n int, req *http.Request) (*http.Response, error) {
+			switch {
+			case n > 30:
+				return hanging(req.Context(), eventLine("ADDED", "last", "z"))
+			case n%3 == 0:
+				return answer(200, eventLine("BOOKMARK", "", "v"+strconv.Itoa(n)))
+			}
+			return answer(429, "slow down", "Retry-After", "2")
+		})
+		w.expect("ADDED last")
+		equal(t, len(w.delays()), 20)
+		for _, delay := range w.delays() {
+			inRange(t, "the pause after a Retry-After of 2 s", delay, 2*time.Second, 2200*time.Millisecond)
+		}
+	})
+}
+
+func TestWatchResumesFromOpaqueBookmarks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var from journal[string]
+		w := faultyStreams(t, kube.WatchOptions{}, func(n int, req *http.Request) (*http.Response, error) {
+			from.add(req.URL.Query().Get("resourceVersion"))
+			switch n {
+			case 1:
+				return answer(200, eventLine("ADDED", "a", "zz")+eventLine("BOOKMARK", "", "a&b"))
+			case 2: // a replayed event, and one that is cut off
+				cut := strings.NewReader(eventLine("ADDED", "a", "zz") + eventLine("ADDED", "b", "0x")[:40])
+				return &http.Response{StatusCode: 200, Body: io.NopCloser(io.MultiReader(cut, iotest.ErrReader(io.ErrUnexpectedEOF)))}, nil
+			}
+			return hanging(req.Context(), eventLine("ADDED", "b", "0x"))
+		})
+		w.expect("ADDED a", "ADDED b")
+		equal(t, from.all(), []string{"start", "a&b", "zz"})
+		equal(t, w.totals(), watchTotals{})
+	})
+}
+
+func TestWatchRelistsWithoutUIDs(t *testing.T) {
+	for name, expired := range map[string]func() (*http.Response, error){
+		"as a status": func() (*http.Response, error) { return answer(410, "gone") },
+		"in the stream": func() (*http.Response, error) {
+			return answer(200, `{"type":"ERROR","object":{"code":410,"reason":"Expired"}}`)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				items := itemJSON("a", "1") + "," + itemJSON("b", "1") + "," + itemJSON("c", "1")
+				first := true
+				w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+					switch {
+					case !isWatch(req):
+						return answer(200, `{"metadata":{"resourceVersion":"1"},"items":[`+items+`]}`)
+					case first:
+						first, items = false, itemJSON("b", "1")+","+itemJSON("c", "2")+","+itemJSON("d", "2")
+						return expired()
+					}
+					return hanging(req.Context(), eventLine("DELETED", "b", "3"))
+				})), kube.WatchOptions{})
+				w.expect("ADDED a", "ADDED b", "ADDED c", "DELETED a", "MODIFIED c", "ADDED d", "DELETED b")
+				equal(t, w.totals(), watchTotals{Relists: 1, Missed: 3})
+			})
+		})
+	}
+}
+
+func TestWatchNoticesUselessStreams(t *testing.T) {
+	for body, want := range map[string]string{
+		"":                        "keeps closing the stream at once",
+		"<html>\n":                "unreadable watch event",
+		eventLine("ODD", "a", ""): "its type is unknown",
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			w := faultyStreams(t, kube.WatchOptions{MaxRetries: 5}, func(int, *http.Request) (*http.Response, error) { return answer(200, body) })
+			fails(t, w.end(), nil, "giving up", want)
+			equal(t, len(w.delays()), 5)
+			inRange(t, "relists", w.count(kube.WatchRelisted), 1, 5)
+		})
+	}
+}
+
+func TestWatchWaitsFiveMinutesAtMostAndEndsWithTheClient(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := faulty(t, func(*http.Request) (*http.Response, error) { return answer(503, "maintenance", "Retry-After", "86400") })
+		w := startWatch(t, configMaps(c), kube.WatchOptions{})
+		pass(6 * time.Minute)
+		equal(t, w.delays(), []time.Duration{5 * time.Minute, 5 * time.Minute})
+		closed := time.Now()
+		c.Close()
+		fails(t, w.end(), nil, "the client is closed")
+		equal(t, time.Since(closed), 0)
+	})
+}
+
+// Each of 12 pages after the first fails twice before it works.
+func TestWatchRetriesAPageInPlace(t *testing.T) {
+	for name, fault := range map[string]roundTripper{
+		"throttled": func(*http.Request) (*http.Response, error) { return answer(429, "", "Retry-After", "1") },
+		"broken": func(req *http.Request) (*http.Response, error) {
+			return slowly(req, `{"items":[`, 0, io.ErrUnexpectedEOF)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var tokens journal[string]
+				w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+					if isWatch(req) {
+						return hanging(req.Context(), "")
+					}
+					token := req.URL.Query().Get("continue")
+					if tokens.add(token); token != "" && tokens.count(func(s string) bool { return s == token }) <= 2 {
+						return fault(req)
+					}
+					if len(token) == 11 {
+						return answer(200, pageJSON("5", "", itemJSON("last", "1")))
+					}
+					return answer(200, pageJSON("5", token+"x"))
+				})), kube.WatchOptions{MaxRetries: 2})
+				w.expect("ADDED last")
+				equal(t, len(tokens.all()), 1+11*3)
+			})
+		})
+	}
+}
+
+func TestWatchListsInOnePieceIfPagesKeepFailing(t *testing.T) {
+	for name, second := range map[string]roundTripper{
+		"expired":   func(*http.Request) (*http.Response, error) { return answer(410, "too old") },
+		"500":       func(*http.Request) (*http.Response, error) { return answer(500, "no") },
+		"throttled": func(*http.Request) (*http.Response, error) { return answer(429, "no") },
+		"a cycle":   func(*http.Request) (*http.Response, error) { return answer(200, pageJSON("1", "next")) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+					switch query := req.URL.Query(); {
+					case isWatch(req):
+						return hanging(req.Context(), "")
+					case query.Has("continue"):
+						return second(req)
+					case query.Has("limit"):
+						return answer(200, pageJSON("1", "next", itemJSON("gone by now", "1")))
+					}
+					return answer(200, pageJSON("2", "", itemJSON("a", "2")))
+				})), kube.WatchOptions{SendSynced: true})
+				pass(10 * time.Minute)
+				w.expect("ADDED a", "SYNCED")
+			})
+		})
+	}
+}
+
+func TestWatchListsInOnePieceIfTheServerTakesNoLimit(t *testing.T) {
+	for name, paged := range map[string]roundTripper{
+		"500":    func(*http.Request) (*http.Response, error) { return answer(500, "no") },
+		"503":    func(*http.Request) (*http.Response, error) { return answer(503, "no") },
+		"504":    func(*http.Request) (*http.Response, error) { return answer(504, "no") },
+		"broken": func(*http.Request) (*http.Response, error) { return nil, io.ErrUnexpectedEOF },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+					if isWatch(req) {
+						return hanging(req.Context(), "")
+					} else if req.URL.Query().Has("limit") {
+						return paged(req)
+					}
+					return answer(200, pageJSON("2", "", itemJSON("a", "2")))
+				})), kube.WatchOptions{})
+				pass(10 * time.Minute)
+				w.expect("ADDED a")
+			})
+		})
+	}
+}
+
+// A server that restarts behind a load balancer gives such a mix.
+func TestRefusedConnectionsDoNotHastenAListInOnePiece(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var limits journal[string]
+		startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+			if limits.add(req.URL.Query().Get("limit")); len(limits.all())%4 == 0 {
+				return nil, &net.OpError{Op: "dial", Err: io.EOF}
+			}
+			return answer(503, "no")
+		})), kube.WatchOptions{})
+		pass(time.Hour)
+		equal(t, slices.Index(limits.all(), ""), 26) // after twenty 503s
+	})
+}
+
+func TestWatchKeepsItsLimitWhileItIsThrottled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var limits journal[string]
+		startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+			limits.add(req.URL.Query().Get("limit"))
+			return answer(429, "no")
+		})), kube.WatchOptions{})
+		pass(time.Hour)
+		equal(t, slices.Compact(limits.all()), []string{"500"})
+	})
+}
+
+// Whichever request keeps failing, and with whatever error, a list brings the change.
+func TestNoStepFailsForEver(t *testing.T) {
+	for step, failing := range map[string]func(*http.Request) bool{
+		"the watch":           isWatch,
+		"the one-item list":   func(req *http.Request) bool { return !isWatch(req) && !isFullList(req) },
+		"a list at a version": func(req *http.Request) bool { return !isWatch(req) && req.URL.Query().Has("resourceVersion") },
+	} {
+		for _, code := range []int{400, 403, 404, 429, 500, 503} {
+			t.Run(fmt.Sprint(step, " ", code), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					restored := false
+					w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+						switch {
+						case !restored && isWatch(req):
+							restored = true
+							return slowly(req, "", time.Second, io.EOF)
+						case !restored:
+							return answer(200, pageJSON("900", "", itemJSON("old", "900")))
+						case failing(req):
+							return answer(code, "no")
+						case isWatch(req):
+							return slowly(req, "", 20*time.Second, io.EOF)
+						}
+						return answer(200, pageJSON("5", "", itemJSON("new", "5")))
+					})), kube.WatchOptions{Relist: -1})
+					pass(5 * time.Minute)
+					w.expect("ADDED old", "DELETED old", "ADDED new")
+				})
+			})
+		}
+	}
+}
+
+func TestStreamsThatEndEarly(t *testing.T) {
+	for _, lasts := range []time.Duration{0, 600 * time.Millisecond, 20 * time.Second, 4 * time.Minute} {
+		t.Run(lasts.String(), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var lists atomic.Int32
+				w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+					if isWatch(req) {
+						return slowly(req, "", lasts, io.EOF)
+					}
+					if isFullList(req) && lists.Add(1) > 1 {
+						return answer(200, pageJSON("9", "", itemJSON("a", "9")))
+					}
+					return answer(200, pageJSON("9", ""))
+				})), kube.WatchOptions{Relist: -1})
+				pass(3*lasts + time.Second)
+				w.expect("ADDED a")
+				fails(t, errors.Join(w.problems.all()...), nil, "watch of v1 ConfigMap")
+				pass(2 * time.Hour) // now the kind is quiet
+				inRange(t, "lists in two hours", lists.Load(), 10, 18)
+			})
+		})
+	}
+}
+
+func TestHeldHeadersDelayNoEvent(t *testing.T) {
+	t.Parallel()
+	p := testkit.Plane(t)
+	relay, config := testkit.Relay(t, p, testkit.Config(t, p), true)
+	config.Timeouts.Stream = 300 * time.Millisecond
+	sent := spy(config)
+	maps := configMaps(kubetest.Connect(t, config))
+	relay.HoldHeaders(true)
+	w := startWatch(t, maps, kube.WatchOptions{RetryDelay: time.Hour, MaxRetries: 1}) // any backoff would outlast the test
+	eventually(t, "five streams", func() bool { return sent.count(isWatch) >= 5 })
+	must(maps.Create(t.Context(), newMap("a")))(t)
+	w.expect("ADDED a")
+	equal(t, w.delays(), nil)
+}
+
+func TestOldVersionOnAnEventReplaysNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var from journal[string]
+		w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+			if !isWatch(req) {
+				return answer(200, pageJSON("100", "", itemJSON("a", "9"), itemJSON("b", "50")))
+			}
+			if from.add(req.URL.Query().Get("resourceVersion")); len(from.all()) > 1 {
+				return hanging(req.Context(), eventLine("ADDED", "c", "101"))
+			}
+			return answer(200, eventLine("MODIFIED", "b", "40")+eventLine("DELETED", "a", "9")+
+				`{"type":"DELETED","object":{"metadata":{"name":"b","uid":"an earlier b","resourceVersion":"30"}}}`)
+		})), kube.WatchOptions{})
+		w.expect("ADDED a", "ADDED b", "DELETED a", "ADDED c")
+		equal(t, from.all(), []string{"100", "100"})
+	})
+}
+
+func TestThrottledStreamsLoseNoEvent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := faultyStreams(t, kube.WatchOptions{}, func(n int, req *http.Request) (*http.Response, error) {
+			if n < 10 {
+				return answer(429, "slow down")
+			}
+			return hanging(req.Context(), eventLine("ADDED", "a", "1")+eventLine("DELETED", "a", "2"))
+		})
+		pass(4 * time.Minute)
+		w.expect("ADDED a", "DELETED a")
+		equal(t, w.totals(), watchTotals{Errors: 9, Delays: 9})
+	})
+}
+
+func TestStreamsThatNeverAnswerAreFailuresOnceTheyMissAChange(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+			if isWatch(req) {
+				<-req.Context().Done()
+				return nil, req.Context().Err()
+			}
+			if time.Since(start) > 0 {
+				return answer(200, pageJSON("2", "", itemJSON("a", "2")))
+			}
+			return answer(200, pageJSON("1", ""))
+		})), kube.WatchOptions{MaxRetries: 3})
+		pass(3 * time.Minute)
+		w.expect("ADDED a")
+		fails(t, w.end(), kube.ErrTimeout, "giving up")
+	})
+}
+
+func TestStreamsThatEndAtOnceWithProgressAreNoBusyLoop(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := faultyStreams(t, kube.WatchOptions{RetryDelay: time.Second}, func(n int, req *http.Request) (*http.Response, error) {
+			if n > 1000 {
+				return hanging(req.Context(), "")
+			}
+			return answer(200, eventLine("BOOKMARK", "", strconv.Itoa(n)))
+		})
+		pass(time.Minute)
+		inRange(t, "streams in a minute", w.count(kube.WatchConnected), 60, 100)
+	})
+}
+
+func TestRelistRepairsAMuteStream(t *testing.T) {
+	t.Parallel()
+	direct, through, relay := relayed(t, testkit.Plane(t), true)
+	relay.Intercept(func(w http.ResponseWriter, req *http.Request) bool {
+		if isWatch(req) {
+			_ = http.NewResponseController(w).Flush()
+			<-req.Context().Done()
+		}
+		return isWatch(req)
+	})
+	w := startWatch(t, configMaps(through), kube.WatchOptions{Relist: 100 * time.Millisecond, IdleTimeout: time.Second})
+	w.connected(1)
+	must(configMaps(direct).Create(t.Context(), newMap("a")))(t)
+	w.expect("ADDED a")
+	equal(t, w.missed(), 1)
+}
+
+func TestRelistSkipsNoEventAroundAnOutage(t *testing.T) {
+	t.Parallel()
+	direct, through, relay := relayed(t, testkit.Plane(t), true)
+	maps, ctx := configMaps(direct), t.Context()
+	w := startWatch(t, configMaps(through), kube.WatchOptions{Relist: 200 * time.Millisecond})
+	comeAndGo := func() {
+		must(maps.Create(ctx, newMap("a")))(t)
+		check(t, maps.Delete(ctx, "a"))
+	}
+	for _, code := range []int{503, 429, 0} {
+		w.connected(w.count(kube.WatchConnected) + 1)
+		// The changes fall between a stream's end and the list, which may then fail.
+		once, failing := sync.OnceFunc(comeAndGo), refuse(3, code, func(req *http.Request) bool { return code != 0 && !isWatch(req) })
+		relists := w.count(kube.WatchRelisted)
+		eventually(t, "a relist", func() bool { return w.count(kube.WatchRelisted) > relists })
+		relay.Intercept(func(rw http.ResponseWriter, req *http.Request) bool {
+			if !isWatch(req) {
+				once()
+			}
+			return failing(rw, req)
+		})
+		w.expect("ADDED a", "DELETED a")
+	}
+	got := w.totals()
+	equal(t, got, watchTotals{Errors: 6, Delays: 6, Relists: got.Relists})
+}
+
+func TestRelistSkipsNoEventForASlowConsumer(t *testing.T) {
+	t.Parallel()
+	maps, ctx := configMaps(kubetest.Client(t)), t.Context()
+	must(maps.Create(ctx, newMap("a", "n", "0")))(t)
+	next, relists := 0, 0
+	opts := &kube.WatchOptions{Relist: time.Second, IdleTimeout: time.Second, OnError: func(err error) { t.Error(err) }, OnReport: func(r kube.WatchReport) {
+		if equal(t, r.Missed, 0); r.Type == kube.WatchRelisted {
+			relists++
+		}
+		// The consumer is away for longer than both timers, while changes pile up.
+		for n, start := 1, time.Now(); r.Type == kube.WatchConnected && next == 1 && time.Since(start) < 1500*time.Millisecond; n++ {
+			must(maps.Apply(ctx, "m", newMap("a", "n", strconv.Itoa(n), "pad", strings.Repeat("x", 20<<10)), kube.Force()))(t)
+		}
+		if relists == 1 && r.Type == kube.WatchRelisted {
+			check(t, maps.Delete(ctx, "a"))
+		}
+	}}
+	for event, err := range maps.Watch(ctx, opts) {
+		if check(t, err); event.Type == kube.Deleted {
+			break
+		}
+		equal(t, event.Object.Data["n"], strconv.Itoa(next))
+		next++
+	}
+}
+
+// The list finds b before the stream, which is slow, has brought it. Only c was dropped.
+func TestCheckWaitsForTheStream(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var from journal[string]
+		start := time.Now()
+		w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+			switch late := time.Since(start) > 0; {
+			case !isWatch(req) && late:
+				return answer(200, pageJSON("20", "", itemJSON("b", "14"), itemJSON("c", "15")))
+			case !isWatch(req):
+				return answer(200, pageJSON("10", ""))
+			}
+			if from.add(req.URL.Query().Get("resourceVersion")); len(from.all()) != 2 {
+				return hanging(req.Context(), "")
+			}
+			<-time.After(3 * time.Second)
+			return hanging(req.Context(), eventLine("ADDED", "a", "11")+eventLine("DELETED", "a", "12")+
+				eventLine("ADDED", "b", "13")+eventLine("MODIFIED", "b", "14")+eventLine("MODIFIED", "b", "21"))
+		})), kube.WatchOptions{Relist: time.Minute})
+		equal(t, w.expect("ADDED a", "DELETED a", "ADDED b", "MODIFIED b", "MODIFIED b", "ADDED c").Object.Metadata.ResourceVersion, "15")
+		pass(time.Second)
+		equal(t, w.totals(), watchTotals{Relists: 1, Missed: 1})
+		equal(t, from.all(), []string{"10", "10", "21"})
+		equal(t, len(w.events), 0)
+	})
+}
+
+// fetchedPods returns how many pods the server has read from its cache or storage for lists.
+func fetchedPods(t *testing.T, c *kube.Client) (total int) {
+	resp := must(c.Do(must(http.NewRequestWithContext(t.Context(), "GET", "/metrics", nil))(t)))(t)
+	defer func() { check(t, resp.Body.Close()) }()
+	for line := range strings.Lines(string(must(io.ReadAll(resp.Body))(t))) {
+		if strings.Contains(line, "_list_fetched_objects_total{") && strings.Contains(line, `pods"`) {
+			total += int(must(strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndex(line, " "):]), 64))(t))
+		}
+	}
+	return total
+}
+
+func TestNodeAgentIsCheapForTheServer(t *testing.T) {
+	t.Parallel()
+	if os.Getenv("CONTROLPLANE_ETCD") == "" {
+		t.Skip("needs $CONTROLPLANE_ETCD to name etcd 3.6, without which the server reads current lists from etcd")
+	}
+	c := kubetest.Connect(t, testkit.Config(t, testkit.OwnPlane(t)))
+	testkit.NeedKubernetes(t, c, 31, "current lists from its cache")
+	pods := kube.For[kube.Object](c, kube.Pods)
+	fill(t, pods, 499, object(t, `{"spec":{"nodeName":"other","containers":[{"name":"a","image":"a"}]}}`))
+	must(pods.Create(t.Context(), object(t, `{"metadata":{"name":"mine"},"spec":{"nodeName":"here","containers":[{"name":"a","image":"a"}]}}`)))(t)
+	before := fetchedPods(t, c)
+	w := startWatch(t, pods.AllNamespaces().WithField("spec.nodeName", "here"), kube.WatchOptions{ServerTimeout: time.Second, Relist: 2500 * time.Millisecond})
+	w.expect("ADDED mine")
+	for n := range 8 {
+		w.connected(n + 1)
+		must(pods.Patch(t.Context(), "mine", merge(`{"metadata":{"labels":{"n":"`+strconv.Itoa(n)+`"}}}`)))(t)
+		w.expect("MODIFIED mine")
+	}
+	fetched, totals, streams := fetchedPods(t, c)-before, w.totals(), w.count(kube.WatchConnected)
+	t.Logf("%d streams and %d checks made the server fetch %d pods", streams, totals.Relists, fetched)
+	inRange(t, "checks", totals.Relists, 1, streams)
+	inRange(t, "pods fetched", fetched, 1, streams+2)
+	equal(t, totals, watchTotals{Relists: totals.Relists})
+}
+
+func TestThrottledCheckLetsTheStreamGoOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+			switch late := time.Since(start) > 0; {
+			case isWatch(req) && late:
+				return hanging(req.Context(), eventLine("ADDED", "a", "2"))
+			case isWatch(req):
+				return hanging(req.Context(), "")
+			case req.URL.Query().Has("continue"):
+				return answer(429, "slow down")
+			case late:
+				return answer(200, pageJSON("1", "next"))
+			}
+			return answer(200, pageJSON("1", ""))
+		})), kube.WatchOptions{Relist: time.Minute, MaxRetries: 5})
+		w.expect("ADDED a")
+		inRange(t, "the time to the event", time.Since(start), 54*time.Second, 61*time.Second)
+	})
+}
+
+func TestWatchNoticesWipedStorage(t *testing.T) {
+	t.Parallel()
+	p, ctx := testkit.OwnPlane(t), t.Context()
+	direct, through, relay := relayed(t, p, true)
+	maps := configMaps(direct).InNamespace("default")
+	filler := kube.For[kube.Object](direct, kube.Secrets).InNamespace("default")
+	fill(t, filler, 100, kube.Object{})
+	must(maps.Create(ctx, newMap("a")))(t)
+	w := startWatch(t, configMaps(through).InNamespace("default"), kube.WatchOptions{Relist: -1})
+	w.expect("ADDED a")
+	w.connected(1)
+	during(relay, func() { // the new version is behind the watch's
+		check(t, errors.Join(p.Wipe(), p.Restart(ctx)))
+		must(maps.Create(ctx, newMap("b")))(t)
+	})
+	w.expect("DELETED a", "ADDED b")
+
+	fill(t, filler, 100, kube.Object{})
+	must(maps.Create(ctx, newMap("c")))(t)
+	w.expect("ADDED c")
+	relay.Intercept(refuse(1<<30, 503, func(*http.Request) bool { return true }))
+	check(t, errors.Join(p.Wipe(), p.Restart(ctx)))
+	must(maps.Create(ctx, newMap("d")))(t)
+	fill(t, filler, 200, kube.Object{}) // now it has passed the watch's, so resuming succeeds
+	relay.Intercept(nil)
+	w.expect("DELETED b", "DELETED c", "ADDED d")
+}
