@@ -342,7 +342,7 @@ func TestPanicInAMappingIsReported(t *testing.T) {
 		send("MODIFIED", "bad", 3) // only its old state panics
 		synctest.Wait()
 		equal(t, runs.all(), []string{"good", "bad"})
-		fails(t, errors.Join(problems.all()...), nil, "v1 Secret bad: panic: oops", "controller_trigger_test.go")
+		fails(t, errors.Join(problems.all()...), nil, "v1 Secret bad: panic: oops", "controller_reconcile_test.go")
 	})
 }
 

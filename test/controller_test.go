@@ -325,7 +325,7 @@ func TestHandleSurvivesItsCallback(t *testing.T) {
 		pass(time.Minute)
 		equal(t, strings.ReplaceAll(strings.Join(calls.all(), " "), " b5", ""), "a0 a1 a1 a2 a2 a3 a3 a4")
 		equal(t, calls.all()[3], "a1") // b ran while a waited for its retry
-		fails(t, errors.Join(problems.all()...), io.EOF, "v1 ConfigMap a: EOF", "panic: oops", "controller_handle_test.go", "ended its goroutine")
+		fails(t, errors.Join(problems.all()...), io.EOF, "v1 ConfigMap a: EOF", "panic: oops", "controller_test.go", "ended its goroutine")
 		equal(t, queue.Stats(), kube.QueueStats{Done: 3, Failed: 6})
 	})
 }

@@ -205,7 +205,7 @@ func TestPanicInAFilterReachesTheCaller(t *testing.T) {
 		func() { maps.Watch(t.Context(), nil)(func(mapEvent, error) bool { return true }) },
 	} {
 		func() {
-			defer func() { contains(t, fmt.Sprint(recover()), "oops", "context_test.go") }()
+			defer func() { contains(t, fmt.Sprint(recover()), "oops", "retry_test.go") }()
 			loop()
 		}()
 	}
