@@ -290,10 +290,11 @@ func (r silentReader) Read([]byte) (int, error) {
 	}
 }
 
-// goTool returns a go command that needs no network.
+// goTool returns a go command that needs no network. It sets no build flag, so that it
+// finds the standard library in the build cache.
 func goTool(dir string, args ...string) *exec.Cmd {
 	cmd := exec.Command("go", args...)
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOPROXY=off", "GOWORK=off", "GOFLAGS=-trimpath -buildvcs=false")
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOPROXY=off", "GOWORK=off", "GOFLAGS=-buildvcs=false")
 	return cmd
 }
 

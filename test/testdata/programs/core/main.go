@@ -1,4 +1,4 @@
-// This program is built against a copy of the library from which every family is deleted.
+// This program needs only the core. It runs inside a pod.
 package main
 
 import (
@@ -37,17 +37,13 @@ func run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	fmt.Println("listed", len(listed))
-	for event, err := range maps.Watch(ctx, nil) {
-		if err != nil {
-			return err
-		}
-		if fmt.Println(event.Type, event.Object.Data["n"]); event.Type == kube.Modified {
-			break
-		}
-		if _, err := maps.Apply(ctx, "service", configMap{map[string]string{"n": "2"}}); err != nil {
-			return err
-		}
+	fmt.Println("listed", listed)
+	if err := maps.Delete(ctx, "settings"); err != nil {
+		return err
 	}
+
+	plugin := &kube.ExecPlugin{APIVersion: "client.authentication.k8s.io/v1", Command: "get-token", InteractiveMode: "Never"}
+	_, err = kube.NewClient(&kube.Config{Server: config.Server, Exec: plugin})
+	fmt.Println(err)
 	return nil
 }
