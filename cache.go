@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +9,9 @@ import (
 	"sync"
 	"time"
 )
+
+// This file has Cache and Index, and the store behind them, which takes in the batches of a
+// watch and passes them on to any Reconcile that listens.
 
 // Cache is a local copy of a [Resource], kept current by a watch. Make one with
 // [NewCache]. It is safe for concurrent use.
@@ -101,8 +103,8 @@ type Index[T any] struct {
 	cache *Cache[T]
 
 	// The store's mu guards these.
-	keys   map[string]map[Key]struct{} // by value
-	values map[Key][]string            // the reverse, to remove a key without decoding its old state
+	keys   map[string]*keySet // by value
+	values map[Key][]string   // the reverse, to remove a key without decoding its old state
 }
 
 // Index adds an index, before or after Run, which lasts as long as the cache. The
@@ -116,12 +118,12 @@ func (c *Cache[T]) Index(values func(T) []string) *Index[T] {
 	if c.isZero() || values == nil {
 		return &Index[T]{}
 	}
-	x := &Index[T]{cache: c, keys: map[string]map[Key]struct{}{}, values: map[Key][]string{}}
+	x := &Index[T]{cache: c, keys: map[string]*keySet{}, values: map[Key][]string{}}
 	c.store.addIndex(func(changes []change) (commit func()) {
 		computed := make([][]string, len(changes))
 		for i, change := range changes {
 			if obj, ok := c.decode(change.key, change.now); ok {
-				computed[i] = slices.Clone(values(obj))
+				computed[i] = slices.Compact(slices.Sorted(slices.Values(values(obj))))
 			}
 		}
 		return func() {
@@ -187,19 +189,12 @@ type store struct {
 
 	mu       sync.RWMutex
 	started  bool
-	incoming map[Key]*entry      // what the watch writes
-	entries  map[Key]*entry      // what readers see: nil until the first sync, then incoming
-	readable int                 // how many of incoming decode into T
-	progress map[string]progress // by namespace
-	changed  chan struct{}       // nil while nobody waits
-	outages  map[string]outage   // by namespace
-	final    outage              // why run returned
-}
-
-// progress is how far the watch of one namespace has come.
-type progress struct {
-	version  string
-	listedAt time.Time // when its last list was requested
+	incoming map[Key]*entry    // what the watch writes
+	entries  map[Key]*entry    // what readers see: nil until the first sync, then incoming
+	readable int               // how many of incoming decode into T
+	changed  chan struct{}     // nil while nobody waits
+	outages  map[string]outage // by namespace
+	final    outage            // why run returned
 }
 
 // An indexer computes what changes mean for one index. The store calls commit
@@ -209,7 +204,7 @@ type indexer func([]change) (commit func())
 func newStore(from source, opts WatchOptions) *store {
 	s := &store{
 		source: from, opts: opts, ready: make(chan struct{}), ended: make(chan struct{}),
-		incoming: map[Key]*entry{}, progress: map[string]progress{}, outages: map[string]outage{},
+		incoming: map[Key]*entry{}, outages: map[string]outage{},
 	}
 	namespaces := []string{""}
 	if from.check() == nil {
@@ -278,7 +273,6 @@ func (s *store) update(b batch) (visible bool) {
 	for _, commit := range commits {
 		commit()
 	}
-	s.progress[b.namespace] = progress{b.version, cmp.Or(b.listedAt, s.progress[b.namespace].listedAt)}
 	if s.entries != nil && len(b.changes) > 0 {
 		s.signalLocked()
 	}
@@ -433,21 +427,37 @@ func (s *store) addIndex(prepare indexer) {
 	s.indexes = append(s.indexes, prepare)
 }
 
+// A keySet holds the keys that have one value.
+type keySet struct {
+	keys map[Key]struct{}
+	peak int // the most keys that the map has held
+}
+
+// remove replaces a map that has become mostly empty, since Go never shrinks a map, and
+// ranging over one costs as much as its peak.
+func (s *keySet) remove(key Key) {
+	s.peak = max(s.peak, len(s.keys))
+	delete(s.keys, key)
+	if len(s.keys) < s.peak/4 {
+		s.keys, s.peak = maps.Collect(maps.All(s.keys)), 0
+	}
+}
+
 func (x *Index[T]) setLocked(key Key, values []string) {
 	if slices.Equal(x.values[key], values) {
 		return
 	}
 	for _, value := range x.values[key] {
-		delete(x.keys[value], key)
-		if len(x.keys[value]) == 0 {
+		x.keys[value].remove(key)
+		if len(x.keys[value].keys) == 0 {
 			delete(x.keys, value)
 		}
 	}
 	for _, value := range values {
 		if x.keys[value] == nil {
-			x.keys[value] = map[Key]struct{}{}
+			x.keys[value] = &keySet{keys: map[Key]struct{}{}}
 		}
-		x.keys[value][key] = struct{}{}
+		x.keys[value].keys[key] = struct{}{}
 	}
 	x.values[key] = values
 	if len(values) == 0 {
@@ -462,9 +472,9 @@ func (x *Index[T]) find(value string) ([]Key, []*entry) {
 	s := x.cache.store
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	if s.entries == nil { // it has not synced yet
+	if s.entries == nil || x.keys[value] == nil { // entries is nil until the first sync
 		return nil, nil
 	}
-	keys := slices.SortedFunc(maps.Keys(x.keys[value]), compareKeys)
+	keys := slices.SortedFunc(maps.Keys(x.keys[value].keys), compareKeys)
 	return keys, entriesOf(s.entries, keys)
 }

@@ -331,6 +331,10 @@ func (c *Client) send(r *request, req *http.Request) (*http.Response, error) {
 		}
 	}
 	ctx, callersOwn := req.Context(), req.Header.Get("Authorization") != ""
+	roundTrip, hooked := ctx.Value(hookKey{}).(requestHook)
+	if !hooked {
+		roundTrip = (*Client).roundTrip
+	}
 	for retried := false; ; retried = true {
 		cred, err := c.credential(ctx)
 		if err != nil {
@@ -343,7 +347,7 @@ func (c *Client) send(r *request, req *http.Request) (*http.Response, error) {
 			authorized = withHeader(req, "Authorization", cred.authorization)
 		}
 		r.credentials = append(r.credentials, cred.secrets...)
-		resp, err := c.sendHooked(r, authorized)
+		resp, err := roundTrip(c, r, authorized)
 		if err != nil || resp.StatusCode != http.StatusUnauthorized || retried || callersOwn || !c.auth.reject(cred) {
 			return resp, err
 		}
@@ -426,30 +430,8 @@ func drain(body io.ReadCloser) {
 	_ = body.Close()
 }
 
-// A requestHook is called around each attempt of each request that is made with a
-// context from withHook. It is how Reconcile learns of its callback's writes.
-type requestHook func(hookedAttempt) (*http.Response, error)
-
-// A hookedAttempt is an attempt that the hook must send.
-type hookedAttempt struct {
-	client *Client
-	path   string // without the prefix from the server's URL
-	req    *http.Request
-	send   func() (*http.Response, error)
-}
+// A requestHook takes the place of roundTrip for the requests whose context has it under
+// hookKey. It is how Reconcile learns of its callback's writes.
+type requestHook func(*Client, *request, *http.Request) (*http.Response, error)
 
 type hookKey struct{}
-
-func withHook(ctx context.Context, hook requestHook) context.Context {
-	return context.WithValue(ctx, hookKey{}, hook)
-}
-
-// sendHooked sends one attempt of a request, through the context's hook if it has one.
-func (c *Client) sendHooked(r *request, req *http.Request) (*http.Response, error) {
-	hook, ok := req.Context().Value(hookKey{}).(requestHook)
-	if !ok {
-		return c.roundTrip(r, req)
-	}
-	path := strings.TrimPrefix(req.URL.EscapedPath(), c.server.EscapedPath())
-	return hook(hookedAttempt{c, path, req, func() (*http.Response, error) { return c.roundTrip(r, req) }})
-}

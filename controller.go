@@ -12,13 +12,17 @@ import (
 	"time"
 )
 
+// This file has Handle, and what Handle shares with Reconcile: the Queue that orders and
+// runs callbacks, and the controller that reports their errors and waits for them.
+
 // Handle watches, and calls handle for every event, in order for each queue key.
 // An error or a panic in handle goes to OnError and the Logger, or to slog.Default
 // if there is neither, and the next event runs.
 //
 // When ctx ends or the client is closed, Handle drops the waiting events, waits for
-// the running calls, whose context has ended too, and returns the cause. If the watch
-// has a permanent error, Handle finishes the events that it has, and returns that error.
+// the running calls, whose context has ended too, and returns [context.Cause] of that context.
+// If the watch has a permanent error, Handle finishes the events that it has, and returns
+// that error.
 func (r Resource[T]) Handle(ctx context.Context, handle func(context.Context, WatchEvent[T]) error, opts *HandleOptions) error {
 	o := orZero(opts)
 	if err := o.check(r.scope); err != nil {
@@ -35,7 +39,7 @@ func (r Resource[T]) Handle(ctx context.Context, handle func(context.Context, Wa
 		return err
 	}
 	defer ctl.wait()
-	defer ctl.cancel(nil) // so that a filter's panic does not wait for calls that wait for ctx
+	defer ctl.cancel(nil) // first, or after a filter's panic wait would block on calls that wait for ctx
 	for event, err := range r.Watch(ctl.ctx, ctl.watchOptions(o.Watch)) {
 		if err != nil {
 			ctl.wait()
@@ -177,6 +181,7 @@ type controller struct {
 	queue   *Queue
 	kind    Kind
 	log     *slog.Logger
+	hasLog  bool           // the client was given a Logger
 	pending sync.WaitGroup // its tasks, waiting or running
 
 	reporting sync.Mutex // held to call onError
@@ -197,17 +202,17 @@ func (s scope) newController(ctx context.Context, queue *Queue, workers int, onE
 	case workers != 0:
 		return nil, s.errorf("Workers cannot apply to a Queue that is given; set it in QueueOptions")
 	}
-	ctl := &controller{queue: queue, kind: s.kind, log: s.client.log.With("queue", queue.name), onError: onError}
+	ctl := &controller{queue: queue, kind: s.kind, log: s.client.log.With("queue", queue.name), hasLog: s.client.log != noLogger, onError: onError}
 	ctl.ctx, ctl.cancel = context.WithCancelCause(ctx)
 	unhook := context.AfterFunc(s.client.transport.ctx, func() { ctl.cancel(fmt.Errorf("kube: %w", errClosed)) })
 	context.AfterFunc(ctl.ctx, func() { unhook() })
 	return ctl, nil
 }
 
-// watchOptions makes the controller's OnError serve a watch that has none.
+// watchOptions gives the controller's OnError, if it has one, to a watch that has none.
 func (ctl *controller) watchOptions(opts *WatchOptions) *WatchOptions {
 	o := orZero(opts)
-	if o.OnError == nil {
+	if o.OnError == nil && ctl.onError != nil {
 		o.OnError = ctl.report
 	}
 	return &o
@@ -234,8 +239,8 @@ func (ctl *controller) failed(kind Kind, object Key, err error) {
 	}
 	attrs := []any{"kind", kind.String(), "object", object.String(), "error", err}
 	ctl.log.WarnContext(ctl.ctx, "callback failed", attrs...)
-	// A Logger's level may hide an error, but not a panic.
-	hidden := ctl.log.Handler() == slog.DiscardHandler || errors.Is(err, errPanic) && !ctl.log.Enabled(ctl.ctx, slog.LevelWarn)
+	// The user's Logger may discard an error, but a panic must show somewhere.
+	hidden := !ctl.hasLog || errors.Is(err, errPanic) && !ctl.log.Enabled(ctl.ctx, slog.LevelWarn)
 	if ctl.onError == nil && hidden {
 		slog.ErrorContext(ctl.ctx, "kube: callback failed", attrs...)
 	}
@@ -262,9 +267,7 @@ type task struct {
 	controller *controller
 	object     Key
 	hasRoom    bool // it takes a place in the backlog
-	// begin, if set, runs just before call. If it returns false, the task is dropped.
-	begin func() bool
-	call  func() error
+	call       func() error
 	// settle gets the result of call. It returns how long to wait before calling
 	// again, or zero if the task is over.
 	settle func(error) time.Duration
@@ -288,7 +291,8 @@ func (q *Queue) addBounded(key string, t *task) {
 	}
 }
 
-// add reports whether the task is the first of its key, and so waits only for a worker.
+// add queues a task. It reports whether the task is the first of its key, and so waits
+// only for a worker.
 func (q *Queue) add(key string, t *task) (first bool) {
 	q.debug("callback queued", key, t)
 	t.controller.pending.Add(1)
@@ -319,7 +323,7 @@ func (q *Queue) dispatchLocked() {
 
 func (q *Queue) work(l *lane, t *task) {
 	ctl := t.controller
-	if ctl.ctx.Err() != nil || t.begin != nil && !t.begin() {
+	if ctl.ctx.Err() != nil {
 		q.finish(l, nil, 0)
 		return
 	}

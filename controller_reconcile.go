@@ -4,29 +4,34 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 )
 
+// This file has Reconcile and its triggers, and decides when each key runs: after a change,
+// a retry's backoff, a requeue or a resync. controller_writes.go decides what a run is shown.
+
 // Reconcile calls reconcile with the latest state of each object, from the first
 // sync on and after every change. The state is nil if the object is gone, or is
 // not selected.
 //
-// The state comes from a cache, but is not older than the last write to that object
-// that reconcile made with its context: the key's next run waits until the cache
-// has caught up. Objects that reconcile reads from other caches may still lag.
+// The state is never older than the last write to that object that reconcile made with
+// its context. It comes from a cache or, until the cache has shown that write, from a
+// list of that one object. If the list fails, the run fails without calling reconcile.
+// Objects that reconcile reads from other caches may still lag.
 //
 // A key never runs twice at once. Changes that arrive while it waits are folded
-// into that run, and those during a run cause one more. After an error or a panic
-// the key is retried with backoff, which anyone's change ends early, except a write
-// of the failed run itself. At most 100 retries start each second. See also
-// [RequeueAfter].
+// into that run, and those during a run lead to one more. After an error or a panic
+// the key is retried with backoff until a run succeeds, even if its object is gone. A change
+// ends the backoff early, unless the failed run made that change. At most 100 retries
+// start each second. See also [RequeueAfter].
 //
 // When ctx ends, the client is closed or a watch has a permanent error, Reconcile
-// cancels the running calls, waits for them, and returns the cause. A panic in a
-// filter is such an error.
+// cancels the running calls, waits for them, and returns that error, or [context.Cause]
+// of ctx. A panic in a watch's filter is a permanent error.
 func (r Resource[T]) Reconcile(ctx context.Context, reconcile func(context.Context, Key, *T) error, opts *ReconcileOptions) error {
 	return reconcileCache(ctx, r, nil, reconcile, orZero(opts))
 }
@@ -95,7 +100,7 @@ func Owned[U any](r Resource[U]) Trigger {
 			for _, ref := range obj.Metadata.OwnerReferences {
 				group := ref.APIVersion[:max(0, strings.Index(ref.APIVersion, "/"))]
 				owner := rec.keyFor(Key{key.Namespace, ref.Name})
-				// An owner that the cache lacks may be one that others reconcile.
+				// Skip an owner that the cache lacks, since another controller may have selected it.
 				if ref.Kind == rec.kind.Name && group == rec.kind.Group && rec.store.entry(owner) != nil {
 					owners = append(owners, owner)
 				}
@@ -180,7 +185,7 @@ func reconcileCache[T any](ctx context.Context, r Resource[T], cache *Cache[T], 
 	if !shared {
 		cache = NewCache(r, ctl.watchOptions(o.Watch))
 	}
-	rec := &reconciler{controller: ctl, opts: o, store: cache.store, keys: map[Key]*keyState{}, holds: map[Key][]*hold{}}
+	rec := &reconciler{controller: ctl, opts: o, store: cache.store, keys: map[Key]*keyState{}, marks: map[Key]*mark{}}
 	rec.call = func(ctx context.Context, key Key, e *entry) error {
 		if e == nil {
 			return reconcile(ctx, key, nil)
@@ -188,7 +193,7 @@ func reconcileCache[T any](ctx context.Context, r Resource[T], cache *Cache[T], 
 		if obj, ok := cache.decode(key, e); ok {
 			return reconcile(ctx, key, &obj)
 		}
-		return nil // it exists but does not decode, which the watch has reported
+		return nil // the object exists but does not decode, which the watch has reported
 	}
 	rec.inputs = []input{{cache.store, shared, o.changedKey}}
 	for _, trigger := range o.Triggers {
@@ -217,11 +222,12 @@ type reconciler struct {
 	inputs []input // that store, and those of the triggers
 	call   func(context.Context, Key, *entry) error
 
-	mu      sync.Mutex
-	active  bool              // all inputs have synced, and ctx has not ended
-	keys    map[Key]*keyState // only those with a run under way or to come
-	holds   map[Key][]*hold
-	retries retryLine
+	mu        sync.Mutex
+	active    bool              // all inputs have synced, and ctx has not ended
+	keys      map[Key]*keyState // only those with a run under way or to come
+	retries   retryLine
+	marks     map[Key]*mark // a key without a name marks its whole namespace
+	expiredAt time.Time     // when expireMarksLocked last dropped marks
 }
 
 // run returns when ctx has ended, and all that it started has ended too.
@@ -229,7 +235,7 @@ func (rec *reconciler) run() {
 	var following, receiving sync.WaitGroup
 	done := make(chan struct{})
 	defer receiving.Wait()
-	defer close(done) // not sooner, since a callback or a mapping function may be sending
+	defer close(done) // only at the end, since a callback or a mapping function may be sending to a channel
 	for _, in := range rec.inputs {
 		defer in.store.listen(func(b batch) { rec.onBatch(in, b) })()
 		following.Go(func() { rec.follow(in) })
@@ -254,7 +260,7 @@ func (rec *reconciler) start() {
 	rec.mu.Lock()
 	defer rec.mu.Unlock()
 	rec.active = rec.ctx.Err() == nil
-	keys, _, _ := rec.store.snapshot() // it has all the changes that were ignored until now
+	keys, _, _ := rec.store.snapshot() // it includes the changes that came before active was set
 	for _, key := range keys {
 		rec.enqueueLocked(key)
 	}
@@ -267,24 +273,30 @@ func (rec *reconciler) stop() {
 	for _, state := range rec.keys {
 		state.cancelTimer()
 	}
-	for key := range rec.holds {
-		rec.releaseLocked(key, func(*hold) bool { return true })
-	}
 }
 
 // onBatch runs in the goroutine of the input's watch.
 func (rec *reconciler) onBatch(in input, b batch) {
 	for _, c := range b.changes {
-		var why cause
-		if b.listedAt.IsZero() { // a list may fold anyone's changes into one
-			why = cause{in.store.source.kind, c, b.version}
-		}
-		rec.wake(in.keys(c), why)
+		e := &inputEvent{c, in.store, cmp.Or(orZero(c.now).version, b.version), !b.listedAt.IsZero()}
+		rec.wake(in.keys(c), e)
 	}
-	if in.store == rec.store {
-		rec.catchUp(b)
+	if in.store == rec.store && !b.listedAt.IsZero() {
+		rec.mu.Lock()
+		defer rec.mu.Unlock()
+		rec.dropMarksLocked(b.namespace, b.listedAt)
 	}
 }
+
+// An inputEvent is a change in the cache of an input.
+type inputEvent struct {
+	change
+	store   *store
+	version string
+	listed  bool // a list found the change, and may have folded several writers' changes into it
+}
+
+func (e *inputEvent) uid() string { return cmp.Or(e.now, e.was).uid }
 
 // An input is a cache whose changes wake keys of one reconciler.
 type input struct {
@@ -301,7 +313,7 @@ type ownedObject struct {
 
 func triggerCache[U any](rec *reconciler, r Resource[U]) *Cache[U] {
 	opts := rec.watchOptions(rec.opts.Watch)
-	opts.ResourceVersion = "" // it is that of another kind
+	opts.ResourceVersion = "" // the version belongs to the reconciled kind
 	return NewCache(r, opts)
 }
 
@@ -347,7 +359,7 @@ func (rec *reconciler) receive(keys <-chan Key, done <-chan struct{}) {
 			if !open {
 				return
 			}
-			rec.wake(rec.inScope(key), cause{})
+			rec.wake(rec.inScope(key), nil)
 		case <-done:
 			return
 		}
@@ -382,16 +394,16 @@ const (
 // A keyState says when a key runs next. The reconciler's mu guards it.
 type keyState struct {
 	queued   bool // a run waits in the Queue
-	held     bool // a run waits for the cache
 	running  bool
 	timer    *time.Timer // until a retry, a requeue or a resync
 	due      bool        // a retry waits in the retryLine
 	failures int         // in a row
 
-	writes    []*write // made since the last run that succeeded
-	writing   int      // writes that have no response yet
-	undecided []cause  // events that may be those of such writes
-	ownChange bool     // the event of one of writes has come since the run began
+	effects   map[effect]time.Time // of the writes since the last run that succeeded
+	prunedAt  time.Time            // when old effects were last forgotten
+	writing   int                  // writes that have no response yet
+	undecided []*inputEvent        // events that came during those writes, and may be their effects
+	ownChange bool                 // the event of one of the effects has come since the run began
 }
 
 // A retryLine holds the keys whose backoff is over. They enter the Queue one at a
@@ -402,27 +414,40 @@ type retryLine struct {
 	busy    bool      // there is such a retry, or one has just started
 }
 
-func (rec *reconciler) wake(keys []Key, why cause) {
+// wake wakes the keys for an event, or for a channel if e is nil.
+func (rec *reconciler) wake(keys []Key, e *inputEvent) {
 	rec.mu.Lock()
 	defer rec.mu.Unlock()
+	if e != nil {
+		rec.unmarkLocked(e)
+	}
 	for _, key := range keys {
-		rec.wakeLocked(key, why)
+		rec.wakeLocked(key, e)
 	}
 }
 
-// wakeLocked queues a run, unless the cause is a write of a run that has failed or
+// wakeLocked queues a run, unless the event is the effect of a run that has failed or
 // may still fail.
-func (rec *reconciler) wakeLocked(key Key, why cause) {
+func (rec *reconciler) wakeLocked(key Key, e *inputEvent) {
 	switch state := rec.keys[key]; {
-	case state == nil || why == (cause{}):
+	case state == nil || e == nil || e.listed:
 		rec.enqueueLocked(key)
-	case state.isOwn(why):
+	case state.running && state.writing > 0:
+		state.undecided = append(state.undecided, e)
+	case state.isOwn(e):
 		state.ownChange = true
-	case state.running && state.writing > 0 && !state.queued:
-		state.undecided = append(state.undecided, why)
 	default:
 		rec.enqueueLocked(key)
 	}
+}
+
+// decideLocked goes through the events that came while a write had no response yet.
+func (rec *reconciler) decideLocked(key Key, state *keyState) {
+	for _, e := range state.undecided {
+		rec.unmarkLocked(e)
+		rec.wakeLocked(key, e)
+	}
+	state.undecided = nil
 }
 
 // enqueueLocked queues a run unless one is queued already. It reports whether it
@@ -434,15 +459,18 @@ func (rec *reconciler) enqueueLocked(key Key) (ready bool) {
 	}
 	state.cancelTimer()
 	rec.keys[key] = state
-	state.queued, state.held, state.due = true, false, false
+	state.queued, state.due = true, false
 	var shown *entry
 	return rec.queue.add(ByName(rec.kind, key), &task{
 		controller: rec.controller, object: key,
-		begin: func() (ok bool) {
-			shown, ok = rec.begin(key, state)
-			return ok
+		call: func() (err error) {
+			rec.begin(state)
+			shown, err = rec.latest(key)
+			if err != nil {
+				return err
+			}
+			return rec.call(context.WithValue(rec.ctx, hookKey{}, rec.hook(key, state)), key, shown)
 		},
-		call: func() error { return rec.call(withHook(rec.ctx, rec.hook(key, state)), key, shown) },
 		settle: func(err error) time.Duration {
 			rec.settle(key, state, err, shown != nil)
 			return 0
@@ -450,17 +478,21 @@ func (rec *reconciler) enqueueLocked(key Key) (ready bool) {
 	})
 }
 
-// begin returns the state to show the callback, and whether the run may start.
-func (rec *reconciler) begin(key Key, state *keyState) (*entry, bool) {
+// begin notes that a key's run has got a worker.
+func (rec *reconciler) begin(state *keyState) {
 	rec.mu.Lock()
 	defer rec.mu.Unlock()
 	state.queued = false // a change from here on needs another run
 	if rec.retries.current == state {
 		rec.paceRetriesLocked()
 	}
-	shown, behind := rec.releaseLocked(key, nil)
-	state.held, state.running, state.ownChange = behind, !behind, false
-	return shown, state.running
+	state.running, state.ownChange = true, false
+	if state.failures == 0 {
+		state.effects = map[effect]time.Time{}
+	} else if time.Since(state.prunedAt) > maxLag {
+		maps.DeleteFunc(state.effects, func(_ effect, at time.Time) bool { return time.Since(at) > maxLag })
+		state.prunedAt = time.Now()
+	}
 }
 
 // settle plans the key's next run, given the result of the last.
@@ -471,7 +503,7 @@ func (rec *reconciler) settle(key Key, state *keyState, err error, exists bool) 
 	rec.decideLocked(key, state)
 	state.failures++
 	if !isFailure(err) {
-		state.failures, state.writes = 0, nil
+		state.failures, state.effects = 0, nil
 		if state.ownChange {
 			rec.enqueueLocked(key)
 		}
@@ -505,7 +537,7 @@ func (rec *reconciler) runLaterLocked(key Key, state *keyState, delay time.Durat
 		rec.mu.Lock()
 		defer rec.mu.Unlock()
 		switch {
-		case state.timer != timer: // it was cancelled too late
+		case state.timer != timer: // cancelTimer came after the timer had fired
 		case state.failures == 0:
 			rec.enqueueLocked(key)
 		default:
@@ -531,7 +563,7 @@ func (rec *reconciler) nextRetryLocked() {
 		line.keys = line.keys[1:]
 		if state := rec.keys[key]; state != nil && state.due { // otherwise a change has woken it
 			line.busy, line.current = true, state
-			if !rec.enqueueLocked(key) { // it waits for another call's work, which the line must not
+			if !rec.enqueueLocked(key) { // the retry waits behind another call's task, which must not stall the line
 				rec.paceRetriesLocked()
 			}
 		}

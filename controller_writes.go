@@ -8,181 +8,100 @@ import (
 	"io"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 )
 
-const (
-	// holdTimeout ends a hold whose event has not come. By default a relist comes sooner.
-	holdTimeout = 15 * time.Minute
-	// blindHoldTimeout ends a hold for a write that the cache cannot recognize.
-	blindHoldTimeout = 5 * time.Second
-	// A key remembers this many writes of its failed runs, and forgets those that are
-	// this much older than the latest, since their events have come.
-	maxOwnWrites   = 1000
-	maxOwnWriteAge = time.Minute
-)
+// This file follows the writes of a Reconcile callback, for two reasons. A write marks
+// its key until the cache shows that write, and a run of a marked key reads its object from
+// the server. A run also remembers the effects of its writes, so that their events do not
+// end the backoff if the run fails.
 
-// A hold keeps a key from running while the cache is behind a write of the callback.
-// The reconciler's mu guards it.
-type hold struct {
-	*write
-	timer   *time.Timer
-	wasDown bool // the cache was not live when the timer last fired
+// A write is what a request did to one object, as far as the response tells.
+type write struct {
+	Ref                 // without a Name if it may have deleted any object of the namespace
+	uid, version string // empty if the response does not tell them
+	deletes      bool   // it asked for a deletion or an eviction
+	gracePeriod  *int64 // if the deletion names one
+	gone         bool   // the server has removed the object
+	done         bool   // if false, the response was lost or was a 5xx
 }
 
-// A cause is the watch event that wakes a key. It is zero for anything else.
-type cause struct {
-	kind    Kind
-	change  change
-	version string
-}
-
-func (s *keyState) isOwn(c cause) bool {
-	return slices.ContainsFunc(s.writes, func(w *write) bool { return w.kind.is(c.kind) && w.claim(c.change, c.version) })
-}
+func (w write) key() Key { return Key{w.Namespace, w.Name} }
 
 // hook returns the hook that notes the writes of one run to the kinds that are watched.
 func (rec *reconciler) hook(key Key, state *keyState) requestHook {
-	return func(a hookedAttempt) (resp *http.Response, err error) {
-		to, ok := parseWrite(a)
-		if !ok || !slices.ContainsFunc(rec.inputs, func(in input) bool { return in.store.source.kind.is(to.Kind) }) {
-			return a.send()
+	uids := map[Ref]string{} // of the objects that this run has written; rec.mu guards it
+	return func(c *Client, r *request, req *http.Request) (*http.Response, error) {
+		asked, ok := parseWrite(c, req)
+		watched := slices.IndexFunc(rec.inputs, func(in input) bool { return in.store.source.kind.is(asked.Kind) })
+		if !ok || watched < 0 {
+			return c.roundTrip(r, req)
 		}
+		store, target := rec.inputs[watched].store, Key{asked.Namespace, cmp.Or(asked.Name, key.Name)}
 		rec.mu.Lock()
 		state.writing++
+		cached, earlier := store.entry(target), rec.marks[target]
 		rec.mu.Unlock()
-		var writes []*write
-		defer func() { rec.noteWrites(key, state, writes) }()
-		resp, writes, err = rec.store.sendWrite(a, to, key.Name)
+
+		resp, err := c.roundTrip(r, req)
+		writes, body := readWrites(asked, resp, err)
+		rec.mu.Lock()
+		defer rec.mu.Unlock()
+		for _, w := range writes {
+			if !w.deletes {
+				w.Name = cmp.Or(w.Name, key.Name) // a guess, if neither request nor response names the new object
+			}
+			// A client with another URL may talk to another cluster, so there the UID must agree.
+			sameCluster := c.server.String() == store.source.client.server.String() || cached != nil && cached.uid == w.uid
+			if store == rec.store && sameCluster {
+				rec.markLocked(w, body, cached, earlier, w.key() == key)
+			}
+			object := Ref{store.source.kind, w.Namespace, w.Name, ""}
+			w.uid = cmp.Or(w.uid, uids[object], orZero(cached).uid) // an eviction's response has none
+			uids[object] = w.uid
+			state.remember(w)
+		}
+		state.writing--
+		if state.writing == 0 {
+			rec.decideLocked(key, state)
+		}
 		return resp, err
 	}
 }
 
-func (rec *reconciler) noteWrites(key Key, state *keyState, writes []*write) {
-	rec.mu.Lock()
-	defer rec.mu.Unlock()
-	for _, w := range writes {
-		if rec.active && rec.store.mayHave(w) {
-			rec.holdLocked(w)
-		}
+// parseWrite returns false if the request can store nothing.
+func parseWrite(c *Client, req *http.Request) (write, bool) {
+	if !slices.Contains([]string{http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete}, req.Method) {
+		return write{}, false
 	}
-	state.writing--
-	if state.running {
-		state.writes = append(state.writes, writes...)
-		for len(state.writes) > maxOwnWrites || len(state.writes) > 0 && time.Since(state.writes[0].at) > maxOwnWriteAge {
-			state.writes[0], state.writes = nil, state.writes[1:]
-		}
-		rec.decideLocked(key, state)
-	}
-}
-
-// decideLocked goes through the events that came while a write had no answer yet.
-func (rec *reconciler) decideLocked(key Key, state *keyState) {
-	undecided := state.undecided
-	state.undecided = nil
-	for _, c := range undecided {
-		rec.wakeLocked(key, c)
-	}
-}
-
-func (rec *reconciler) holdLocked(w *write) {
-	h, timeout := &hold{write: w}, blindHoldTimeout
-	if rec.store.isTraceable(w) {
-		timeout = holdTimeout
-	}
-	h.timer = time.AfterFunc(timeout, func() { rec.expire(h) })
-	rec.holds[w.key] = append(rec.holds[w.key], h)
-	rec.releaseLocked(w.key, func(old *hold) bool { return w.replaces(old.write) })
-}
-
-// expire ends a hold, but not before the cache has been live for a while.
-func (rec *reconciler) expire(h *hold) {
-	rec.mu.Lock()
-	defer rec.mu.Unlock()
-	if !slices.Contains(rec.holds[h.key], h) {
-		return
-	}
-	if down := rec.store.err() != nil; down || h.wasDown {
-		h.wasDown = down
-		h.timer.Reset(blindHoldTimeout)
-		return
-	}
-	rec.releaseLocked(h.key, func(other *hold) bool { return other == h })
-}
-
-// releaseLocked ends those of the key's holds that the cache has passed, and those for
-// which also, if given, returns true. It returns the key's state, and whether that is
-// older than a write. If not, it queues the run that was held.
-func (rec *reconciler) releaseLocked(key Key, also func(*hold) bool) (_ *entry, behind bool) {
-	now := rec.store.view(key)
-	rec.holds[key] = slices.DeleteFunc(rec.holds[key], func(h *hold) bool {
-		lag := h.lag(now)
-		if lag == lagNone || also != nil && also(h) {
-			h.timer.Stop()
-			return true
-		}
-		behind = behind || lag == lagBehind
-		return false
-	})
-	if len(rec.holds[key]) == 0 {
-		delete(rec.holds, key)
-	}
-	if state := rec.keys[key]; state != nil && state.held && !behind {
-		rec.enqueueLocked(key)
-	}
-	return now.entry, behind
-}
-
-// catchUp ends the holds that a batch of the reconciled cache has passed.
-func (rec *reconciler) catchUp(b batch) {
-	rec.mu.Lock()
-	defer rec.mu.Unlock()
-	if len(b.changes) == 1 && b.listedAt.IsZero() {
-		rec.releaseLocked(b.changes[0].key, nil)
-		return
-	}
-	for key := range rec.holds { // a list, a bookmark or a filtered event may be about any key
-		rec.releaseLocked(key, nil)
-	}
-}
-
-// A writeRequest is what an attempt asks the server to store.
-type writeRequest struct {
-	Ref
-	gracePeriod *int64 // of a deletion, if it names one
-}
-
-// parseWrite returns false if the attempt can store nothing.
-func parseWrite(a hookedAttempt) (writeRequest, bool) {
-	if !slices.Contains([]string{http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete}, a.req.Method) {
-		return writeRequest{}, false
-	}
-	ref, err := ParsePath(a.path)
+	ref, err := ParsePath(strings.TrimPrefix(req.URL.EscapedPath(), c.server.EscapedPath()))
 	if err != nil || slices.Contains([]string{"attach", "exec", "portforward", "proxy", "token"}, ref.Subresource) {
-		return writeRequest{}, false
+		return write{}, false
+	}
+	type options struct {
+		DryRun             []string
+		GracePeriodSeconds *int64
 	}
 	var body struct {
-		deleteOptions                       // of a deletion
-		DeleteOptions deleteOptions         // of an eviction
-		Metadata      struct{ Name string } // of a binding
+		options                             // of a deletion
+		DeleteOptions options               // of an eviction
+		Metadata      struct{ Name string } // of a new object or a Binding
 	}
-	dryRun := a.req.URL.Query().Has("dryRun")
+	w, dryRun := write{Ref: ref, deletes: req.Method == http.MethodDelete}, req.URL.Query().Has("dryRun")
 	switch {
-	case a.req.Method == http.MethodDelete && decodeBody(a.req, &body): // with a body, a deletion ignores its query
-		return writeRequest{ref, body.GracePeriodSeconds}, len(body.DryRun) == 0
-	case ref.Subresource == "eviction" && decodeBody(a.req, &body):
-		return writeRequest{ref, body.DeleteOptions.GracePeriodSeconds}, !dryRun && len(body.DeleteOptions.DryRun) == 0
-	case ref.Kind.is(Bindings) && decodeBody(a.req, &body):
-		ref = Ref{Pods, ref.Namespace, body.Metadata.Name, "binding"}
+	case req.Method == http.MethodPut || req.Method == http.MethodPatch || !decodeBody(req, &body):
+	case w.deletes: // with a body, a deletion ignores its query
+		w.gracePeriod, dryRun = body.GracePeriodSeconds, len(body.DryRun) > 0
+	case ref.Subresource == "eviction":
+		w.deletes, w.gracePeriod = true, body.DeleteOptions.GracePeriodSeconds
+		dryRun = dryRun || len(body.DeleteOptions.DryRun) > 0
+	case ref.Kind.is(Bindings):
+		w.Ref = Ref{Pods, ref.Namespace, body.Metadata.Name, "binding"}
+	default:
+		w.Name = cmp.Or(ref.Name, body.Metadata.Name)
 	}
-	return writeRequest{Ref: ref}, !dryRun
-}
-
-type deleteOptions struct {
-	DryRun             []string
-	GracePeriodSeconds *int64
+	return w, !dryRun
 }
 
 // decodeBody decodes a copy of the request's body, and reports whether it could.
@@ -198,52 +117,8 @@ func decodeBody(req *http.Request, into any) bool {
 	return json.NewDecoder(body).Decode(into) == nil
 }
 
-// sendWrite sends an attempt, and returns what it did or may have done. If a write to
-// a collection gets no answer, it is taken to be about likelyName.
-func (s *store) sendWrite(a hookedAttempt, to writeRequest, likelyName string) (resp *http.Response, writes []*write, err error) {
-	w := write{
-		server: a.client.server.String(), kind: to.Kind, key: Key{to.Namespace, cmp.Or(to.Name, likelyName)},
-		statusOnly: to.Subresource == "status", gracePeriod: to.gracePeriod,
-	}
-	if to.Name != "" && s.mayHave(&w) {
-		w.before = s.entry(w.key)
-	} else if to.Name == "" {
-		w.reached = s.view(w.key).progress
-	}
-	resp, err = a.send()
-	switch {
-	case err == nil && resp.StatusCode/100 == 2:
-		writes = s.readWrites(w, a.req.Method, to.Ref, peekBody(resp))
-	case err == nil && resp.StatusCode >= 500, err != nil && !mayRetry(a.req.Method, err):
-		writes = []*write{&w} // it may have been carried out
-	}
-	for _, w := range writes {
-		w.at = time.Now()
-	}
-	return resp, writes, err
-}
-
-// peekBody reads a response's body, and leaves the same bytes and the same error
-// for the caller to read.
-func peekBody(resp *http.Response) []byte {
-	body, err := io.ReadAll(io.LimitReader(resp.Body, maxObjectSize))
-	var rest io.Reader = resp.Body
-	if err != nil {
-		rest = failedReader{err}
-	}
-	resp.Body = struct {
-		io.Reader
-		io.Closer
-	}{io.MultiReader(bytes.NewReader(body), rest), resp.Body}
-	return body
-}
-
-type failedReader struct{ err error }
-
-func (r failedReader) Read([]byte) (int, error) { return 0, r.err }
-
-// A writeAnswer is an object, a Scale, a Status, or the list that DeleteAll gets.
-type writeAnswer struct {
+// A writeResponse is an object, a Scale, a Status, or the list that DeleteAll gets.
+type writeResponse struct {
 	Metadata struct {
 		Name, UID, ResourceVersion, DeletionTimestamp string
 		DeletionGracePeriodSeconds                    int64
@@ -251,275 +126,227 @@ type writeAnswer struct {
 	}
 	Spec    struct{ Finalizers []string } // of a Namespace
 	Details struct{ UID string }          // of a Status
-	Items   []writeAnswer
+	Items   []writeResponse
 }
 
-// readWrites completes w from a successful answer. It may give several writes, or none.
-func (s *store) readWrites(w write, method string, ref Ref, body []byte) (writes []*write) {
-	var answer writeAnswer
-	_ = json.Unmarshal(body, &answer) // it skips a custom resource's fields of another type
-	meta, deletes := answer.Metadata, method == http.MethodDelete
-	if w.before != nil {
-		w.uid = w.before.uid
-	}
+// readWrites returns what a request did or may have done, and the body of its response.
+func readWrites(w write, resp *http.Response, err error) (writes []write, body []byte) {
+	deletesAll := w.deletes && w.Name == "" // that may be refused after it has deleted some objects
 	switch {
-	case !json.Valid(body):
-	case deletes && ref.Name == "":
-		for _, item := range answer.Items {
-			one := w
-			one.effect, one.key.Name, one.uid = effectDeleting, item.Metadata.Name, item.Metadata.UID
-			writes = append(writes, &one)
+	case err == nil && resp.StatusCode/100 == 2:
+		body = peekBody(resp)
+	case err == nil && resp.StatusCode < 500 && !deletesAll, err != nil && wasNotCarriedOut(err):
+		return nil, nil
+	}
+	var got writeResponse
+	_ = json.Unmarshal(body, &got) // it skips a custom resource's fields of another type
+	meta := got.Metadata
+	w.done, w.uid = json.Valid(body), cmp.Or(meta.UID, got.Details.UID)
+	kept := meta.DeletionGracePeriodSeconds > 0 || len(meta.Finalizers) > 0 || w.Kind.is(Namespaces) && len(got.Spec.Finalizers) > 0
+	switch {
+	case !w.done || w.Subresource == "eviction":
+	case deletesAll:
+		for _, item := range got.Items { // each is as it was before the deletion
+			w.Name, w.uid = item.Metadata.Name, item.Metadata.UID
+			writes = append(writes, w)
 		}
-		return writes
-	case deletes && meta.DeletionTimestamp == "" || answer.endsDeletion(ref.Kind):
-		w.effect, w.uid = effectDeleted, cmp.Or(meta.UID, answer.Details.UID, w.uid)
-	case ref.Subresource == "eviction":
-		w.effect, w.alsoModifies = effectDeleting, true // it sets a condition first
-	case ref.Subresource == "binding":
-		w.alsoModifies = true
-	case meta.ResourceVersion != "" && meta.Name == cmp.Or(ref.Name, meta.Name):
-		w.effect, w.key.Name, w.uid, w.version = effectStored, meta.Name, meta.UID, meta.ResourceVersion
-		w.selected = ref.Kind.is(s.source.kind) && ref.Subresource != "scale" && s.serverSelects(body)
+		return writes, body
+	case meta.DeletionTimestamp == "" && w.deletes, meta.DeletionTimestamp != "" && !kept:
+		w.gone = true // even if the response is the object, at its old version
+	case meta.Name == cmp.Or(w.Name, meta.Name):
+		w.Name, w.version = meta.Name, meta.ResourceVersion
 	}
-	return []*write{&w}
+	return []write{w}, body
 }
 
-// endsDeletion reports whether nothing keeps the object any more. The server has then
-// removed it, though it answers with the object at its old version.
-func (a writeAnswer) endsDeletion(kind Kind) bool {
-	meta := a.Metadata
-	return meta.DeletionTimestamp != "" && meta.DeletionGracePeriodSeconds == 0 && len(meta.Finalizers) == 0 &&
-		(!kind.is(Namespaces) || len(a.Spec.Finalizers) == 0)
+// peekBody reads a response's body, and leaves the same bytes for the caller to read.
+func peekBody(resp *http.Response) []byte {
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxObjectSize)) // the caller's Read gets the error again
+	resp.Body = struct {
+		io.Reader
+		io.Closer
+	}{io.MultiReader(bytes.NewReader(body), resp.Body), resp.Body}
+	return body
 }
 
-// A write is what a request did to one object, as far as its answer tells. It lets
-// the writer recognize the change in a cache, and know whether the cache is behind.
-type write struct {
-	server      string // the URL of the client that made it
-	kind        Kind
-	key         Key
-	effect      writeEffect
-	uid         string    // empty if neither the answer nor the cache tells it
-	version     string    // of a stored object
-	selected    bool      // the answer has the whole stored object, and the cache's watch selects it
-	statusOnly  bool      // the write cannot have changed the generation
-	gracePeriod *int64    // of a deletion, if it names one
-	before      *entry    // what the cache had when the request was sent
-	reached     progress  // for a creation, how far the watch had come by then
-	at          time.Time // when the answer came
-	seen        bool      // the cache has had the object with that uid
-	// alsoModifies says that the write causes an event whose version the answer does not name.
-	alsoModifies bool
+// A mark says that the cache may be behind what the callback has written or was shown.
+// Versions are only compared for equality, since they may be opaque, or go back in a restore.
+type mark struct {
+	at           time.Time
+	uid, version string // the state whose event drops the mark, if that is known
+	absent       bool   // the cache is right if it has no object, or a successor of uid
+	own          bool   // the key's own run made the mark
 }
 
-type writeEffect int
+// allows reports whether a run may be shown what the cache has.
+func (m *mark) allows(cached *entry) bool {
+	return m == nil || m.absent && (cached == nil || m.uid != "" && cached.uid != m.uid)
+}
+
+// markLocked marks the key of a write, unless the cache shows the write already. Before
+// the request was sent, the cache had before, and the key had the mark earlier.
+func (rec *reconciler) markLocked(w write, body []byte, before *entry, earlier *mark, own bool) {
+	key, source := w.key(), rec.store.source
+	if !rec.active || !rec.store.watches(key.Namespace) {
+		return
+	}
+	rec.expireMarksLocked()
+	m, now := &mark{at: time.Now(), own: own}, rec.store.entry(key)
+	isObject := func(e *entry) bool { return e != nil && e.uid == w.uid }
+	isWritten := func(e *entry) bool { return isObject(e) && w.version != "" && e.version == w.version }
+	switch other := rec.marks[key]; {
+	case other != nil && other != earlier: // two requests overlapped, and either may be the later
+		m.own = own || other.own
+	case isWritten(before) && w.Subresource != "scale" && !source.isSame(before, body): // restored storage uses versions again
+	case isWritten(before), isWritten(now):
+		delete(rec.marks, key)
+		return
+	case w.version != "":
+		m.uid, m.version = w.uid, w.version
+	case (w.gone || w.deletes) && (isObject(before) || isObject(now)):
+		m.uid, m.absent = w.uid, true
+	default:
+		m.absent = w.gone
+	}
+	rec.marks[key] = m
+}
+
+func (s source) isSame(e *entry, object []byte) bool {
+	p := s.pruner()
+	return p.readObject(object) == nil && e.sameAs(newEntry(&p.item))
+}
+
+// unmarkLocked drops the mark that waits for an event.
+func (rec *reconciler) unmarkLocked(e *inputEvent) {
+	m := rec.marks[e.key]
+	if m != nil && e.store == rec.store && m.version != "" && m.version == e.version && m.uid == e.uid() {
+		delete(rec.marks, e.key)
+	}
+}
+
+// dropMarksLocked drops the marks that are older than a list. If the cache never showed
+// a write, a restore may have lost it, so its key runs again. A key that waits for a retry
+// will run anyway, and the callback need not hear of an object that it was never shown.
+func (rec *reconciler) dropMarksLocked(namespace string, listedAt time.Time) {
+	for key, m := range rec.marks {
+		if !m.at.Before(listedAt) || namespace != "" && key.Namespace != namespace {
+			continue
+		}
+		delete(rec.marks, key)
+		cached, state := rec.store.entry(key), orZero(rec.keys[key])
+		if !m.allows(cached) && (cached != nil || m.own) && (state.failures == 0 || state.running) {
+			rec.enqueueLocked(key)
+		}
+	}
+}
+
+// maxLag is how late an event can be and still be matched with its write.
+const maxLag = 15 * time.Minute
+
+// expireMarksLocked bounds the marks of a cache that never relists. A write to an object
+// that is not selected has no event, so nothing else would drop its mark.
+func (rec *reconciler) expireMarksLocked() {
+	if rec.store.opts.Relist < 0 && time.Since(rec.expiredAt) > maxLag && rec.store.err() == nil {
+		rec.dropMarksLocked("", rec.expiredAt)
+		rec.expiredAt = time.Now()
+	}
+}
+
+// latest returns the state to show a run: the cache's, or the server's if the key is marked.
+// That state becomes the mark, so that no later run is shown an older one.
+func (rec *reconciler) latest(key Key) (*entry, error) {
+	rec.mu.Lock()
+	defer rec.mu.Unlock()
+	for {
+		all := Key{Namespace: key.Namespace}
+		m, allMark, cached := rec.marks[key], rec.marks[all], rec.store.entry(key)
+		if m.allows(cached) && allMark == nil {
+			return cached, nil
+		}
+		listed, err := rec.listUnlocked(key)
+		if err != nil {
+			return nil, fmt.Errorf("reading the object after a write: %w", err)
+		}
+		if rec.marks[key] != m || rec.marks[all] != allMark { // the cache has caught up, or another run has written
+			continue
+		}
+		rec.marks[key] = &mark{time.Now(), orZero(listed).uid, orZero(listed).version, listed == nil, true}
+		if listed != nil && rec.store.entry(key).sameAs(listed) {
+			delete(rec.marks, key)
+		}
+		return listed, nil
+	}
+}
+
+// listUnlocked releases mu while it lists one object. Unlike a get, a list applies the
+// cache's selectors, and needs no permission that the cache lacks.
+func (rec *reconciler) listUnlocked(key Key) (listed *entry, err error) {
+	rec.mu.Unlock()
+	defer rec.mu.Lock()
+	source := rec.store.source
+	source.name = cmp.Or(source.name, key.Name)
+	err = source.pager(key.Namespace, pageQuery{}).read(rec.ctx, func(it *item) (err error) {
+		if it.key() == key { // some aggregated servers ignore field selectors
+			listed, err = source.entryOf(key, it)
+		}
+		return err
+	}, func() bool { listed = nil; return true })
+	return listed, err
+}
+
+// An effect is one change that a write makes to one object. It is named by the version
+// that it gives the object or, if the response has none, by one of the steps below.
+type effect struct {
+	key       Key
+	uid, name string
+}
 
 const (
-	effectUnknown  writeEffect = iota // the answer was lost, or says too little
-	effectStored                      // the object is at that version
-	effectDeleting                    // the object is gone, or its deletion has started
-	effectDeleted                     // the object is gone
+	startsDeletion = "starts the deletion"
+	endsDeletion   = "ends the deletion"
+	modifies       = "modifies" // a binding sets the node, and an eviction first sets a condition
 )
 
-// isBlind reports whether the answer says too little to tell when a cache has passed the write.
-func (w *write) isBlind() bool {
-	return w.effect == effectUnknown || w.effect == effectDeleting && w.uid == ""
+func setsGracePeriod(seconds int64) string { return fmt.Sprint("grace period ", seconds) }
+func setsStatus(version string) string     { return "status " + version }
+
+// remember notes the effects of a write by the run that is under way.
+func (s *keyState) remember(w write) {
+	add := func(name string, applies bool) {
+		if applies && w.done && s.running {
+			s.effects[effect{w.key(), w.uid, name}] = time.Now()
+		}
+	}
+	add(w.version, w.version != "" && w.Subresource != "status")
+	add(setsStatus(w.version), w.version != "" && w.Subresource == "status")
+	add(modifies, w.Subresource == "binding" || w.Subresource == "eviction")
+	add(startsDeletion, w.deletes)
+	add(setsGracePeriod(orZero(w.gracePeriod)), w.gracePeriod != nil)
+	add(endsDeletion, w.gone)
 }
 
-// claim reports whether the change in a watch event with that version is the write's.
-// If so, it notes in the write what the event adds to the answer.
-func (w *write) claim(c change, version string) bool {
+// isOwn reports whether an event is the effect of a write that the key remembers.
+func (s *keyState) isOwn(e *inputEvent) bool {
+	uid, step := e.uid(), ""
+	has := func(name string) bool { return !s.effects[effect{e.key, uid, name}].IsZero() }
+	// A write that changes nothing gets the version of the change before it, which may be anyone's.
+	own := has(e.version) || has(setsStatus(e.version)) && (!e.modifies() || e.now.generation == e.was.generation)
 	switch {
-	case c.key != w.key:
-		return false
-	case w.effect == effectStored:
-		// A write that changed nothing has the version of the write before it.
-		return version == w.version && (!w.statusOnly || !c.modifies() || c.now.generation == c.was.generation)
-	case c.was == nil:
-		return false
-	}
-	// Without a UID, the write is taken to be about the first object that changes, and no later one of that name.
-	w.uid = cmp.Or(w.uid, c.was.uid)
-	switch {
-	case c.was.uid != w.uid:
-		return false
-	case w.alsoModifies && c.now != nil && !c.now.deleting:
-		// Take the first such event. If that is someone else's, then the write's own event wakes the key instead.
-		w.version = cmp.Or(w.version, version)
-		return version == w.version
-	}
-	return w.effect != effectUnknown && w.claimDeletion(c)
-}
-
-// claimDeletion takes the events that start a deletion or shorten it. The event that ends
-// it is someone else's, unless nothing kept the object.
-func (w *write) claimDeletion(c change) bool {
-	starts := !c.was.deleting && (c.now == nil || c.now.deleting)
-	shortens := c.now != nil && w.shortens(c.was) && !w.shortens(c.now)
-	if !starts && !shortens {
-		return c.now == nil && w.effect == effectDeleted
-	}
-	if c.now != nil && c.now.removing {
-		w.effect = effectDeleted
-	}
-	return true
-}
-
-// shortens reports whether the write asks for a shorter grace period than e has.
-func (w *write) shortens(e *entry) bool {
-	return w.gracePeriod != nil && *w.gracePeriod < int64(e.gracePeriod)
-}
-
-// evictsAgain reports whether the write evicts a pod that was terminating already. That
-// adds a condition unless the pod has it, and the answer does not say which it was.
-func (w *write) evictsAgain() bool {
-	return w.alsoModifies && w.effect == effectDeleting && w.before != nil && w.before.deleting && !w.shortens(w.before)
-}
-
-// replaces reports whether waiting for w leaves no reason to wait for an earlier write.
-func (w *write) replaces(earlier *write) bool {
-	if w.effect != effectStored || earlier == w {
-		return false
-	}
-	order, ordered := compareVersions(w.version, earlier.version)
-	return earlier.isBlind() || ordered && order >= 0 && !earlier.selected
-}
-
-// A lag says how a cache stands to a write.
-type lag int
-
-const (
-	lagNone    lag = iota // the cache has passed the write
-	lagBehind             // the cache shows an older state
-	lagPending            // the cache is right to show nothing, but an older state may still arrive
-)
-
-// A view is what a store has for one key at one moment.
-type view struct {
-	entry *entry
-	progress
-}
-
-func (s *store) view(key Key) view {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return view{s.entries[key], cmp.Or(s.progress[""], s.progress[key.Namespace])}
-}
-
-// lag compares a view with the write, and notes in the write what it has seen.
-func (w *write) lag(v view) lag {
-	switch {
-	case v.listedAt.After(w.at): // this holds even if storage was restored and the write is lost
-		return lagNone
-	case w.isBlind():
-		return lagBehind
-	case w.effect == effectStored:
-		return w.lagOfVersion(v)
-	}
-	return w.lagOfDeletion(v.entry)
-}
-
-func (w *write) lagOfVersion(v view) lag {
-	e, reached := v.entry, v.version
-	order, ordered := compareVersions(reached, w.version)
-	matches := func(e *entry) bool { return e != nil && e.version == w.version }
-	switch {
-	// The versions went back: storage was restored, and the watch has yet to notice.
-	case e != nil && e == w.before && isOlder(w.version, e.version), v.progress == w.reached && isOlder(w.version, reached):
-		return lagBehind
-	case ordered && order >= 0, reached == w.version, matches(e), matches(w.before):
-		return lagNone
-	case e == nil && !w.selected:
-		return lagPending
-	}
-	return lagBehind
-}
-
-func (w *write) lagOfDeletion(e *entry) lag {
-	is := func(e *entry, uid string) bool { return e != nil && e.uid == uid }
-	w.seen = w.seen || is(e, w.uid) || is(w.before, w.uid)
-	switch {
-	case is(e, w.uid) && w.effect == effectDeleting && e.deleting && !e.removing && !w.shortens(e) && !w.evictsAgain():
-		return lagNone
-	// What the cache had before is the deleted object, or an earlier one of that name.
-	case is(e, w.uid), w.before != nil && is(e, w.before.uid):
-		return lagBehind
-	case w.seen:
-		return lagNone
-	}
-	return lagPending
-}
-
-// isTraceable reports whether the store is sure to tell when it has passed a write.
-// With opaque versions it may have missed the write's event, which can come before the answer.
-func (s *store) isTraceable(w *write) bool {
-	if _, ordered := compareVersions(w.version, w.version); w.effect == effectStored && !ordered {
-		return w.before != nil && s.entry(w.key) == w.before
-	}
-	return !w.isBlind() && !w.evictsAgain()
-}
-
-// mayHave reports whether a write is about an object that the cache has or may get. A
-// client with another URL may talk to another cluster, so there the UID must agree.
-func (s *store) mayHave(w *write) bool {
-	e := s.entry(w.key)
-	sameCluster := w.server == s.source.client.server.String() || e != nil && e.uid == w.uid
-	return sameCluster && w.kind.is(s.source.kind) && s.watches(w.key.Namespace) && (s.source.name == "" || s.source.name == w.key.Name)
-}
-
-// serverSelects reports whether an object passes the selectors that the server
-// applies to the cache's watch. If it does, the watch brings an event for its state.
-func (s *store) serverSelects(object []byte) bool {
-	if len(s.source.labels)+len(s.source.fields) == 0 {
+	case e.was == nil:
+	case !e.was.deleting && (e.now == nil || e.now.deleting):
+		step = startsDeletion
+	case e.now == nil:
+		step = endsDeletion
+	case e.now.gracePeriod != e.was.gracePeriod:
+		step = setsGracePeriod(int64(e.now.gracePeriod))
+	case !own && !e.now.deleting && has(modifies):
+		// Take the first such event. If that is someone else's, the write's own event wakes the key.
+		delete(s.effects, effect{e.key, uid, modifies})
+		s.effects[effect{e.key, uid, e.version}] = time.Now()
 		return true
 	}
-	var obj Object
-	_ = obj.UnmarshalJSON(object) // what is no object has no labels and no fields
-	labels := obj.Meta().Labels
-	requirements, _ := parseLabelSelector(strings.Join(s.source.labels, ",")) // it fails only if there are none
-	return !slices.ContainsFunc(requirements, func(r labelRequirement) bool { return !r.matches(labels) }) &&
-		!slices.ContainsFunc(s.source.fields, func(term string) bool { return !matchesField(s.source.kind, term, obj) })
-}
-
-func (r labelRequirement) matches(labels map[string]string) bool {
-	value, found := labels[r.key]
-	switch r.operator {
-	case "":
-		return found
-	case "!":
-		return !found
-	case "!=", "notin":
-		return !found || !slices.Contains(r.values, value)
-	case "<", ">":
-		have, err := strconv.ParseInt(value, 10, 64)
-		bound, _ := strconv.ParseInt(r.values[0], 10, 64) // the server has accepted it
-		return err == nil && have != bound && (have < bound) == (r.operator == "<")
+	if has(step) && e.now != nil && e.now.removing {
+		s.effects[effect{e.key, uid, endsDeletion}] = time.Now()
 	}
-	return found && slices.Contains(r.values, value)
-}
-
-// matchesField applies one term of a field selector.
-func matchesField(kind Kind, term string, obj Object) bool {
-	field, operand, _ := strings.Cut(term, "=")
-	field, negated := strings.CutSuffix(field, "!")
-	value, found := obj.Get(strings.Split(pathOfField(kind, field, obj), ".")...)
-	if !found { // the server leaves zero values out
-		return slices.Contains([]string{"", "false", "0"}, operand) != negated
-	}
-	return (escapeFieldValue(fmt.Sprint(value)) == operand) != negated
-}
-
-// pathOfField knows the few selectable fields that are not named by their path.
-func pathOfField(kind Kind, field string, obj Object) string {
-	switch {
-	case kind.is(Jobs) && field == "status.successful":
-		return "status.succeeded"
-	case kind.is(Pods) && field == "spec.host":
-		return "spec.nodeName"
-	case kind.is(CoreEvents) && field == "source" && obj.GetString("source", "component") == "":
-		return "reportingComponent"
-	case kind.is(CoreEvents) && field == "source":
-		return "source.component"
-	}
-	return field
+	return own || has(step)
 }
