@@ -40,8 +40,3 @@ func Merged[T any](stored Object, keepZeros bool, change func(*T)) (Object, erro
 	e, err := u.edit(body, stored)
 	return e.merged, err
 }
-
-// ServerSelects shows how a cache of r predicts the server's selection.
-func ServerSelects[T any](r Resource[T], object []byte) bool {
-	return NewCache(r, nil).store.serverSelects(object)
-}

@@ -18,7 +18,6 @@ type (
 const (
 	deploymentJSON = testkit.DeploymentJSON
 	podJSON        = testkit.PodJSON
-	podOnANode     = testkit.PodOnANode
 )
 
 var (

@@ -316,3 +316,29 @@ func BenchmarkIndexKeys(b *testing.B) {
 		}
 	})
 }
+
+func BenchmarkIndexKeysAfterTheValueShrank(b *testing.B) {
+	const peak, left = 50_000, 2
+	items := make([]string, peak)
+	var deletions strings.Builder
+	for i := range items {
+		items[i] = itemJSON(strconv.Itoa(i), "1")
+		if i >= left {
+			deletions.WriteString(eventLine("DELETED", strconv.Itoa(i), strconv.Itoa(i)))
+		}
+	}
+	cache := kube.NewCache(configMaps(faulty(b, func(req *http.Request) (*http.Response, error) {
+		if isWatch(req) {
+			return hanging(req.Context(), deletions.String())
+		}
+		return answer(200, pageJSON("1", "", items...))
+	})), nil)
+	index := cache.Index(func(configMap) []string { return []string{"all"} })
+	testkit.Go(b, cache.Run)
+	eventually(b, "the deletions", func() bool { return cache.Len() == left })
+	for b.Loop() {
+		if n := len(index.Keys("all")); n != left {
+			b.Fatalf("got %d keys, want %d", n, left)
+		}
+	}
+}

@@ -113,6 +113,8 @@ func TestFailingCallbackIsNeverLost(t *testing.T) {
 			"a panic with neither":           {callback: panicking, toDefault: true},
 			"a panic that the Logger hides":  {logger: errorsOnly, callback: panicking, toDefault: true},
 			"an error that the Logger hides": {logger: errorsOnly, callback: failing, toDefault: false},
+			"an error that is discarded":     {logger: slog.New(slog.DiscardHandler), callback: failing, toDefault: false},
+			"a panic that is discarded":      {logger: slog.New(slog.DiscardHandler), callback: panicking, toDefault: true},
 			"an error with a Logger":         {logger: own.logger(), callback: failing, toDefault: false},
 			"an error with OnError":          {onError: func(error) {}, callback: failing, toDefault: false},
 		} {

@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -24,10 +26,10 @@ import (
 
 // A watchRelay passes on a real server's watches when the test lets it.
 type watchRelay struct {
-	gate    sync.RWMutex
-	delay   func() time.Duration                      // of each piece of a stream, if set
-	drop    atomic.Bool                               // all events from now on
-	answers func(*http.Request, *http.Response) error // sees each other answer first; an error loses it
+	gate      sync.RWMutex
+	delay     func() time.Duration                      // of each piece of a stream, if set
+	drop      atomic.Bool                               // all events from now on
+	responses func(*http.Request, *http.Response) error // sees each other response first; an error loses it
 }
 
 func (w *watchRelay) connect(t *testing.T, config kube.Config) *kube.Client {
@@ -36,8 +38,8 @@ func (w *watchRelay) connect(t *testing.T, config kube.Config) *kube.Client {
 			resp, err := next.RoundTrip(req)
 			if err == nil && isWatch(req) {
 				resp.Body = relayedStream{resp.Body, w}
-			} else if err == nil && w.answers != nil {
-				if err := w.answers(req, resp); err != nil {
+			} else if err == nil && w.responses != nil {
+				if err := w.responses(req, resp); err != nil {
 					_ = resp.Body.Close()
 					return nil, err
 				}
@@ -78,6 +80,7 @@ func (s relayedStream) Read(p []byte) (int, error) {
 type steppedRun struct {
 	t         *testing.T
 	namespace string
+	cache     *kube.Cache[kube.Object]
 	wake      chan kube.Key
 	next      chan func(context.Context) error // what the next run does
 	shown     journal[string]
@@ -87,7 +90,7 @@ type steppedRun struct {
 func startStepped(t *testing.T, r kube.Resource[kube.Object], namespace string, show func(kube.Object) string, triggers ...kube.Trigger) *steppedRun {
 	s := &steppedRun{t: t, namespace: namespace, wake: make(chan kube.Key), next: make(chan func(context.Context) error, 1), marks: make(chan bool, 1)}
 	opts := kube.ReconcileOptions{Workers: 1, RetryDelay: time.Hour, OnError: func(error) {}, Triggers: append(triggers, kube.FromChannel(s.wake))}
-	startReconcile(t, r, opts, func(ctx context.Context, key kube.Key, obj *kube.Object) error {
+	reconcile := func(ctx context.Context, key kube.Key, obj *kube.Object) error {
 		switch {
 		case key.Name == "mark":
 			s.marks <- true
@@ -107,7 +110,10 @@ func startStepped(t *testing.T, r kube.Resource[kube.Object], namespace string, 
 		default:
 			return nil
 		}
-	})
+	}
+	s.cache, opts.Watch = kube.NewCache(r, untiring), untiring
+	testkit.Go(t, s.cache.Run)
+	testkit.Go(t, func(ctx context.Context) error { return s.cache.Reconcile(ctx, reconcile, &opts) })
 	s.flush()
 	return s
 }
@@ -159,21 +165,22 @@ func TestReconcileSeesItsOwnWrites(t *testing.T) {
 	changed := object(t, `{"metadata":{"name":"web","labels":{"app":"web"},"annotations":{"step":"1"}}}`)
 	deployment := strings.Replace(deploymentJSON, `"name":"web"`, `"name":"web","labels":{"app":"web"}`, 1)
 	for name, test := range map[string]struct {
-		kind     kube.Kind // ConfigMaps if zero
-		existing string
-		deleting bool
-		write    func(env) error
-		held     bool
-		want     string // shown to the next run
+		kind         kube.Kind // ConfigMaps if zero
+		existing     string
+		deleting     bool
+		write        func(env) error
+		unchanged    bool   // the cache is right even if it lags
+		unrecognized bool   // the cache has no change that is sure to be the write's
+		want         string // shown to the next run
 	}{
-		"Patch":   {existing: selected, write: patch(stepOne), held: true, want: "step 1"},
-		"Apply":   {existing: selected, write: func(e env) error { return errOf(e.Apply(e, "m", changed)) }, held: true, want: "step 1"},
-		"Replace": {existing: selected, write: func(e env) error { return errOf(e.Replace(e, changed)) }, held: true, want: "step 1"},
-		"Create":  {write: func(e env) error { return errOf(e.Create(e, changed)) }, held: true, want: "step 1"},
-		"Update": {existing: selected, held: true, want: "step 1", write: func(e env) error {
+		"Patch":   {existing: selected, write: patch(stepOne), want: "step 1"},
+		"Apply":   {existing: selected, write: func(e env) error { return errOf(e.Apply(e, "m", changed)) }, want: "step 1"},
+		"Replace": {existing: selected, write: func(e env) error { return errOf(e.Replace(e, changed)) }, want: "step 1"},
+		"Create":  {write: func(e env) error { return errOf(e.Create(e, changed)) }, want: "step 1"},
+		"Update": {existing: selected, want: "step 1", write: func(e env) error {
 			return errOf(e.Update(e, "web", func(o *kube.Object) error { return o.Set("1", "metadata", "annotations", "step") }))
 		}},
-		"Do": {existing: selected, held: true, want: "step 1", write: func(e env) error {
+		"Do": {existing: selected, want: "step 1", write: func(e env) error {
 			path := "/api/v1/namespaces/" + e.client.Namespace() + "/configmaps/web"
 			req, _ := http.NewRequestWithContext(e, http.MethodPatch, path, strings.NewReader(stepOne))
 			req.Header.Set("Content-Type", "application/merge-patch+json")
@@ -183,89 +190,117 @@ func TestReconcileSeesItsOwnWrites(t *testing.T) {
 			}
 			return errors.Join(json.NewDecoder(resp.Body).Decode(new(kube.Object)), resp.Body.Close())
 		}},
-		"status": {kind: kube.Pods, existing: podJSON, held: true, want: "step 1", write: func(e env) error {
+		"status": {kind: kube.Pods, existing: podJSON, want: "step 1", write: func(e env) error {
 			return errOf(e.Subresource("status").Patch(e, "web", merge(stepOne)))
 		}},
-		"scale": {kind: kube.Deployments, existing: deployment, held: true, want: "step  with 5", write: func(e env) error {
+		"scale": {kind: kube.Deployments, existing: deployment, want: "step  with 5", write: func(e env) error {
 			return e.SetScale(e, "web", 5)
 		}},
-		"Delete":                       {existing: selected, write: remove(), held: true, want: "nil"},
-		"Delete that gives the object": {kind: kube.ServiceAccounts, existing: selected, write: remove(), held: true, want: "nil"},
-		"Delete of a pod":              {kind: kube.Pods, existing: podJSON, write: remove(), held: true, want: "nil"},
-		"Delete with a finalizer":      {existing: finalized, write: remove(), held: true, want: "deleting"},
-		"the last finalizer":           {existing: finalized, deleting: true, write: patch(`{"metadata":{"finalizers":null}}`), held: true, want: "nil"},
-		"DeleteAll": {existing: selected, held: true, want: "nil", write: func(e env) error {
+		"Delete":                       {existing: selected, write: remove(), want: "nil"},
+		"Delete that gives the object": {kind: kube.ServiceAccounts, existing: selected, write: remove(), want: "nil"},
+		"Delete of a pod":              {kind: kube.Pods, existing: podJSON, write: remove(), want: "nil"},
+		"Delete with a finalizer":      {existing: finalized, write: remove(), want: "deleting"},
+		"the last finalizer":           {existing: finalized, deleting: true, write: patch(`{"metadata":{"finalizers":null}}`), want: "nil"},
+		"DeleteAll": {existing: selected, want: "nil", write: func(e env) error {
 			return e.WithLabel("app", "web").DeleteAll(e)
 		}},
-		"DeleteAll of a pod": {kind: kube.Pods, existing: podJSON, held: true, want: "nil", write: func(e env) error {
+		"DeleteAll of a pod": {kind: kube.Pods, existing: podJSON, want: "nil", write: func(e env) error {
 			return e.WithName("web").DeleteAll(e)
 		}},
-		"DeleteAll that ends a grace period": {kind: kube.Pods, existing: podOnANode, deleting: true, held: true, want: "nil", write: func(e env) error {
+		"DeleteAll that ends a grace period": {kind: kube.Pods, existing: podOnANode, deleting: true, want: "nil", write: func(e env) error {
 			return e.WithName("web").DeleteAll(e, kube.GracePeriod(0))
 		}},
-		"Evict":                          {kind: kube.Pods, existing: podJSON, write: evict(), held: true, want: "nil"},
-		"Evict with a grace period":      {kind: kube.Pods, existing: podOnANode, write: evict(), held: true, want: "deleting"},
-		"Evict that ends a grace period": {kind: kube.Pods, existing: podOnANode, deleting: true, write: evict(kube.GracePeriod(0)), held: true, want: "nil"},
-		"Evict of a terminating pod":     {kind: kube.Pods, existing: podOnANode, deleting: true, write: evict(), held: true, want: "deleting"},
-		"Create and Delete": {held: true, want: "nil", write: func(e env) error {
+		"Evict":                          {unrecognized: true, kind: kube.Pods, existing: podJSON, write: evict(), want: "nil"},
+		"Evict with a grace period":      {unrecognized: true, kind: kube.Pods, existing: podOnANode, write: evict(), want: "deleting"},
+		"Evict that ends a grace period": {unrecognized: true, kind: kube.Pods, existing: podOnANode, deleting: true, write: evict(kube.GracePeriod(0)), want: "nil"},
+		"Evict of a terminating pod":     {unrecognized: true, kind: kube.Pods, existing: podOnANode, deleting: true, write: evict(), want: "deleting"},
+		"DeleteAll with a finalizer": {existing: finalized, unrecognized: true, want: "deleting", write: func(e env) error {
+			return e.WithName("web").DeleteAll(e)
+		}},
+		"Create and Delete": {want: "nil", write: func(e env) error {
 			return errors.Join(errOf(e.Create(e, changed)), e.Delete(e, "web"))
 		}},
-		"out of the selection":  {existing: selected, write: patch(`{"metadata":{"labels":null}}`), held: true, want: "nil"},
-		"into the selection":    {existing: `{}`, write: patch(selected), held: true, want: "step "},
-		"out of a filter":       {existing: selected, write: patch(`{"data":{"hidden":"yes"}}`), held: true, want: "nil"},
-		"outside a filter":      {existing: `{"metadata":{"labels":{"app":"web"}},"data":{"hidden":"yes"}}`, write: patch(stepOne), held: true, want: "nil"},
-		"outside the selection": {existing: `{}`, write: patch(stepOne), want: "nil"},
-		"Delete outside":        {existing: `{}`, write: remove(), want: "nil"},
-		"no change":             {existing: selected, write: patch(selected), want: "step "},
-		"dry run":               {existing: selected, write: patch(stepOne, kube.DryRun()), want: "step "},
-		"dry run of Delete":     {existing: selected, write: remove(kube.DryRun()), want: "step "},
-		"dry run of Evict":      {kind: kube.Pods, existing: podJSON, write: evict(kube.DryRun()), want: "step "},
-		"a Binding": {kind: kube.Pods, existing: podJSON, held: true, want: "step 1", write: func(e env) error {
+		"out of the selection":  {existing: selected, write: patch(`{"metadata":{"labels":null}}`), want: "nil"},
+		"into the selection":    {existing: `{}`, write: patch(selected), want: "step "},
+		"out of a filter":       {existing: selected, write: patch(`{"data":{"hidden":"yes"}}`), want: "nil"},
+		"outside a filter":      {unrecognized: true, existing: `{"metadata":{"labels":{"app":"web"}},"data":{"hidden":"yes"}}`, write: patch(stepOne), want: "nil"},
+		"outside the selection": {unrecognized: true, existing: `{}`, write: patch(stepOne), want: "nil"},
+		"Delete outside":        {unchanged: true, existing: `{}`, write: remove(), want: "nil"},
+		"no change":             {unchanged: true, existing: selected, write: patch(selected), want: "step "},
+		"dry run":               {unchanged: true, existing: selected, write: patch(stepOne, kube.DryRun()), want: "step "},
+		"dry run of Delete":     {unchanged: true, existing: selected, write: remove(kube.DryRun()), want: "step "},
+		"dry run of Evict":      {unchanged: true, kind: kube.Pods, existing: podJSON, write: evict(kube.DryRun()), want: "step "},
+		"a Binding": {unrecognized: true, kind: kube.Pods, existing: podJSON, want: "step 1", write: func(e env) error {
 			binding := object(t, `{"metadata":{"name":"web","annotations":{"step":"1"}},"target":{"name":"node"}}`)
 			return errOf(kube.For[kube.Object](e.client, kube.Bindings).Create(e, binding))
 		}},
-		"refused": {existing: selected, want: "step ", write: func(e env) error {
+		"refused": {unchanged: true, existing: selected, want: "step ", write: func(e env) error {
 			fails(t, patch(`{"metadata":{"resourceVersion":"1"}}`)(e), kube.ErrConflict)
 			return nil
 		}},
 	} {
-		t.Run(name, func(t *testing.T) {
-			relay := &watchRelay{}
-			c := relay.connect(t, *kubetest.Config(t))
-			r := kube.For[kube.Object](c, cmp.Or(test.kind, kube.ConfigMaps))
-			if test.existing != "" {
-				must(r.WithName("web").Create(t.Context(), object(t, test.existing)))(t)
-			}
-			if test.deleting {
-				check(t, r.Delete(t.Context(), "web"))
-			}
-			watched := r.WithLabel("app", "web").Where(func(o kube.Object) bool { return o.GetString("data", "hidden") == "" })
-			s := startStepped(t, watched, c.Namespace(), func(obj kube.Object) string {
-				if replicas, ok := obj.GetInt("spec", "replicas"); ok {
-					return fmt.Sprint(showStep(obj), " with ", replicas)
+		for _, lags := range []bool{true, false} {
+			t.Run(fmt.Sprint(name, ", lag ", lags), func(t *testing.T) {
+				var lists atomic.Int32
+				relay := &watchRelay{responses: func(req *http.Request, _ *http.Response) error {
+					if isListOfOne(req) {
+						lists.Add(1)
+					}
+					return nil
+				}}
+				c := relay.connect(t, *kubetest.Config(t))
+				r := kube.For[kube.Object](c, cmp.Or(test.kind, kube.ConfigMaps))
+				if test.existing != "" {
+					must(r.WithName("web").Create(t.Context(), object(t, test.existing)))(t)
 				}
-				return showStep(obj)
-			})
-			resume := relay.pause(t)
-			s.run(func(ctx context.Context) error {
-				if err := test.write(env{ctx, r, c}); err != nil {
-					t.Error(err)
+				if test.deleting {
+					check(t, r.Delete(t.Context(), "web"))
 				}
-				return nil
+				watched := r.WithLabel("app", "web").Where(func(o kube.Object) bool { return o.GetString("data", "hidden") == "" })
+				s := startStepped(t, watched, c.Namespace(), func(obj kube.Object) string {
+					if replicas, ok := obj.GetInt("spec", "replicas"); ok {
+						return fmt.Sprint(showStep(obj), " with ", replicas)
+					}
+					return showStep(obj)
+				})
+				if lags {
+					relay.pause(t)
+				}
+				later := object(t, cmp.Or(map[kube.Kind]string{kube.Pods: podJSON, kube.Deployments: deployment}[test.kind], "{}"))
+				later["metadata"] = kube.ObjectMeta{Name: "later", Labels: map[string]string{"app": "web"}}
+				runs := len(s.shown.all()) + 1
+				s.run(func(ctx context.Context) error {
+					if err := test.write(env{ctx, r, c}); err != nil {
+						t.Error(err)
+					}
+					if !lags { // a watch keeps its order, so the write's events come before this object's
+						must(r.Create(t.Context(), later))(t)
+						eventually(t, "the cache to catch up", func() bool {
+							_, ok := s.cache.Get(kube.Key{Namespace: c.Namespace(), Name: "later"})
+							return ok
+						})
+					}
+					return nil
+				})
+				s.run(nil)
+				s.flush()
+				shown := s.shown.all()[runs:]
+				equal(t, slices.Compact(slices.Clone(shown)), []string{test.want})
+				most := 0
+				if lags && !test.unchanged || test.unrecognized {
+					most = len(shown)
+				}
+				inRange(t, "lists", int(lists.Load()), 0, most)
 			})
-			runs := len(s.shown.all())
-			if shown := s.run(nil); (len(shown) == 0) != test.held {
-				t.Errorf("with the watch paused, the next runs were shown %q; want them held: %t", shown, test.held)
-			}
-			resume()
-			if got := s.after(runs); got != test.want {
-				t.Errorf("the next run was shown %q, want %q", got, test.want)
-			}
-		})
+		}
 	}
 }
 
-func TestHoldEndsWhenStorageIsRestored(t *testing.T) {
+func isListOfOne(req *http.Request) bool {
+	return req.Method == http.MethodGet && !isWatch(req) && strings.Contains(req.URL.Query().Get("fieldSelector"), "metadata.name=")
+}
+
+func TestKeyRunsAgainWhenARestoreLosesItsWrite(t *testing.T) {
 	t.Parallel()
 	p, relay := testkit.OwnPlane(t), &watchRelay{}
 	config := testkit.Config(t, p)
@@ -276,14 +311,36 @@ func TestHoldEndsWhenStorageIsRestored(t *testing.T) {
 	// The event of this write is lost with the storage.
 	relay.drop.Store(true)
 	s.run(func(ctx context.Context) error { return errOf(r.WithName("web").Create(ctx, object(t, stepOne))) })
-	equal(t, s.run(nil), []string{})
+	equal(t, s.run(nil), []string{"step 1"})
 	check(t, errors.Join(p.Wipe(), p.Restart(t.Context())))
-	equal(t, s.after(1), "nil")
+	equal(t, s.after(2), "nil")
+}
+
+func TestWriteToAnotherKeyIsSeen(t *testing.T) {
+	t.Parallel()
+	relay := &watchRelay{}
+	c := relay.connect(t, *kubetest.Config(t))
+	maps, shown, wake := configMaps(c), make(chan string, 10), make(chan kube.Key)
+	must(maps.Create(t.Context(), newMap("b", "by", "nobody")))(t)
+	opts := kube.ReconcileOptions{Triggers: []kube.Trigger{kube.FromChannel(wake)}}
+	startReconcile(t, maps, opts, func(ctx context.Context, key kube.Key, m *configMap) error {
+		if key.Name == "b" {
+			shown <- m.Data["by"]
+			return nil
+		}
+		_, err := maps.Patch(ctx, "b", merge(`{"data":{"by":"a"}}`))
+		wake <- kube.Key{Namespace: c.Namespace(), Name: "b"}
+		return err
+	})
+	equal(t, testkit.Receive(t, shown), "nobody")
+	relay.pause(t)
+	wake <- kube.Key{Namespace: c.Namespace(), Name: "a"}
+	equal(t, testkit.Receive(t, shown), "a")
 }
 
 func TestOwnWritesDoNotCutTheBackoff(t *testing.T) {
 	t.Parallel()
-	for _, order := range []string{"the event comes first", "the answer comes first"} {
+	for _, order := range []string{"the event comes first", "the response comes first"} {
 		t.Run(order, func(t *testing.T) {
 			relay, config := &watchRelay{}, kubetest.Config(t)
 			admin, c := kubetest.Connect(t, config), relay.connect(t, *config)
@@ -306,7 +363,7 @@ func TestOwnWritesDoNotCutTheBackoff(t *testing.T) {
 			resume := func() {}
 			if order == "the event comes first" {
 				seen := runCache(t, r)
-				relay.answers = func(req *http.Request, _ *http.Response) error {
+				relay.responses = func(req *http.Request, _ *http.Response) error {
 					eventually(t, "the event", func() bool {
 						obj, _ := seen.Get(kube.Key{Namespace: c.Namespace(), Name: "web"})
 						return showStep(obj) != "step " && (req.Method != http.MethodPost || mapped.Load() > 0)
@@ -337,7 +394,7 @@ func TestOwnWritesDoNotCutTheBackoff(t *testing.T) {
 }
 
 // Each run adds one to a counter, or deletes or creates its object, while the watch is
-// late, others write too, and some answers are lost.
+// late, others write too, and some responses are lost.
 func TestNoRunIsStale(t *testing.T) {
 	t.Parallel()
 	const objects, steps = 8, 25
@@ -350,7 +407,7 @@ func TestNoRunIsStale(t *testing.T) {
 	}
 	var writes, lost atomic.Int32
 	relay := &watchRelay{delay: func() time.Duration { return time.Duration(roll(40)) * time.Millisecond }}
-	relay.answers = func(req *http.Request, _ *http.Response) error {
+	relay.responses = func(req *http.Request, _ *http.Response) error {
 		if req.Method == http.MethodGet {
 			return nil
 		}
@@ -406,89 +463,335 @@ func TestNoRunIsStale(t *testing.T) {
 	equal(t, writes.Load(), objects*(steps-1))
 }
 
-// A real server cannot be made to lose an event, nor to have opaque versions.
-func TestHoldAlwaysEnds(t *testing.T) {
-	const stored = `{"metadata":{"name":"a","namespace":"default","uid":"u","resourceVersion":"%s"}}`
-	event := func(version string) string { return fmt.Sprintf(`{"type":"MODIFIED","object":`+stored+"}\n", version) }
+// A lateWatch scripts the ConfigMap "a", whose events come only when the test sends them. It
+// is for what a real server cannot be made to do, such as to lose an event or have opaque versions.
+type lateWatch struct {
+	maps   kube.Resource[configMap]
+	stored atomic.Pointer[string] // what a list has; empty for nothing
+	broken atomic.Bool            // lists of one object fail
+	lists  atomic.Int32           // of one object
+	events chan string
+	wake   chan kube.Key
+	shown  journal[string]
+	errors journal[error]
+}
+
+func mapAt(version, step string) string {
+	return fmt.Sprintf(`{"metadata":{"name":"a","namespace":"default","uid":"u","resourceVersion":%q},"data":{"step":%q}}`, version, step)
+}
+
+func newLateWatch(t *testing.T, first string, write func(*lateWatch) (*http.Response, error)) *lateWatch {
+	w := &lateWatch{events: make(chan string), wake: make(chan kube.Key)}
+	w.store(first)
+	w.maps = configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+		switch {
+		case req.Method != http.MethodGet:
+			return write(w)
+		case isWatch(req):
+			return w.stream(req.Context())
+		case isListOfOne(req):
+			w.lists.Add(1)
+			if w.broken.Load() {
+				return answer(500, statusJSON(500, "InternalError", "etcd is away", ""))
+			}
+		}
+		return answer(200, pageJSON("900", "", *w.stored.Load()))
+	}))
+	return w
+}
+
+func (w *lateWatch) stream(ctx context.Context) (*http.Response, error) {
+	body, lines := io.Pipe()
+	go func() {
+		for {
+			select {
+			case obj := <-w.events:
+				_, _ = io.WriteString(lines, `{"type":"MODIFIED","object":`+obj+"}\n") // it fails only once the watch has ended
+			case <-ctx.Done():
+				_ = lines.CloseWithError(context.Cause(ctx))
+				return
+			}
+		}
+	}()
+	return &http.Response{StatusCode: 200, Body: body}, nil
+}
+
+func (w *lateWatch) store(obj string) string {
+	w.stored.Store(&obj)
+	return obj
+}
+
+func (w *lateWatch) send(objects ...string) {
+	for _, obj := range objects {
+		w.events <- obj
+		pass(time.Millisecond)
+	}
+}
+
+func (w *lateWatch) run() {
+	w.wake <- kube.Key{Namespace: "default", Name: "a"}
+	pass(time.Millisecond)
+}
+
+// start reconciles "a" until the test ends, and returns after the first run, which calls first.
+func (w *lateWatch) start(t *testing.T, watch *kube.WatchOptions, first func(context.Context) error) {
+	opts := &kube.ReconcileOptions{Triggers: []kube.Trigger{kube.FromChannel(w.wake)}, OnError: w.errors.add, Watch: watch}
+	testkit.Go(t, func(ctx context.Context) error {
+		return w.maps.Reconcile(ctx, func(ctx context.Context, _ kube.Key, m *configMap) error {
+			step := "gone"
+			if m != nil {
+				step = m.Data["step"]
+			}
+			w.shown.add(step)
+			if len(w.shown.all()) == 1 {
+				_ = first(ctx) // the runs that follow must be right whether or not it fails
+			}
+			return nil
+		}, opts)
+	})
+	pass(10 * time.Millisecond)
+	if len(w.shown.all()) == 0 {
+		w.run()
+	}
+}
+
+func (w *lateWatch) patch(ctx context.Context) error {
+	return errOf(w.maps.Patch(ctx, "a", merge(`{}`)))
+}
+
+func TestWriteIsSeenWhateverItsResponseAndEvents(t *testing.T) {
 	for name, test := range map[string]struct {
-		first, written string
-		code           int    // of the write's answer; zero for a broken connection
-		early, late    string // events before the answer, and a second after it
-		downFor        time.Duration
-		low, high      time.Duration
+		first, written string   // versions; first is empty if the object does not exist
+		code           int      // of the write's response; zero for a broken connection
+		early, late    []string // versions of the events before the response, and after it
+		lists          int32    // at most
 	}{
-		"the event never comes":            {first: "1", written: "5", code: 200, low: 15 * time.Minute, high: 15 * time.Minute},
-		"a later event comes":              {first: "1", written: "5", code: 200, late: event("7"), low: time.Second, high: time.Second},
-		"a bookmark comes":                 {first: "1", written: "5", code: 200, late: eventLine("BOOKMARK", "", "7"), low: time.Second, high: time.Second},
-		"the versions went back":           {first: "9", written: "5", code: 200, late: event("12"), low: time.Second, high: time.Second},
-		"the answer is lost":               {first: "1", low: 5 * time.Second, high: 5 * time.Second},
-		"the answer is a 504":              {first: "1", code: 504, low: 5 * time.Second, high: 5 * time.Second},
-		"the answer is lost in an outage":  {first: "1", downFor: time.Minute, low: time.Minute, high: 100 * time.Second},
-		"opaque versions":                  {first: "x", written: "y", code: 200, late: event("y"), low: time.Second, high: time.Second},
-		"opaque, and the event came first": {first: "x", written: "y", code: 200, early: event("y")},
-		"opaque, and two came first":       {first: "x", written: "y", code: 200, early: event("y") + event("z"), low: 5 * time.Second, high: 5 * time.Second},
+		"the event never comes":            {first: "1", written: "5", code: 200, lists: 1},
+		"the event comes":                  {first: "1", written: "5", code: 200, late: []string{"5"}},
+		"a later event follows":            {first: "1", written: "5", code: 200, late: []string{"5", "7"}},
+		"two events come first":            {first: "1", written: "5", code: 200, early: []string{"5", "7"}},
+		"the versions went back":           {first: "9", written: "5", code: 200, lists: 1},
+		"a restore uses the version again": {first: "5", written: "5", code: 200, lists: 1},
+		"created on restored storage":      {written: "5", code: 201, lists: 1},
+		"the response is lost":             {first: "1", written: "5", lists: 1},
+		"the response is a 504":            {first: "1", written: "5", code: 504, lists: 1},
+		"opaque, and no event":             {first: "x", written: "y", code: 200, lists: 1},
+		"opaque, and the event comes":      {first: "x", written: "y", code: 200, late: []string{"y"}},
+		"opaque, and the event came first": {first: "x", written: "y", code: 200, early: []string{"y"}},
+		"opaque, and two came first":       {first: "x", written: "y", code: 200, early: []string{"y", "z"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				start := time.Now()
-				stream, events := io.Pipe()
-				maps := configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
-					switch {
-					case isPatch(req):
-						_, _ = io.WriteString(events, test.early)
-						time.AfterFunc(time.Second, func() { _, _ = io.WriteString(events, test.late) })
-						<-time.After(time.Nanosecond) // all else comes first
-						if test.code == 0 {
-							return nil, io.ErrUnexpectedEOF
-						}
-						return answer(test.code, fmt.Sprintf(stored, test.written))
-					case !isWatch(req):
-						if time.Since(start) > 0 && time.Since(start) < test.downFor {
-							return answer(429, "")
-						}
-						return answer(200, fmt.Sprintf(`{"metadata":{"resourceVersion":"%s"},"items":[`+stored+`]}`, test.first, test.first))
-					case time.Since(start) < test.downFor:
-						_ = stream.Close()
-						return answer(429, "")
-					case test.downFor > 0:
-						return hanging(req.Context(), "")
+				send := func(w *lateWatch, versions []string) {
+					for _, version := range versions {
+						w.events <- w.store(mapAt(version, "new"))
+						<-time.After(time.Millisecond)
 					}
-					context.AfterFunc(req.Context(), func() { _ = stream.Close() })
-					return &http.Response{StatusCode: 200, Body: stream}, nil
-				}))
-				var runs journal[time.Duration]
-				startReconcile(t, maps, kube.ReconcileOptions{OnError: func(error) {}}, func(ctx context.Context, _ kube.Key, _ *configMap) error {
-					if runs.add(time.Since(start).Truncate(time.Millisecond)); len(runs.all()) > 1 {
-						return nil
-					}
-					_, _ = maps.Patch(ctx, "a", merge(`{}`))
-					return kube.RequeueAfter(time.Nanosecond)
-				})
-				pass(time.Hour)
-				if got := runs.all(); len(got) < 2 || got[1] < test.low || got[1] > test.high {
-					t.Errorf("the runs were at %v, want the second between %s and %s", got, test.low, test.high)
 				}
+				first := ""
+				if test.first != "" {
+					first = mapAt(test.first, "old")
+				}
+				w := newLateWatch(t, first, func(w *lateWatch) (*http.Response, error) {
+					written := w.store(mapAt(test.written, "new"))
+					send(w, test.early)
+					if test.code == 0 {
+						return nil, io.ErrUnexpectedEOF
+					}
+					return answer(test.code, written)
+				})
+				w.start(t, untiring, w.patch)
+				send(w, test.late)
+				w.run()
+				equal(t, slices.Compact(w.shown.all()[1:]), []string{"new"})
+				inRange(t, "lists", w.lists.Load(), 0, test.lists)
 			})
 		})
 	}
 }
 
-func TestWriteToAnotherClusterHoldsNothing(t *testing.T) {
+func TestDeleteAllThatFailsMayHaveDeleted(t *testing.T) {
+	for _, code := range []int{403, 504} {
+		synctest.Test(t, func(t *testing.T) {
+			w := newLateWatch(t, mapAt("1", "old"), func(w *lateWatch) (*http.Response, error) {
+				w.store("")
+				return answer(code, "")
+			})
+			w.start(t, untiring, func(ctx context.Context) error { return w.maps.WithLabel("a", "b").DeleteAll(ctx) })
+			w.run()
+			equal(t, w.shown.all(), []string{"old", "gone"})
+		})
+	}
+}
+
+func writeVersionTwo(w *lateWatch) (*http.Response, error) {
+	return answer(200, w.store(mapAt("2", "own")))
+}
+
+func TestLaterRunIsShownNoOlderState(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newLateWatch(t, mapAt("1", "old"), writeVersionTwo)
+		w.start(t, untiring, w.patch)
+		w.store(mapAt("4", "latest"))
+		w.run()
+		w.send(mapAt("2", "own"), mapAt("3", "between"), mapAt("4", "latest"))
+		lists := w.lists.Load()
+		w.run()
+		equal(t, slices.Compact(w.shown.all()), []string{"old", "latest"})
+		equal(t, w.lists.Load(), lists) // the cache has caught up
+	})
+}
+
+func TestFailedListOfOneObjectIsReportedAndRetried(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newLateWatch(t, mapAt("1", "old"), writeVersionTwo)
+		w.broken.Store(true)
+		w.start(t, untiring, w.patch)
+		w.run()
+		pass(time.Minute)
+		equal(t, w.shown.all(), []string{"old"})
+		inRange(t, "lists in a minute", w.lists.Load(), 2, 15)
+		fails(t, errors.Join(w.errors.all()...), nil, "default/a", "after a write", "etcd is away")
+		w.broken.Store(false)
+		pass(5 * time.Minute)
+		equal(t, w.shown.all(), []string{"old", "own"})
+	})
+}
+
+// The write is lost with its event, so a relist finds no difference.
+func TestRelistRunsAKeyWhoseWriteWasLost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newLateWatch(t, mapAt("1", "old"), func(*lateWatch) (*http.Response, error) { return answer(200, mapAt("2", "own")) })
+		w.start(t, nil, w.patch)
+		pass(11 * time.Minute)
+		equal(t, w.shown.all(), []string{"old", "old"})
+		pass(time.Hour)
+		equal(t, len(w.shown.all()), 2)
+	})
+}
+
+// No event follows a write outside the selection, and yet Reconcile must forget that write.
+func TestWritesOutsideTheSelectionAreForgotten(t *testing.T) {
+	for _, watch := range []*kube.WatchOptions{nil, untiring} {
+		synctest.Test(t, func(t *testing.T) {
+			var writes atomic.Int32
+			w := newLateWatch(t, mapAt("1", "old"), func(*lateWatch) (*http.Response, error) {
+				return answer(201, fmt.Sprintf(`{"metadata":{"name":"n%d","uid":"v","resourceVersion":"2"}}`, writes.Add(1)))
+			})
+			var others atomic.Int32
+			opts := &kube.ReconcileOptions{Triggers: []kube.Trigger{kube.FromChannel(w.wake)}, Watch: watch}
+			testkit.Go(t, func(ctx context.Context) error {
+				return w.maps.Reconcile(ctx, func(ctx context.Context, key kube.Key, _ *configMap) error {
+					if key.Name != "a" {
+						others.Add(1)
+						return nil
+					}
+					return cmp.Or(errOf(w.maps.Create(ctx, configMap{Metadata: kube.ObjectMeta{GenerateName: "n"}})), kube.RequeueAfter(time.Minute))
+				}, opts)
+			})
+			pass(time.Hour)
+			w.wake <- kube.Key{Namespace: "default", Name: "n1"}
+			synctest.Wait()
+			equal(t, others.Load(), 1)
+			equal(t, w.lists.Load(), 0) // a write that is remembered would lead to a list
+		})
+	}
+}
+
+func TestManyLateEventsOfFailedRunsDoNotCutTheBackoff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var written journal[string]
+		w := newLateWatch(t, mapAt("1", "old"), func(w *lateWatch) (*http.Response, error) {
+			obj := w.store(mapAt(strconv.Itoa(len(written.all())+2), "own"))
+			written.add(obj)
+			return answer(200, obj)
+		})
+		var runs atomic.Int32
+		startReconcile(t, w.maps, kube.ReconcileOptions{RetryDelay: time.Minute, OnError: func(error) {}}, func(ctx context.Context, _ kube.Key, _ *configMap) error {
+			if runs.Add(1) <= 2 {
+				for range 1100 {
+					check(t, w.patch(ctx))
+				}
+			}
+			return io.EOF
+		})
+		pass(100 * time.Second)
+		w.send(written.all()...)
+		equal(t, runs.Load(), 2)
+		w.send(w.store(mapAt("9000", "foreign")))
+		equal(t, runs.Load(), 3)
+	})
+}
+
+// Each key's run moves its object out of a filter, and the events come when all have written.
+func BenchmarkCatchUpBehindAFilter(b *testing.B) {
+	item := func(n, version int, state string) string {
+		return fmt.Sprintf(`{"metadata":{"name":"%d","namespace":"default","uid":"u%d","resourceVersion":"%d"},"data":{"state":%q}}`, n, n, version, state)
+	}
+	for _, keys := range []int{1000, 10_000} {
+		var items []string
+		var events strings.Builder
+		for n := range keys {
+			items = append(items, item(n, 1, "new"))
+			// The second event is one that the filter hides.
+			fmt.Fprintf(&events, "{\"type\":\"MODIFIED\",\"object\":%s}\n", item(n, 2*n+2, "done"))
+			fmt.Fprintf(&events, "{\"type\":\"MODIFIED\",\"object\":%s}\n", item(n, 2*n+3, "done"))
+		}
+		b.Run(strconv.Itoa(keys), func(b *testing.B) {
+			for b.Loop() {
+				var written, gone sync.WaitGroup
+				written.Add(keys)
+				gone.Add(keys)
+				maps := configMaps(faulty(b, func(req *http.Request) (*http.Response, error) {
+					switch {
+					case isPatch(req):
+						n := must(strconv.Atoi(path.Base(req.URL.Path)))(b)
+						return answer(200, item(n, 2*n+2, "done"))
+					case isWatch(req):
+						written.Wait()
+						return hanging(req.Context(), events.String())
+					case isListOfOne(req):
+						b.Error("a run made a list, though the cache had its write")
+					}
+					return answer(200, pageJSON("1", "", items...))
+				}))
+				ctx, cancel := context.WithCancel(b.Context())
+				go func() {
+					gone.Wait()
+					cancel()
+				}()
+				pending := maps.Where(func(m configMap) bool { return m.Data["state"] == "new" })
+				fails(b, pending.Reconcile(ctx, func(ctx context.Context, key kube.Key, m *configMap) error {
+					if m == nil {
+						gone.Done()
+						return nil
+					}
+					defer written.Done()
+					return errOf(maps.Patch(ctx, key.Name, merge(`{}`)))
+				}, nil), context.Canceled)
+			}
+		})
+	}
+}
+
+func TestWriteToAnotherClusterLeadsToNoList(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		other := configMaps(faulty(t, func(*http.Request) (*http.Response, error) {
-			return answer(200, `{"metadata":{"name":"n0","namespace":"default","uid":"other","resourceVersion":"900"}}`)
+			return answer(200, `{"metadata":{"name":"a","namespace":"default","uid":"other","resourceVersion":"900"}}`)
 		}, func(config *kube.Config) { config.Server = "https://127.0.0.1:2" }))
 		var runs atomic.Int32
-		startReconcile(t, listOnly(t, 1), kube.ReconcileOptions{}, func(ctx context.Context, key kube.Key, _ *configMap) error {
+		w := newLateWatch(t, mapAt("1", "old"), writeVersionTwo)
+		startReconcile(t, w.maps, kube.ReconcileOptions{}, func(ctx context.Context, key kube.Key, _ *configMap) error {
 			runs.Add(1)
 			return cmp.Or(errOf(other.Patch(ctx, key.Name, merge(`{}`))), kube.RequeueAfter(time.Second))
 		})
 		pass(3 * time.Second)
 		equal(t, runs.Load(), 4)
+		equal(t, w.lists.Load(), 0)
 	})
 }
 
-// A write that changes nothing is answered with the version of the write before it.
+// A write that changes nothing gets the version of the write before it.
 func TestNewGenerationIsNotTakenForAnOwnStatusWrite(t *testing.T) {
 	t.Parallel()
 	relay := &watchRelay{}
@@ -517,43 +820,6 @@ func TestEndOfADeletionCutsTheBackoff(t *testing.T) {
 	equal(t, s.after(2), "nil")
 }
 
-// The watch has yet to notice that the versions went back, so it seems to be ahead.
-func TestCreateOnRestoredStorageHolds(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const created = `{"metadata":{"name":"a","namespace":"default","uid":"u","resourceVersion":"5"}}`
-		stream, events := io.Pipe()
-		list := `{"metadata":{"resourceVersion":"900"},"items":[]}`
-		maps := configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
-			switch {
-			case req.Method == http.MethodPost:
-				list = `{"metadata":{"resourceVersion":"5"},"items":[` + created + `]}`
-				return answer(201, created)
-			case !isWatch(req):
-				return answer(200, list)
-			case req.URL.Query().Get("resourceVersion") == "5":
-				return hanging(req.Context(), "")
-			}
-			return &http.Response{StatusCode: 200, Body: stream}, nil
-		}))
-		var runs journal[string]
-		wake := make(chan kube.Key)
-		opts := kube.ReconcileOptions{Triggers: []kube.Trigger{kube.FromChannel(wake)}}
-		startReconcile(t, maps, opts, func(ctx context.Context, key kube.Key, m *configMap) error {
-			if runs.add(versionOf(m)); len(runs.all()) > 1 {
-				return nil
-			}
-			return cmp.Or(errOf(maps.Create(ctx, newMap(key.Name))), kube.RequeueAfter(time.Millisecond))
-		})
-		synctest.Wait()
-		wake <- kube.Key{Namespace: "default", Name: "a"}
-		pass(time.Second)
-		_, _ = io.WriteString(events, `{"type":"ERROR","object":{"kind":"Status","status":"Failure","reason":"Expired","code":410}}`+"\n")
-		_ = events.Close()
-		pass(time.Minute)
-		equal(t, runs.all(), []string{"gone", "5"})
-	})
-}
-
 func TestOwnWritesToAPodDoNotCutTheBackoff(t *testing.T) {
 	t.Parallel()
 	type pods = kube.Resource[kube.Object]
@@ -563,7 +829,7 @@ func TestOwnWritesToAPodDoNotCutTheBackoff(t *testing.T) {
 		write func(context.Context, pods) error
 	}{
 		"DeleteAll": {podJSON, func(ctx context.Context, r pods) error { return r.DeleteAll(ctx) }},
-		"Evict":     {podJSON, func(ctx context.Context, r pods) error { return r.Evict(ctx, "web") }},
+		"Evict":     {unrecognized: true, podJSON, func(ctx context.Context, r pods) error { return r.Evict(ctx, "web") }},
 		"Delete, and then at once": {podOnANode, func(ctx context.Context, r pods) error {
 			return errors.Join(r.Delete(ctx, "web"), r.Delete(ctx, "web", now))
 		}},
@@ -598,7 +864,7 @@ func TestKubeletsEndOfADeletionCutsTheBackoff(t *testing.T) {
 	equal(t, s.after(1), "nil")
 }
 
-// A repeated eviction causes no event, so it must not wait for one.
+// A repeated eviction causes no event, so it must not take a later one for its own.
 func TestChangesToAnEvictedPodsSuccessorCutTheBackoff(t *testing.T) {
 	t.Parallel()
 	s, r := startWithPods(t)
