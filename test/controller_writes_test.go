@@ -829,7 +829,7 @@ func TestOwnWritesToAPodDoNotCutTheBackoff(t *testing.T) {
 		write func(context.Context, pods) error
 	}{
 		"DeleteAll": {podJSON, func(ctx context.Context, r pods) error { return r.DeleteAll(ctx) }},
-		"Evict":     {unrecognized: true, podJSON, func(ctx context.Context, r pods) error { return r.Evict(ctx, "web") }},
+		"Evict":     {podJSON, func(ctx context.Context, r pods) error { return r.Evict(ctx, "web") }},
 		"Delete, and then at once": {podOnANode, func(ctx context.Context, r pods) error {
 			return errors.Join(r.Delete(ctx, "web"), r.Delete(ctx, "web", now))
 		}},
