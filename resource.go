@@ -121,8 +121,7 @@ func (r Resource[T]) WithLabelSelector(expr string) Resource[T] {
 		return r
 	}
 	r.labels = appendCopy(r.labels, expr)
-	_, err := parseLabelSelector(expr)
-	return r.withErr(err)
+	return r.withErr(checkLabelSelector(expr))
 }
 
 // WithField selects objects in which a field, such as "spec.nodeName", has this
@@ -376,60 +375,53 @@ func isSubdomain(s string) bool {
 	return len(s) <= 253
 }
 
-// A labelRequirement is one term of a label selector.
-type labelRequirement struct {
-	key      string
-	operator string // as written: "!" for a key that must be absent, and "" for one that must exist
-	values   []string
-}
-
-// parseLabelSelector makes sure that expr is whole, so that it keeps its meaning
+// checkLabelSelector makes sure that expr is whole, so that it keeps its meaning
 // when it is joined to others.
-func parseLabelSelector(expr string) (requirements []labelRequirement, err error) {
+func checkLabelSelector(expr string) error {
 	start, inSet := 0, false
 	for i, c := range expr + "," {
 		switch {
 		case c == '(' || c == ')':
 			inSet = c == '('
 		case c == ',' && (!inSet || i == len(expr)):
-			r, err := parseRequirement(strings.TrimSpace(expr[start:i]))
-			if err := cmp.Or(err, checkLabel(r.key, r.values...)); err != nil {
-				return nil, fmt.Errorf("label selector %q: %w", expr, err)
+			if err := checkRequirement(strings.TrimSpace(expr[start:i])); err != nil {
+				return fmt.Errorf("label selector %q: %w", expr, err)
 			}
-			requirements, start = append(requirements, r), i+1
+			start = i + 1
 		}
 	}
-	return requirements, nil
+	return nil
 }
 
-func parseRequirement(term string) (labelRequirement, error) {
+// checkRequirement checks one term of a label selector.
+func checkRequirement(term string) error {
 	if key, negated := strings.CutPrefix(term, "!"); negated {
-		return labelRequirement{key: strings.TrimSpace(key), operator: "!"}, nil
+		return checkLabel(strings.TrimSpace(key))
 	}
 	end := strings.IndexAny(term, "=!<>( \t\r\n")
 	if end < 0 {
-		return labelRequirement{key: term}, nil
+		return checkLabel(term)
 	}
 	key, rest := term[:end], strings.TrimSpace(term[end:])
 	for _, operator := range []string{"==", "!=", "=", "<", ">"} {
 		if value, ok := strings.CutPrefix(rest, operator); ok {
-			return labelRequirement{key, operator, []string{strings.TrimSpace(value)}}, nil
+			return checkLabel(key, strings.TrimSpace(value))
 		}
 	}
 	operator, set, _ := strings.Cut(rest, "(")
 	set, closed := strings.CutSuffix(set, ")")
 	operator = strings.TrimSpace(operator)
 	if !closed || operator != "in" && operator != "notin" {
-		return labelRequirement{}, fmt.Errorf("cannot read %q", term)
+		return fmt.Errorf("cannot read %q", term)
 	}
 	if strings.TrimSpace(set) == "" {
-		return labelRequirement{}, errors.New("the server takes an empty set for the empty value; write key= to match that")
+		return errors.New("the server takes an empty set for the empty value; write key= to match that")
 	}
 	values := strings.Split(set, ",")
 	for i := range values {
 		values[i] = strings.TrimSpace(values[i])
 	}
-	return labelRequirement{key, operator, values}, nil
+	return checkLabel(key, values...)
 }
 
 const (

@@ -122,6 +122,16 @@ func TestSelectorsAndFilters(t *testing.T) {
 	equal(t, names(must(maps.List(ctx))(t)), []string{"b", "c"})
 }
 
+func TestUnusualLabelSelectorsAreAccepted(t *testing.T) {
+	t.Parallel()
+	maps := configMaps(kubetest.Client(t))
+	for _, expr := range []string{
+		" ! a ", "a == x", "a=", "a!=", "a notin(x,y),in", "a in (x,)", "in in (in)", "b.io/n < 12", "a in (y),b.io/n in (5,12),!c",
+	} {
+		check(t, errOf(maps.WithLabelSelector(expr).List(t.Context())))
+	}
+}
+
 func TestNameSelectorThatTheServerIgnores(t *testing.T) {
 	maps := configMaps(faulty(t, func(*http.Request) (*http.Response, error) {
 		return answer(200, pageJSON("1", "", itemJSON("a", "1"), itemJSON("b", "1")))
