@@ -53,6 +53,9 @@ func TestSnippetsCompile(t *testing.T) {
 	writeFile(t, filepath.Join(dir, "go.mod"), fmt.Sprintf("module snippets\ngo 1.25\nrequire %s v0.0.0\nreplace %[1]s => %q\n",
 		"github.com/kube/kube", root))
 	for _, page := range append(must(filepath.Glob(filepath.Join(root, "docs", "*.md")))(t), filepath.Join(root, "README.md")) {
+		if filepath.Base(page) == "recipes.md" {
+			continue // examples/recipes checks that its blocks are the files that the tests run
+		}
 		for i, match := range regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllStringSubmatch(string(must(os.ReadFile(page))(t)), -1) {
 			code := match[1]
 			if snippets++; !strings.HasPrefix(code, "package ") {
