@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"net/url"
 	"testing"
 
 	"github.com/kube/kube"
@@ -27,6 +28,9 @@ func Allow(kind kube.Kind, verbs ...string) Rule {
 // name in admin's namespace, so that a test can prove which permissions a program
 // needs. It creates the account if it is missing, and grants it the rules in that
 // namespace. For other namespaces and for cluster-scoped kinds, use [Grant].
+//
+// The copy has the account's token, no other credential, and no impersonation. It
+// keeps admin's WrapTransport unless that makes the server see another user.
 func ServiceAccount(t testing.TB, admin *kube.Config, name string, rules ...Rule) *kube.Config {
 	t.Helper()
 	c := Connect(t, admin)
@@ -39,9 +43,50 @@ func ServiceAccount(t testing.TB, admin *kube.Config, name string, rules ...Rule
 	request, err := account.Subresource("token").Create(t.Context(), kube.Object{"spec": kube.Object{"expirationSeconds": day}})
 	check(t, err)
 	Grant(t, c, name, c.Namespace(), rules...)
-	config := *admin
+	config := withoutCredentials(t, admin)
 	config.Token = request.GetString("status", "token")
-	return &config
+	user := accountUser(c.Namespace(), name)
+	if config.WrapTransport != nil && checkUser(t, config, user) != nil {
+		config.WrapTransport = nil
+	}
+	check(t, checkUser(t, config, user))
+	return config
+}
+
+func accountUser(namespace, name string) string {
+	return "system:serviceaccount:" + namespace + ":" + name
+}
+
+// withoutCredentials copies the settings that say how to reach the server. It names
+// those, since a Config from a kubeconfig also has credentials in an unexported field.
+func withoutCredentials(t testing.TB, c *kube.Config) *kube.Config {
+	t.Helper()
+	server, err := url.Parse(c.Server)
+	check(t, err)
+	server.User = nil
+	settings := c.TLS.Clone()
+	if settings != nil {
+		// A resumed session would have the certificate with which it began.
+		settings.Certificates, settings.GetClientCertificate, settings.ClientSessionCache = nil, nil, nil
+	}
+	return &kube.Config{
+		Server: server.String(), Namespace: c.Namespace, CAFile: c.CAFile, CAData: c.CAData, TLS: settings,
+		ForbidExec: c.ForbidExec, ProxyURL: c.ProxyURL, Dial: c.Dial, WrapTransport: c.WrapTransport,
+		DisableCompression: c.DisableCompression, UserAgent: c.UserAgent, Timeouts: c.Timeouts, Logger: c.Logger,
+	}
+}
+
+// checkUser returns an error unless the server takes config for that user. A proxy
+// such as kubectl's adds credentials of its own.
+func checkUser(t testing.TB, config *kube.Config, want string) error {
+	t.Helper()
+	c := Connect(t, config)
+	defer c.Close()
+	review, err := kube.For[kube.Object](c, kube.SelfSubjectReviews).Create(t.Context(), kube.Object{})
+	if got := review.GetString("status", "userInfo", "username"); err == nil && got != want {
+		return fmt.Errorf("the server takes the token of %s for the user %q; does a proxy add credentials?", want, got)
+	}
+	return err
 }
 
 // Grant gives more permissions to a service account of admin's namespace. They
@@ -72,7 +117,7 @@ func Grant(t testing.TB, admin *kube.Client, account, namespace string, rules ..
 		"subjects": []kube.Object{{"kind": "ServiceAccount", "name": account, "namespace": admin.Namespace()}},
 	})
 	// An earlier grant may cover some of the permissions, so each one is checked.
-	user := "system:serviceaccount:" + admin.Namespace() + ":" + account
+	user := accountUser(admin.Namespace(), account)
 	for _, rule := range rules {
 		for _, attributes := range rule.permissions(namespace) {
 			waitUntilAllowed(t, admin, user, attributes)
