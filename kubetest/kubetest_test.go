@@ -86,3 +86,9 @@ func TestKubeconfig(t *testing.T) {
 	loaded := testkit.Must(kube.LoadKubeconfig("", kubetest.Kubeconfig(t, config)))(t)
 	testkit.Must(objects(kubetest.Connect(t, loaded), kube.ConfigMaps).Get(t.Context(), "a"))(t)
 }
+
+func TestPrivilegedContainersAreAllowed(t *testing.T) {
+	t.Parallel()
+	create(t, kubetest.Client(t), kube.Pods,
+		`{"metadata":{"name":"agent"},"spec":{"containers":[{"name":"c","image":"x","securityContext":{"privileged":true}}]}}`)
+}

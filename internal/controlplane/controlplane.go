@@ -158,7 +158,7 @@ func (p *Plane) Restart(ctx context.Context) (err error) {
 			"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1",
 			"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.0.0.0/16",
 			"--tls-cert-file=server.crt", "--tls-private-key-file=server.key", "--client-ca-file=ca.crt",
-			"--token-auth-file=tokens.csv", "--authorization-mode=RBAC",
+			"--token-auth-file=tokens.csv", "--authorization-mode=RBAC", "--allow-privileged=true",
 			"--service-account-issuer=https://localhost", "--service-account-key-file=sa.key",
 			"--service-account-signing-key-file=sa.key", "--disable-admission-plugins=ServiceAccount",
 		}, p.opts.Flags...)...)
@@ -180,7 +180,7 @@ func (p *Plane) waitFor(ctx context.Context, program *process, paths ...string) 
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	for _, path := range paths {
-		for !p.answers(ctx, path) {
+		for !p.responds(ctx, path) {
 			select {
 			case <-p.etcd.exited:
 				return p.etcd.failure("exited")
@@ -195,9 +195,9 @@ func (p *Plane) waitFor(ctx context.Context, program *process, paths ...string) 
 	return nil
 }
 
-// answers has a short timeout, because another process may have taken the port
-// and never answer.
-func (p *Plane) answers(ctx context.Context, path string) bool {
+// responds has a short timeout, because another process may have taken the port
+// and never respond.
+func (p *Plane) responds(ctx context.Context, path string) bool {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	return p.request(ctx, http.MethodGet, path, "") == nil
@@ -227,8 +227,8 @@ func (p *Plane) request(ctx context.Context, method, path, body string) error {
 	}
 	defer func() { _ = resp.Body.Close() }()
 	if resp.StatusCode/100 != 2 {
-		answer, _ := io.ReadAll(resp.Body) // only for the message
-		return fmt.Errorf("%s %s: %s: %s", method, path, resp.Status, answer)
+		message, _ := io.ReadAll(resp.Body) // only for the error
+		return fmt.Errorf("%s %s: %s: %s", method, path, resp.Status, message)
 	}
 	return nil
 }
