@@ -5,6 +5,7 @@
 //		t.Parallel()
 //		c := kubetest.Client(t)
 //		kubetest.Apply(t, c, "crd.yaml")
+//		kubetest.CheckType[greeting](t, c, greetingKind)
 //		...
 //	}
 //
@@ -22,7 +23,7 @@
 // is set, and else from PATH. If they are not on PATH they are fetched once, into
 // kube-controlplane in [os.UserCacheDir]: from conda-forge with micromamba, mamba
 // or conda, or else with setup-envtest. A line on standard error says what is
-// fetched. If no way works, the test fails and says why.
+// fetched. Later runs need no network. If no way works, the test fails and says why.
 //
 // # Cleaning up
 //
