@@ -109,6 +109,15 @@ func (u user) startPods() {
 	}
 }
 
+func TestTypes(t *testing.T) {
+	t.Parallel()
+	c := kubetest.Client(t)
+	kubetest.Apply(t, c, "crd.yaml")
+	kubetest.CheckType[website](t, c, websiteKind)
+	kubetest.CheckType[configMap](t, c, kube.ConfigMaps)
+	kubetest.CheckType[deployment](t, c, kube.Deployments)
+}
+
 func TestOperator(t *testing.T) {
 	t.Parallel()
 	server := kubetest.Start(t, &kubetest.Options{Controllers: true})

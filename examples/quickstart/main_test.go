@@ -5,7 +5,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 )
 
 func TestMain(m *testing.M) { testkit.Main(m) }
@@ -19,6 +21,10 @@ patching
 deleting
   watch: DELETED map\[greeting:hello to:world]
 $`)
+
+func TestTypes(t *testing.T) {
+	kubetest.CheckType[ConfigMap](t, kubetest.Client(t), kube.ConfigMaps)
+}
 
 func TestQuickstart(t *testing.T) {
 	plane := testkit.Plane(t)

@@ -12,6 +12,10 @@ import (
 
 func TestMain(m *testing.M) { testkit.Main(m) }
 
+func TestTypes(t *testing.T) {
+	kubetest.CheckType[endpointSlice](t, kubetest.Client(t), kube.EndpointSlices)
+}
+
 func TestResolver(t *testing.T) {
 	plane, ctx := testkit.OwnPlane(t), t.Context()
 	config := testkit.Config(t, plane)

@@ -32,6 +32,10 @@ func (s *sidecar) waitFor(t *testing.T, health int, files string) {
 	})
 }
 
+func TestTypes(t *testing.T) {
+	kubetest.CheckType[configMap](t, kubetest.Client(t), kube.ConfigMaps)
+}
+
 func TestSidecar(t *testing.T) {
 	t.Parallel()
 	config, dir := kubetest.Config(t), t.TempDir()
