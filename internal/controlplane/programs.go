@@ -176,6 +176,7 @@ func (b bundle) fromEnvtest(ctx context.Context, progress io.Writer, prefix, sto
 		if err != nil {
 			return nil, err
 		}
+		_ = os.Chmod(bin, 0o755) // setup-envtest makes it read-only, so that nobody could delete it
 		found, err := b.runnableIn(ctx, bin)
 		if err == nil {
 			return found, os.WriteFile(prefix+envtestMark, []byte(bin), 0o644)
@@ -183,7 +184,6 @@ func (b bundle) fromEnvtest(ctx context.Context, progress io.Writer, prefix, sto
 		if attempt == 2 || ctx.Err() != nil || !strings.HasPrefix(bin, store+string(filepath.Separator)) {
 			return nil, err
 		}
-		_ = os.Chmod(bin, 0o755) // setup-envtest may have made it read-only; if this fails, so does RemoveAll
 		if err := os.RemoveAll(bin); err != nil {
 			return nil, err
 		}
