@@ -138,6 +138,31 @@ func (o Object) Set(value any, path ...string) error {
 	return setMember(o, path, 0, tree)
 }
 
+// Delete removes the value under a path of keys, if there is one. The objects on the
+// way stay, even if they become empty.
+func (o Object) Delete(path ...string) {
+	if len(path) == 0 {
+		return
+	}
+	key, rest := path[0], path[1:]
+	if len(rest) == 0 {
+		delete(o, key)
+		return
+	}
+	switch child := o[key].(type) {
+	case map[string]any:
+		Object(child).Delete(rest...)
+	case Object:
+		child.Delete(rest...)
+	default: // as in Set, a Go value such as an ObjectMeta gives way to its decoded form
+		decoded, _ := toObject(child)
+		if _, found := decoded.Get(rest...); found {
+			decoded.Delete(rest...)
+			o[key] = map[string]any(decoded)
+		}
+	}
+}
+
 // Meta returns a copy of the object's metadata. Fields of the wrong type, which
 // a server never sends, are left zero.
 func (o Object) Meta() (meta ObjectMeta) {
@@ -161,11 +186,14 @@ type Condition struct {
 //
 // LastTransitionTime moves only when Status changes, so an operator that sets the
 // same condition on every run has nothing to write. It moves to the present, unless
-// c brings a new time.
+// c brings a new time. The Message is cut to 32,768 characters, since the standard
+// schema refuses a longer one.
 func SetCondition(conditions *[]Condition, c Condition) (changed bool) {
 	if conditions == nil {
 		return false
 	}
+	message := []rune(c.Message)
+	c.Message = string(message[:min(len(message), 32768)])
 	i := conditionIndex(*conditions, c.Type)
 	old, found := FindCondition(*conditions, c.Type)
 	switch {

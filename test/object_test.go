@@ -2,6 +2,7 @@ package kube_test
 
 import (
 	"encoding/json"
+	"maps"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -112,4 +113,37 @@ func TestConditionSurvivesTheServer(t *testing.T) {
 	if kube.SetCondition(&got.Status.Conditions, ready) {
 		t.Errorf("setting the stored condition again changed it to %+v", got.Status.Conditions)
 	}
+}
+
+func TestObjectDelete(t *testing.T) {
+	o := object(t, `{"top":1,"spec":{"none":null,"text":"a","list":[1],"inner":{"only":1}}}`)
+	o["metadata"], o["own"] = kube.ObjectMeta{Name: "a", UID: "u"}, kube.Object{"labels": map[string]string{"a": "b", "c": "d"}}
+	before := maps.Clone(o)
+	for _, missing := range []string{"", "absent", "absent key", "spec none key", "spec text key", "spec list 0", "metadata labels key"} {
+		o.Delete(strings.Fields(missing)...)
+	}
+	equal(t, o, before)
+	for _, path := range []string{"top", "spec none", "spec inner only", "metadata uid", "own labels a"} {
+		o.Delete(strings.Fields(path)...)
+	}
+	equal(t, field(t, o), `{"metadata":{"name":"a"},"own":{"labels":{"c":"d"}},"spec":{"inner":{},"list":[1],"text":"a"}}`)
+	kube.Object(nil).Delete("a", "b")
+}
+
+func TestSetConditionCutsAMessageToWhatTheSchemaTakes(t *testing.T) {
+	t.Parallel()
+	c := kubetest.Client(t)
+	kind := kube.Kind{Group: "conditions." + c.Namespace() + ".example.com", Version: "v1", Name: "Gizmo", Plural: "gizmos", Namespaced: true}
+	crd := strings.Replace(rivalCRD(kind.Group, kind.Plural, "kind: Gizmo", "v1"), "type: object", `type: object, properties: {conditions: {type: array, `+
+		`items: {type: object, x-kubernetes-preserve-unknown-fields: true, properties: {message: {type: string, maxLength: 32768}}}}}`, 1)
+	must(c.ApplyManifest(t.Context(), "test", parsed(t, crd)))(t)
+	type gizmo struct {
+		Conditions []kube.Condition `json:"conditions"`
+	}
+	failure := kube.Condition{Type: "Ready", Status: "False", Message: "\xff" + strings.Repeat("€", 40_000)}
+	var given gizmo
+	kube.SetCondition(&given.Conditions, failure)
+	stored := must(kube.For[gizmo](c, kind).WithName("a").Create(t.Context(), given))(t)
+	equal(t, stored.Conditions[0].Message, "\ufffd"+strings.Repeat("€", 32767))
+	equal(t, kube.SetCondition(&stored.Conditions, failure), false)
 }
