@@ -60,8 +60,8 @@ var ErrNotChecked = errors.New("kube: the dry run could not check every object")
 //
 // The result at index i is objects[i] as stored, or nil if it was not applied. The
 // first failure ends the call, with an error that names the object; what was applied
-// stays, and is returned. A dry run goes on past the objects that it cannot check,
-// and then names them in an error that is [ErrNotChecked].
+// stays, and is returned. An object that is being deleted is a failure too. A dry run goes
+// on past the objects that it cannot check, and then names them in an error that is [ErrNotChecked].
 func (c *Client) ApplyManifest(ctx context.Context, manager string, objects []Object, opts ...Option) ([]Object, error) {
 	if manager == "" {
 		return nil, errors.New("kube: ApplyManifest needs the name of a field manager")
@@ -281,7 +281,10 @@ func (a *manifestApplier) run(ctx context.Context, entries []*manifestEntry) err
 		return err
 	}
 	for _, e := range entries[:first] {
-		if err := a.waitUntilUsable(ctx, e); err != nil {
+		if a.dryRun || !a.isLastCopy(e) {
+			continue
+		}
+		if err := a.waitUntilServed(ctx, e); err != nil {
 			return e.wrap("waiting for", err)
 		}
 	}
@@ -289,17 +292,6 @@ func (a *manifestApplier) run(ctx context.Context, entries []*manifestEntry) err
 		return err
 	}
 	return a.uncheckedError()
-}
-
-// waitUntilUsable waits until a Namespace or a CRD can hold objects.
-func (a *manifestApplier) waitUntilUsable(ctx context.Context, e *manifestEntry) error {
-	switch {
-	case a.results[e.index].GetString("metadata", "deletionTimestamp") != "":
-		return errors.New("it is being deleted; apply the manifest again when it is gone")
-	case a.dryRun || !a.isLastCopy(e):
-		return nil
-	}
-	return a.waitUntilServed(ctx, e)
 }
 
 // isLastCopy is false if the manifest has the same object again later. Only the last
@@ -326,6 +318,9 @@ func (a *manifestApplier) applyEach(ctx context.Context, entries []*manifestEntr
 		}
 		for _, same := range a.copies[idOf(e.kind, e.key)] {
 			a.results[same.index] = applied
+		}
+		if applied.GetString("metadata", "deletionTimestamp") != "" {
+			return e.wrap("applying", errors.New("it is being deleted; apply the manifest again when it is gone"))
 		}
 	}
 	return nil
@@ -511,7 +506,7 @@ type stage int
 const (
 	namespaceStage stage = iota
 	crdStage
-	accountStage // what the server checks when it is given a pod or a binding
+	accountStage // what permits or limits later objects, such as a pod or a binding
 	configStage  // what a pod needs when it starts
 	mainStage
 	webhookStage // what could refuse other objects, or calls a service that is not up yet
@@ -524,7 +519,8 @@ func stageOf(k Kind) stage {
 		return namespaceStage
 	case k.is(CustomResourceDefinitions):
 		return crdStage
-	case isAny(ServiceAccounts, Roles, ClusterRoles, LimitRanges, PriorityClasses, RuntimeClasses, StorageClasses, IngressClasses):
+	case isAny(ServiceAccounts, Roles, ClusterRoles, LimitRanges, ResourceQuotas, NetworkPolicies),
+		isAny(PriorityClasses, RuntimeClasses, StorageClasses, IngressClasses):
 		return accountStage
 	case isAny(RoleBindings, ClusterRoleBindings, ConfigMaps, Secrets, Services):
 		return configStage

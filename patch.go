@@ -3,6 +3,7 @@ package kube
 import (
 	"cmp"
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"net/http"
@@ -94,7 +95,10 @@ func (r Resource[T]) Patch(ctx context.Context, name string, patch Patch, opts .
 // The manager owns every field that json.Marshal gives for obj, zero values too, so tag
 // the fields of a struct omitzero. Changing a field that another manager owns is
 // [ErrConflict], unless with [Force]; the error's Causes name each field and manager.
-// Apply leaves out metadata.managedFields, so obj may be an object that was read.
+//
+// Apply leaves out metadata.managedFields, so obj may be an object that was read. It
+// leaves the rules of a ClusterRole with an aggregationRule to the control plane. It
+// sends a Secret's stringData as data, so that a key that is left out later is removed.
 func (r Resource[T]) Apply(ctx context.Context, manager string, obj any, opts ...Option) (applied T, err error) {
 	o, err := r.options("Apply", opts, "Force", "Strict")
 	if err != nil {
@@ -103,6 +107,7 @@ func (r Resource[T]) Apply(ctx context.Context, manager string, obj any, opts ..
 	if manager == "" {
 		return applied, r.errorf("Apply needs the name of a field manager")
 	}
+	o.prepare = prepareApply
 	req, err := r.objectRequest(http.MethodPatch, obj, o)
 	if err != nil {
 		return applied, err
@@ -110,6 +115,32 @@ func (r Resource[T]) Apply(ctx context.Context, manager string, obj any, opts ..
 	req.query.Set("fieldManager", manager)
 	req.contentType, req.body = "application/apply-patch+yaml", escapeForYAML(req.body)
 	return r.write(ctx, req, o)
+}
+
+// prepareApply changes what the server would refuse, or record the wrong owner for.
+func prepareApply(kind Kind, obj Object) {
+	obj.Delete("metadata", "managedFields")
+	switch {
+	case kind.is(ClusterRoles) && obj["aggregationRule"] != nil:
+		delete(obj, "rules")
+	case kind.is(Secrets):
+		moveStringData(obj)
+	}
+}
+
+// moveStringData merges stringData into data. The server would do that too, but then
+// no manager would own the keys. What has the wrong type stays, for the server to refuse.
+func moveStringData(secret Object) {
+	texts, _ := secret["stringData"].(map[string]any)
+	for key, value := range texts {
+		text, isText := value.(string)
+		if (isText || value == nil) && secret.Set(base64.StdEncoding.EncodeToString([]byte(text)), "data", key) == nil {
+			delete(texts, key)
+		}
+	}
+	if texts != nil && len(texts) == 0 {
+		delete(secret, "stringData")
+	}
 }
 
 func objectPatch(contentType string, v any) Patch {

@@ -188,6 +188,9 @@ func (r Resource[T]) objectRequest(method string, value any, o options) (*reques
 	if err != nil {
 		return nil, err
 	}
+	if o.prepare != nil {
+		o.prepare(r.kind, obj)
+	}
 	if method == http.MethodPost && r.subresource == "" {
 		key.Name = ""
 	}
@@ -219,11 +222,8 @@ func (r Resource[T]) complete(obj Object, method string) (key Key, err error) {
 	if key.Namespace != "" {
 		meta["namespace"] = key.Namespace
 	}
-	switch method {
-	case http.MethodPost:
+	if method == http.MethodPost {
 		delete(meta, "resourceVersion") // the server answers one with a bare 500
-	case http.MethodPatch:
-		delete(meta, "managedFields") // the server refuses to apply them
 	}
 	kind := r.bodyKind()
 	return key, cmp.Or(err, r.fill(obj, "apiVersion", kind.APIVersion()), r.fill(obj, "kind", kind.Name))
@@ -360,9 +360,10 @@ type options struct {
 	hasPolicy                  bool
 	grace                      *time.Duration
 
-	// checkWrite runs before a write. It is a function value, so that strict.go can be deleted
-	// and is linked only into programs that call Strict.
-	checkWrite func(scope, context.Context, *request) error
+	// These run before a write. They are function values, so that they are linked only into
+	// programs that use them, and strict.go can be deleted.
+	prepare    func(Kind, Object)                           // of Apply; it edits the object to send
+	checkWrite func(scope, context.Context, *request) error // of Strict
 }
 
 // gatherOptions reads the options of a verb that takes DryRun and those named.

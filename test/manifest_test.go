@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"os/exec"
 	"path"
 	"strings"
 	"testing"
@@ -243,7 +244,11 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: a}
 rules: [{apiGroups: [rbac.authorization.k8s.io], resources: [roles], verbs: [create]}]`)
-	equal(t, kindsOf(must(kubetest.Connect(t, config).ApplyManifest(t.Context(), "test", objects))(t)), "RoleBinding Role")
+	deployer := kubetest.Connect(t, config)
+	fails(t, errOf(deployer.ApplyManifest(t.Context(), "test", objects, kube.DryRun())), kube.ErrNotFound, "object 1, RoleBinding")
+	must(admin.ApplyManifest(t.Context(), "test", objects, kube.DryRun()))(t)
+	equal(t, kindsOf(must(deployer.ApplyManifest(t.Context(), "test", objects))(t)), "RoleBinding Role")
+	must(deployer.ApplyManifest(t.Context(), "test", objects, kube.DryRun()))(t)
 }
 
 // checkManifestsBesideAFailingGroup is a step of TestDiscovery.
@@ -380,4 +385,81 @@ func TestDeleteManifestFailures(t *testing.T) {
 		fails(t, c.DeleteManifest(ctx, objects), nil, "injected fault")
 	}
 	equal(t, names(must(configMaps(direct).List(ctx))(t)), []string{"a", "b"})
+}
+
+func TestApplyManifestFailsForAnObjectThatIsBeingDeleted(t *testing.T) {
+	t.Parallel()
+	c, ctx := kubetest.Client(t), t.Context()
+	objects := parsed(t, "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, finalizers: [example.com/held]}}")
+	must(c.ApplyManifest(ctx, "test", objects))(t)
+	check(t, c.DeleteManifest(ctx, objects))
+	for _, option := range []kube.Option{kube.DryRun(), kube.Force()} {
+		fails(t, errOf(c.ApplyManifest(ctx, "test", objects, option)), nil, `ConfigMap "`+c.Namespace()+`/a"`, "being deleted")
+	}
+
+	// An operator may still let go of its finalizer by applying.
+	must(configMaps(c).Apply(ctx, "test", newMap("a")))(t)
+	fails(t, errOf(configMaps(c).Get(ctx, "a")), kube.ErrNotFound)
+}
+
+func TestManifestAppliesLimitsBeforeWhatTheyBind(t *testing.T) {
+	t.Parallel()
+	c, requests := spiedClient(t)
+	must(c.ApplyManifest(t.Context(), "test", parsed(t, plainMap+`---
+{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {containers: [{name: a, image: a}]}}
+---
+{apiVersion: v1, kind: ResourceQuota, metadata: {name: a}, spec: {hard: {pods: 1}}}
+---
+{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: a}, spec: {podSelector: {}}}`)))(t)
+	equal(t, resourcesSent(requests, http.MethodPatch), "resourcequotas networkpolicies configmaps pods")
+}
+
+func TestManifestTakesOverFromKubectlApply(t *testing.T) {
+	t.Parallel()
+	installed, next := plainMap+"data: {kept: a, dropped: a}", parsed(t, plainMap+"data: {kept: b}")
+	for want, commands := range map[string][]string{
+		`{"dropped":"a","kept":"b"}`: {"apply"},
+		`{"kept":"b"}`:               {"apply", "apply --server-side --field-manager=my-installer"},
+	} {
+		config := kubetest.Config(t)
+		for _, command := range commands {
+			args := append(strings.Fields(command), "--kubeconfig", kubetest.Kubeconfig(t, config), "--cache-dir", t.TempDir(), "--validate=false", "-f", "-")
+			kubectl := exec.CommandContext(t.Context(), testkit.Kubectl(t), args...)
+			kubectl.Stdin, kubectl.Env = strings.NewReader(installed), []string{"HOME=" + t.TempDir()}
+			if output, err := kubectl.CombinedOutput(); err != nil {
+				t.Fatalf("kubectl %s: %v\n%s", command, err, output)
+			}
+		}
+		c := kubetest.Connect(t, config)
+		if len(commands) == 1 {
+			fails(t, errOf(c.ApplyManifest(t.Context(), "my-installer", next)), kube.ErrConflict, "kubectl-client-side-apply")
+		}
+		equal(t, field(t, must(c.ApplyManifest(t.Context(), "my-installer", next, kube.Force()))(t)[0], "data"), want)
+	}
+}
+
+func TestManifestIsJudgedByTheInstalledPolicy(t *testing.T) {
+	t.Parallel()
+	c, ctx := kubetest.Client(t), t.Context()
+	testkit.NeedKubernetes(t, c, 30, "ValidatingAdmissionPolicy")
+	release := func(version string) []kube.Object {
+		return parsed(t, fmt.Sprintf(`
+{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: %[1]s}, spec: {
+  matchConstraints: {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[1]s}},
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [configmaps]}]},
+  validations: [{expression: "object.data.version == '%[2]s'"}]}}
+---
+{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: %[1]s},
+  spec: {policyName: %[1]s, validationActions: [Deny]}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {version: %[2]s}}`, c.Namespace(), version))
+	}
+	must(c.ApplyManifest(ctx, "test", release("one")))(t)
+	next := release("two")
+	eventually(t, "the policy to be in force", func() bool { return errOf(c.ApplyManifest(ctx, "test", next, kube.DryRun())) != nil })
+	fails(t, errOf(c.ApplyManifest(ctx, "test", next)), kube.ErrInvalid, "object.data.version == 'one'")
+
+	must(c.ApplyManifest(ctx, "test", next[:2]))(t)
+	eventually(t, "the new policy to admit the release", func() bool { return errOf(c.ApplyManifest(ctx, "test", next)) == nil })
+	check(t, c.DeleteManifest(ctx, next))
 }

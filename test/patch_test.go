@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -58,4 +59,69 @@ func TestApplyWhatWasRead(t *testing.T) {
 	check(t, read.Set("2", "data", "k"))
 	equal(t, must(maps.Apply(t.Context(), "m", read))(t).GetString("data", "k"), "2")
 	contains(t, field(t, read, "metadata"), "managedFields")
+}
+
+func TestApplyRemovesAKeyThatLeavesStringData(t *testing.T) {
+	t.Parallel()
+	secrets, ctx := kube.For[kube.Object](kubetest.Client(t), kube.Secrets).WithName("login"), t.Context()
+	apply := func(text string, opts ...kube.Option) string {
+		given := object(t, text)
+		applied := must(secrets.Apply(ctx, "m", given, append(opts, kube.Strict())...))(t)
+		equal(t, given, object(t, text))
+		return field(t, applied, "data")
+	}
+	const all = `{"both":"Yg==","empty":"","kept":"ZA==","old":"w6k="}`
+	equal(t, apply(`{"data":{"kept":"ZA==","both":"ZA=="},"stringData":{"both":"b","old":"é","empty":null}}`), all)
+	equal(t, apply(`{"stringData":{"both":"b"}}`, kube.DryRun()), `{"both":"Yg=="}`)
+	equal(t, field(t, must(secrets.Get(ctx, "login"))(t), "data"), all)
+	equal(t, apply(`{"data":{"kept":"ZA=="},"stringData":{"both":"c"}}`), `{"both":"Yw==","kept":"ZA=="}`)
+
+	err := errOf(secrets.Apply(ctx, "other", object(t, `{"stringData":{"both":"hunter2"}}`)))
+	fails(t, err, kube.ErrConflict, ".data.both")
+	lacks(t, fmt.Sprintf("%v %#[1]v", err), "hunter2", "aHVudGVyMg")
+	fails(t, errOf(secrets.Apply(ctx, "m", object(t, `{"data":[],"stringData":{"k":"v"}}`))), kube.ErrInvalid, "data: wrong type")
+	equal(t, apply(`{"stringData":{}}`), "null")
+}
+
+// Other clients send stringData as it is, which leaves the keys of data without an owner.
+func TestApplyTakesOverOnlyTheSecretKeysThatItSends(t *testing.T) {
+	t.Parallel()
+	c, ctx := kubetest.Client(t), t.Context()
+	req := must(http.NewRequestWithContext(ctx, http.MethodPatch, "/api/v1/namespaces/"+c.Namespace()+"/secrets/login?fieldManager=m",
+		strings.NewReader(`{apiVersion: v1, kind: Secret, metadata: {name: login}, stringData: {kept: a, droppedLater: a, droppedAtOnce: a}}`)))(t)
+	req.Header.Set("Content-Type", "application/apply-patch+yaml")
+	resp := must(c.Do(req))(t)
+	check(t, kube.CheckResponse(resp))
+	check(t, resp.Body.Close())
+
+	secrets := kube.For[kube.Object](c, kube.Secrets).WithName("login")
+	must(secrets.Apply(ctx, "m", object(t, `{"stringData":{"kept":"b","droppedLater":"a"}}`)))(t)
+	applied := must(secrets.Apply(ctx, "m", object(t, `{"stringData":{"kept":"b"}}`)))(t)
+	equal(t, field(t, applied, "data"), `{"droppedAtOnce":"YQ==","kept":"Yg=="}`)
+}
+
+func TestApplyLeavesAggregatedRulesToTheControlPlane(t *testing.T) {
+	t.Parallel()
+	c, ctx := kubetest.Start(t, &kubetest.Options{Controllers: true}).Client(t), t.Context()
+	roles := kube.For[kube.Object](c, kube.ClusterRoles)
+	const rules = `[{"apiGroups":[""],"resources":["pods"],"verbs":["get"]}]`
+	must(roles.Apply(ctx, "m", object(t, `{"metadata":{"name":"part","labels":{"part":"yes"}},"rules":`+rules+`}`)))(t)
+	whole := func(rules string) string {
+		return `{"apiVersion":"rbac.authorization.k8s.io/v1","kind":"ClusterRole","metadata":{"name":"whole"},
+			"aggregationRule":{"clusterRoleSelectors":[{"matchLabels":{"part":"yes"}}]},"rules":` + rules + `}`
+	}
+	// The first release is applied with its empty rules, as other clients do.
+	req := must(http.NewRequestWithContext(ctx, http.MethodPatch, "/apis/rbac.authorization.k8s.io/v1/clusterroles/whole?fieldManager=m", strings.NewReader(whole("[]"))))(t)
+	req.Header.Set("Content-Type", "application/apply-patch+yaml")
+	resp := must(c.Do(req))(t)
+	check(t, kube.CheckResponse(resp))
+	check(t, resp.Body.Close())
+	eventually(t, "the rules to be aggregated", func() bool { return field(t, must(roles.Get(ctx, "whole"))(t), "rules") == rules })
+
+	for _, given := range []string{"[]", "null", strings.Replace(rules, "get", "list", 1)} {
+		for _, option := range []kube.Option{kube.Strict(), kube.Force()} {
+			equal(t, field(t, must(roles.Apply(ctx, "m", object(t, whole(given)), option))(t), "rules"), rules)
+			equal(t, field(t, must(c.ApplyManifest(ctx, "m", parsed(t, whole(given)), option))(t)[0], "rules"), rules)
+		}
+	}
 }
