@@ -36,7 +36,7 @@ var (
 )
 
 // StatusError is a request that the server, or a proxy in front of it, refused. The text
-// of Error is cut to 2,000 bytes; the fields are whole.
+// of Error abridges long invalid values, and is cut to 2,000 bytes; the fields are whole.
 type StatusError struct {
 	Method, Path string
 	Code         int    // the HTTP status
@@ -48,6 +48,8 @@ type StatusError struct {
 	missing   bool // a 404 about the very object that was asked for
 	notServed bool // a 404 about the kind or the path
 	invalid   bool // a 500 that is the fault of the request
+	etcdBusy  bool // a 500 for a state of etcd that passes, such as an election
+	quotaRace bool // a 409 from quota admission, which comes before anything is stored
 }
 
 // StatusCause is one of the reasons for a refusal, such as an invalid field, or
@@ -61,7 +63,7 @@ type StatusCause struct {
 func (e *StatusError) Error() string {
 	text := fmt.Sprintf("kube: %s %s: %d %s", e.Method, e.Path, e.Code, cmp.Or(e.Reason, http.StatusText(e.Code)))
 	if e.Message != "" {
-		text += ": " + e.Message
+		text += ": " + abridgeValues(e.Message)
 	}
 	return printable(shorten(text))
 }
@@ -139,6 +141,48 @@ func shorten(text string) string {
 	return strings.ToValidUTF8(text[:keep]+gap+text[len(text)-keep:], "")
 }
 
+// abridgeValues cuts the long values in a message of the server's validation, which has
+// the form "field: Invalid value: VALUE: cause". The value can be the whole object.
+func abridgeValues(message string) string {
+	const label, longest, kept = "Invalid value: ", 200, 40
+	var abridged strings.Builder
+	for {
+		before, rest, _ := strings.Cut(message, label)
+		value, ok := leadingValue(rest)
+		if !ok {
+			return abridged.String() + message
+		}
+		message = rest[len(value):]
+		if len(value) > longest {
+			value = strings.ToValidUTF8(value[:kept], "") + "[...]"
+		}
+		abridged.WriteString(before + label + value)
+	}
+}
+
+// leadingValue returns the value, in JSON or Go syntax, that text starts with, if more text follows.
+func leadingValue(text string) (value string, ok bool) {
+	for i, depth := 0, 0; i < len(text); i++ {
+		switch text[i] {
+		case '"':
+			quoted, err := strconv.QuotedPrefix(text[i:])
+			if err != nil {
+				return "", false
+			}
+			i += len(quoted) - 1
+		case '{', '[', '(':
+			depth++
+		case '}', ']', ')':
+			depth--
+		case ':', ',', ' ':
+			if depth == 0 {
+				return text[:i], true
+			}
+		}
+	}
+	return "", false
+}
+
 // shortened bounds the message of an error that may quote text of any length.
 func shortened(err error) error {
 	if len(err.Error()) <= maxErrorLength {
@@ -196,11 +240,21 @@ func (r *request) parseStatus(code int, body []byte) *StatusError {
 	}
 	if s.Details != nil {
 		e.Causes, e.RetryAfter = s.Details.Causes, time.Duration(s.Details.RetryAfterSeconds)*time.Second
+		e.quotaRace = s.Reason == "Conflict" && s.Details.Kind == ResourceQuotas.Plural && r.ref.Kind.Plural != ResourceQuotas.Plural
 	}
+	e.etcdBusy = e.Code == http.StatusInternalServerError && isPassingEtcdError(s.Message)
 	e.missing, e.notServed = r.classifyNotFound(s)
 	e.invalid = strings.HasPrefix(s.Message, "failed to create typed patch object") || strings.Contains(s.Message, "illegal base64 data")
 	r.redact(e)
 	return e
+}
+
+// isPassingEtcdError goes by the text, since the server gives etcd's errors no reason.
+func isPassingEtcdError(message string) bool {
+	return slices.ContainsFunc([]string{
+		"etcdserver: leader changed", "etcdserver: no leader", "etcdserver: request timed out",
+		"etcdserver: server stopped", "etcdserver: too many requests", "rpc error: code = Unavailable",
+	}, func(text string) bool { return strings.Contains(message, text) })
 }
 
 // failureIn returns the error in the body of a successful response, if that is a
@@ -394,7 +448,8 @@ func fieldProblems(message string) (problems []string) {
 }
 
 func isAdmission(message string) bool {
-	return strings.HasPrefix(message, "admission webhook ") || strings.Contains(message, "ValidatingAdmissionPolicy '")
+	return strings.HasPrefix(message, "admission webhook ") || strings.Contains(message, "ValidatingAdmissionPolicy '") ||
+		strings.HasPrefix(message, "policy '") || strings.HasPrefix(message, `policy "`) // a MutatingAdmissionPolicy
 }
 
 func quotesNoValue(e *StatusError) bool {

@@ -178,14 +178,14 @@ func mayRetry(method string, err error) bool {
 		return true // the connection broke
 	default:
 		// A bare 500 is as often the request's fault as the server's.
-		return errors.Is(err, ErrUnavailable) || errors.Is(err, ErrTimeout) || status.Code >= 500 && status.RetryAfter > 0
+		return errors.Is(err, ErrUnavailable) || errors.Is(err, ErrTimeout) || status.etcdBusy || status.Code >= 500 && status.RetryAfter > 0
 	}
 }
 
-// wasNotCarriedOut reports whether err proves that no handler has seen the request.
+// wasNotCarriedOut reports whether err proves that the request has had no effect.
 func wasNotCarriedOut(err error) bool {
 	var network *net.OpError // from a transport that WrapTransport put in the place of ours
-	return errors.As(err, new(unsentError)) || errors.Is(err, ErrThrottled) || isShuttingDown(statusOf(err)) ||
+	return errors.As(err, new(unsentError)) || errors.Is(err, ErrThrottled) || isShuttingDown(statusOf(err)) || statusOf(err).quotaRace ||
 		errors.As(err, &network) && (network.Op == "dial" || network.Op == "proxyconnect")
 }
 

@@ -231,3 +231,69 @@ func TestRefusedSecretKeepsWhatHelps(t *testing.T) {
 		lacks(t, fmt.Sprintf("%v %#[1]v", err), "hunter2", "aHVudGVyMg", "8675309")
 	}
 }
+
+func TestErrorLeadsWithItsCause(t *testing.T) {
+	t.Parallel()
+	c, ctx, strict := kubetest.Client(t), t.Context(), kube.Strict()
+	leadsWith := func(err error, cause string) {
+		t.Helper()
+		fails(t, err, kube.ErrInvalid, cause)
+		inRange(t, fmt.Sprint("the length of ", err), len(fmt.Sprint(err)), 0, 400)
+	}
+	deployments, good := kube.For[kube.Object](c, kube.Deployments), object(t, deploymentJSON)
+	check(t, good.Set(`": } Invalid value: [ \`, "metadata", "annotations", "note"))
+	bad := must(deployments.Create(ctx, good))(t)
+	check(t, bad.Set(2, "spec", "replicass"))
+	const misspelt = `{"spec":{"replicass":2}}`
+	patchErr := errOf(deployments.Patch(ctx, "web", merge(misspelt), strict))
+	for _, err := range []error{
+		patchErr, errOf(deployments.Create(ctx, bad, strict)), errOf(deployments.Replace(ctx, bad, strict)),
+		errOf(deployments.Apply(ctx, "m", bad, strict)), errOf(deployments.Patch(ctx, "web", kube.StrategicPatch(bad), strict)),
+		errOf(deployments.Update(ctx, "web", setting(t, misspelt), strict)),
+	} {
+		leadsWith(err, "spec.replicass")
+	}
+	leadsWith(errOf(deployments.Patch(ctx, "web", merge(`{"spec":{"replicas":"two"}}`))), "cannot unmarshal string")
+	var status *kube.StatusError
+	errors.As(patchErr, &status)
+	contains(t, status.Message, "proxy:1")
+
+	jobs := kube.For[kube.Object](c, kube.Jobs).WithName("once")
+	must(jobs.Create(ctx, object(t, `{"spec":{"template":{"spec":{"restartPolicy":"Never","containers":[{"name":"a","image":"a","args":["}: \""]}]}}}}`)))(t)
+	leadsWith(errOf(jobs.Patch(ctx, "once", merge(`{"spec":{"template":{"spec":{"hostname":"b"}}}}`))), "field is immutable")
+}
+
+func TestMutatingPolicyThatRefusesASecretIsNamed(t *testing.T) {
+	t.Parallel()
+	secret := object(t, `{"metadata":{"name":"db"},"stringData":{"password":"hunter2"}}`)
+	t.Run("canned", func(t *testing.T) {
+		for _, who := range []string{`policy 'a' with binding 'b'`, `policy "a"`} {
+			message := who + " denied request: no such key: hunter2 is forbidden: User "
+			err := errOf(kube.For[kube.Object](faulty(t, func(*http.Request) (*http.Response, error) {
+				return answer(403, statusJSON(403, "Invalid", message, fmt.Sprintf(`{"causes":[{"message":%q}]}`, message)))
+			}), kube.Secrets).Create(t.Context(), secret))
+			fails(t, err, kube.ErrForbidden, who+" denied the request")
+			lacks(t, fmt.Sprintf("%v %#[1]v", err), "hunter2")
+		}
+	})
+	t.Run("real", func(t *testing.T) {
+		c := kubetest.Client(t)
+		testkit.NeedKubernetes(t, c, 36, "MutatingAdmissionPolicy")
+		policy := parsed(t, fmt.Sprintf(`
+{apiVersion: admissionregistration.k8s.io/v1, kind: MutatingAdmissionPolicy, metadata: {name: %[1]s}, spec: {reinvocationPolicy: Never,
+  matchConstraints: {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[1]s}},
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [secrets]}]},
+  mutations: [{patchType: JSONPatch, jsonPatch: {expression: "[JSONPatch{op: 'remove', path: {'a': '/b'}[string(object.data.password)]}]"}}]}}
+---
+{apiVersion: admissionregistration.k8s.io/v1, kind: MutatingAdmissionPolicyBinding, metadata: {name: %[1]s}, spec: {policyName: %[1]s}}`, c.Namespace()))
+		must(c.ApplyManifest(t.Context(), "test", policy))(t)
+		var err error
+		eventually(t, "the policy to refuse", func() bool {
+			_, err = kube.For[kube.Object](c, kube.Secrets).Create(t.Context(), secret, kube.DryRun())
+			return errors.Is(err, kube.ErrForbidden)
+		})
+		fails(t, err, nil, fmt.Sprintf("policy '%s' with binding '%[1]s' denied the request", c.Namespace()))
+		lacks(t, fmt.Sprintf("%v %#[1]v", err), "hunter2", "aHVudGVyMg")
+		check(t, c.DeleteManifest(t.Context(), policy))
+	})
+}

@@ -210,3 +210,64 @@ func TestPanicInAFilterReachesTheCaller(t *testing.T) {
 		}()
 	}
 }
+
+func TestOnlyQuotaAdmissionsConflictIsRetried(t *testing.T) {
+	for _, tc := range []struct {
+		written  kube.Kind
+		about    string
+		attempts int
+	}{{kube.Secrets, "resourcequotas", 5}, {kube.Secrets, "secrets", 1}, {kube.ResourceQuotas, "resourcequotas", 1}} {
+		synctest.Test(t, func(t *testing.T) {
+			requests, ctx := 0, t.Context()
+			r := kube.For[kube.Object](faulty(t, func(*http.Request) (*http.Response, error) {
+				requests++
+				return answer(409, statusJSON(409, "Conflict", "the object has been modified", `{"name":"a","kind":"`+tc.about+`"}`))
+			}), tc.written).WithName("a")
+			for _, err := range []error{
+				errOf(r.Create(ctx, kube.Object{})), errOf(r.Replace(ctx, kube.Object{})),
+				errOf(r.Patch(ctx, "a", merge(`{}`))), errOf(r.Apply(ctx, "m", kube.Object{})),
+			} {
+				fails(t, err, kube.ErrConflict)
+			}
+			equal(t, requests, 4*tc.attempts)
+		})
+	}
+}
+
+func TestConcurrentCreatesUnderAQuotaSucceed(t *testing.T) {
+	t.Parallel()
+	config, ctx := kubetest.Config(t), t.Context()
+	requests := spy(config)
+	c := kubetest.Connect(t, config)
+	quotas := kube.For[kube.Object](c, kube.ResourceQuotas).WithName("team")
+	created := must(quotas.Create(ctx, object(t, `{"spec":{"hard":{"secrets":"500"}}}`)))(t)
+	// This is the quota controller's write, after which the quota binds.
+	must(quotas.Subresource("status").Patch(ctx, "team", merge(`{"status":{"hard":{"secrets":"500"},"used":{"secrets":"0"}}}`)))(t)
+	secrets := kube.For[kube.Object](c, kube.Secrets)
+	fill(t, secrets, 200, kube.Object{})
+	equal(t, len(must(secrets.List(ctx))(t)), 200)
+	t.Logf("%d creates were sent again", requests.count(func(req *http.Request) bool { return req.Method == http.MethodPost })-201)
+
+	fails(t, errOf(quotas.Replace(ctx, created)), kube.ErrConflict)
+	equal(t, resourcesSent(requests, http.MethodPut), "resourcequotas")
+}
+
+func TestOnlyReadsAreRetriedWhileEtcdRecovers(t *testing.T) {
+	for message, reads := range map[string]int{
+		"etcdserver: leader changed": 5,
+		"etcdserver: request timed out, possibly due to previous leader failure": 5,
+		"rpc error: code = Unavailable desc = error reading from server: EOF":    5,
+		"etcdserver: mvcc: required revision is a future revision":               1,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			requests := map[string]int{}
+			secrets := kube.For[kube.Object](faulty(t, func(req *http.Request) (*http.Response, error) {
+				requests[req.Method]++
+				return answer(500, statusJSON(500, "", message, ""))
+			}), kube.Secrets)
+			fails(t, errOf(secrets.Get(t.Context(), "a")), nil, "500")
+			fails(t, errOf(secrets.Patch(t.Context(), "a", merge(`{}`))), nil, "500")
+			equal(t, requests, map[string]int{"GET": reads, "PATCH": 1})
+		})
+	}
+}
