@@ -17,10 +17,10 @@ import (
 //
 // It also refuses a change that the server would drop because it is sent to the wrong
 // endpoint: a status or a Namespace's spec without its subresource, or what the subresources
-// status, scale, finalize and ephemeralcontainers do not take. To tell, a write other than
-// Update that holds such fields makes a dry run first. There, zeros, removals and a JSON
-// patch's copy and move are not checked, and a value that the server spells another way,
-// such as "0.5" for "500m", counts as a change.
+// status, scale, finalize, resize and ephemeralcontainers do not take. To tell, a write other
+// than Update that holds such fields makes a dry run first. There, zeros, removals and a JSON
+// patch's copy and move are not checked, and a value in those fields that the server spells
+// another way, such as "0.5" for "500m", counts as a change.
 func Strict() Option {
 	return Option{"Strict", func(o *options) { o.strict, o.checkWrite = true, scope.checkNothingDropped }}
 }
@@ -36,7 +36,11 @@ type sentValue struct {
 // those without even a warning, so it takes a dry run to see them go. Update needs no
 // dry run, since it knows what is stored.
 func (s scope) checkNothingDropped(ctx context.Context, req *request) error {
-	values := slices.DeleteFunc(sentValues(req.body), func(v sentValue) bool { return !s.mayDrop(v.path) || countsAsUnset(v.value) })
+	values := sentValues(req.body)
+	for i, v := range values {
+		values[i].value = s.withoutResizable(v.value, v.path...)
+	}
+	values = slices.DeleteFunc(values, func(v sentValue) bool { return !s.mayDrop(v.path) || countsAsUnset(v.value) })
 	if len(values) == 0 {
 		return nil
 	}
@@ -110,7 +114,35 @@ func (s scope) mayIgnore(key string) bool {
 	case "scale", "finalize":
 		return key != "spec"
 	}
-	return s.subresource == "ephemeralcontainers"
+	return s.subresource == "ephemeralcontainers" || s.subresource == "resize"
+}
+
+// withoutResizable returns the tree at path without the fields that the resize subresource
+// takes, if that is the endpoint. They hold quantities, which the server may spell another way.
+func (s scope) withoutResizable(tree any, path ...string) any {
+	if s.subresource != "resize" || path[0] != "spec" {
+		return tree
+	}
+	if slices.Contains(path, "resources") || slices.Contains(path, "resizePolicy") {
+		return nil
+	}
+	switch tree := tree.(type) {
+	case map[string]any:
+		members := map[string]any{}
+		for key, value := range tree {
+			if kept := s.withoutResizable(value, "spec", key); kept != nil {
+				members[key] = kept
+			}
+		}
+		return members
+	case []any:
+		elements := make([]any, len(tree))
+		for i, element := range tree {
+			elements[i] = s.withoutResizable(element, "spec")
+		}
+		return elements
+	}
+	return tree
 }
 
 // sentValues reads the body of a write, which is an object or a JSON patch.

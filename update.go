@@ -410,7 +410,8 @@ func (s scope) checkResult(e edit, body []byte) error {
 		if key == "stringData" && s.kind.is(Secrets) {
 			continue // the server moves it to data
 		}
-		if path := droppedPath(JSONPointer(key), e.stored[key], e.merged[key], result[key], s.mayIgnore(key)); path != "" {
+		part := func(obj Object) any { return s.withoutResizable(obj[key], key) }
+		if path := droppedPath(JSONPointer(key), part(e.stored), part(e.merged), part(result), s.mayIgnore(key)); path != "" {
 			return fmt.Errorf("%w: %s %q: the server dropped the change to %s; it accepted the rest of the write",
 				ErrInvalid, s.kind, s.name, shorten(printable(path)))
 		}

@@ -230,3 +230,35 @@ func TestStrictUpdateWithoutDiscovery(t *testing.T) {
 	_, err := kube.For[kube.Object](through, kube.Deployments).Update(t.Context(), "web", setting(t, `{"status":{"replicas":3}}`), kube.Strict())
 	fails(t, err, kube.ErrInvalid, "dropped the change to /status/replicas")
 }
+
+func TestStrictKnowsResize(t *testing.T) {
+	t.Parallel()
+	c, ctx, strict := kubetest.Client(t), t.Context(), kube.Strict()
+	testkit.NeedKubernetes(t, c, 33, "pods/resize")
+	pod := func(image, cpu string) kube.Object {
+		return object(t, fmt.Sprintf(`{"spec":{"containers":[{"name":"web","image":%q,"resources":{"requests":{"cpu":%q}}}]}}`, image, cpu))
+	}
+	update := func(image, cpu string) func(*kube.Object) error {
+		return func(o *kube.Object) error {
+			containers, _ := o.Get("spec", "containers")
+			container := kube.Object(containers.([]any)[0].(map[string]any))
+			container["image"] = image
+			return container.Set(cpu, "resources", "requests", "cpu")
+		}
+	}
+	pods := kube.For[kube.Object](c, kube.Pods).WithName("web")
+	resize := pods.Subresource("resize")
+	must(pods.Create(ctx, pod("web:1", "1")))(t)
+
+	// The server spells each of these quantities another way.
+	must(resize.Update(ctx, "web", update("web:1", "1000m"), strict))(t)
+	must(resize.Patch(ctx, "web", kube.StrategicPatch(pod("web:1", "0.5")), strict))(t)
+	resized := must(resize.Patch(ctx, "web", kube.JSONPatch(kube.PatchOp{Op: "replace", Path: "/spec/containers/0/resources/requests/cpu", Value: "0.25"}), strict))(t)
+	contains(t, field(t, resized, "spec", "containers"), `"cpu":"250m"`)
+	must(resize.Replace(ctx, resized, strict))(t)
+
+	fails(t, errOf(resize.Patch(ctx, "web", kube.StrategicPatch(pod("web:2", "2")), strict)), kube.ErrInvalid, "/spec", "the resize subresource")
+	fails(t, errOf(resize.Patch(ctx, "web", merge(`{"metadata":{"labels":{"resources":"b"}}}`), strict)), kube.ErrInvalid, "/metadata/labels")
+	equal(t, must(pods.Get(ctx, "web"))(t), resized)
+	fails(t, errOf(resize.Update(ctx, "web", update("web:2", "2"), strict)), kube.ErrInvalid, "dropped the change to /spec/containers")
+}
