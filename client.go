@@ -68,8 +68,9 @@ func (c *Client) Close() {
 //
 // As with [http.Client.Do], a status other than 2xx is no error, and the caller
 // closes the body; [CheckResponse] turns such a status into an error. Do sends a
-// request again only after a 401, or if its connection ended before the server could
-// read it. The timeout for the method runs until the response headers arrive. After
+// write or an upgrade again only after a 401, or if its connection ended before the server
+// could read it. A read, such as a plain GET, may also be sent again if its connection
+// breaks later. The timeout for the method runs until the response headers arrive. After
 // that only the request's context counts.
 //
 // An upgrade to WebSocket just works; any other needs HTTP/2 turned off in [Config].TLS.
@@ -90,6 +91,9 @@ func (c *Client) Do(req *http.Request) (*http.Response, error) {
 		return nil, r.wrap(err)
 	}
 	ctx, clock := c.timeoutFor(r.method).start(req.Context())
+	if isUpgrade(req) && r.method == http.MethodGet && !hasBody(req) {
+		ctx = onNewConnection(ctx)
+	}
 	req = req.Clone(context.WithValue(ctx, requestKey{}, r))
 	req.URL, req.Host = target, ""
 	if req.Header == nil {

@@ -15,7 +15,6 @@ import (
 	"math"
 	"net"
 	"net/http"
-	"net/http/httptrace"
 	"path"
 	"slices"
 	"strings"
@@ -71,18 +70,6 @@ func (c *Client) upgrade(ctx context.Context, r *request, protocols ...string) (
 		return nil, r.wrap(err)
 	}
 	return newWebSocket(c.transport.ctx, conn, resp.Header.Get("Sec-WebSocket-Protocol")), nil
-}
-
-// onNewConnection keeps net/http from sending a request twice. It resends a GET when a
-// reused connection breaks, though the server may have started the command. So each
-// reused connection is closed before anything is written, and net/http takes another.
-// Only a refused upgrade leaves one, since WebSocket requests share no connection with others.
-func onNewConnection(ctx context.Context) context.Context {
-	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) {
-		if got.Reused {
-			_ = got.Conn.Close()
-		}
-	}})
 }
 
 func explainRefusal(e *StatusError) *StatusError {

@@ -35,7 +35,7 @@ type transport struct {
 
 	base        *tls.Config
 	proxy       func(*http.Request) (*url.URL, error)
-	dial        func(ctx context.Context, network, address string) (net.Conn, error)
+	dial        dialFunc
 	compression bool
 	ca          *liveFile
 	http1       atomic.Bool // the latest connection was not HTTP/2
@@ -47,6 +47,10 @@ type transport struct {
 }
 
 type pemSet struct{ ca, cert, key string }
+
+type dialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
+
+const handshakeTimeout = 10 * time.Second
 
 func newTransport(config Config, cred *credential) (t *transport, err error) {
 	t = &transport{base: config.TLS.Clone(), dial: config.Dial, compression: !config.DisableCompression}
@@ -119,7 +123,7 @@ func isTruncated(pem string) bool {
 }
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	p := t.acquire()
+	p := t.acquire(req)
 	release := sync.OnceFunc(func() {
 		t.release(p, timedOut(context.Cause(req.Context())))
 	})
@@ -149,11 +153,11 @@ func (b pooledBody) Close() error {
 	return b.ReadCloser.Close()
 }
 
-func (t *transport) acquire() *pool {
+func (t *transport) acquire(req *http.Request) *pool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.current == nil {
-		t.current = t.openPool()
+		t.current = t.openPool(req)
 	}
 	t.current.requests++
 	return t.current
@@ -172,22 +176,49 @@ func (t *transport) release(p *pool, mayBeDead bool) {
 	}
 }
 
-func (t *transport) openPool() *pool {
+// openPool starts a pool for req and the later requests, which go to the same server.
+func (t *transport) openPool(req *http.Request) *pool {
 	alive, closeAll := context.WithCancel(t.ctx)
-	return newPool(&http.Transport{
+	transport := &http.Transport{
 		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			limitWait(ctx)
 			return t.dialFor(ctx, alive, network, address)
 		},
 		Proxy:               t.proxy,
 		TLSClientConfig:     t.tls.Clone(),
-		TLSHandshakeTimeout: 10 * time.Second,
+		TLSHandshakeTimeout: handshakeTimeout,
 		DisableCompression:  !t.compression,
 		MaxIdleConnsPerHost: 100,
 		IdleConnTimeout:     90 * time.Second,
 		ForceAttemptHTTP2:   offersHTTP2(t.tls),
 		HTTP2:               &http.HTTP2Config{SendPingTimeout: 30 * time.Second, PingTimeout: 15 * time.Second},
-	}, closeAll, &t.http1)
+	}
+	if proxy, _ := t.proxy(req); proxy != nil && proxy.Scheme == "https" { // net/http reports the error
+		transport.DialTLSContext = proxyDialer(transport.DialContext, t.tls)
+	}
+	return newPool(transport, closeAll, &t.http1)
+}
+
+// proxyDialer connects to an https proxy. Left alone, net/http would expect the API server's
+// name in the proxy's certificate, and offer the proxy HTTP/2 but then speak HTTP/1.1 to it.
+func proxyDialer(dial dialFunc, server *tls.Config) dialFunc {
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		config := server.Clone()
+		config.ServerName, _, _ = net.SplitHostPort(address)
+		config.NextProtos = nil
+		secured := tls.Client(conn, config)
+		ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+		defer cancel()
+		if err := secured.HandshakeContext(ctx); err != nil {
+			_ = conn.Close()
+			return nil, fmt.Errorf("TLS handshake: %w", err)
+		}
+		return secured, nil
+	}
 }
 
 // dialFor opens a connection that is closed when the pool's context ends.
@@ -303,6 +334,22 @@ func (p *pool) noteProtocol(http2 bool) {
 
 func isUpgrade(req *http.Request) bool { return req.Header.Get("Upgrade") != "" }
 
+// onNewConnection keeps net/http from sending a GET for an upgrade twice. It resends a GET when
+// a reused connection breaks, though the server may have started a command. So each reused
+// connection is closed before anything is written, and net/http takes another.
+func onNewConnection(ctx context.Context) context.Context {
+	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) {
+		if got.Reused && !isHTTP2(got.Conn) { // HTTP/2 refuses the upgrade, and carries other requests
+			_ = got.Conn.Close()
+		}
+	}})
+}
+
+func isHTTP2(conn net.Conn) bool {
+	secured, isTLS := conn.(*tls.Conn)
+	return isTLS && secured.ConnectionState().NegotiatedProtocol == "h2"
+}
+
 func closeBody(req *http.Request) {
 	if req.Body != nil {
 		_ = req.Body.Close()
@@ -340,8 +387,7 @@ func newDelivery(ctx context.Context, req *http.Request, expectHTTP1 bool, onCon
 	}
 	d.req = req.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GotConn: func(info httptrace.GotConnInfo) {
-			conn, isTLS := info.Conn.(*tls.Conn)
-			http2 := isTLS && conn.ConnectionState().NegotiatedProtocol == "h2"
+			http2 := isHTTP2(info.Conn)
 			if http2 && abort != nil { // a load balancer has led to another kind of server
 				abort(errTurnedAway)
 			}

@@ -1,9 +1,14 @@
 package kube_test
 
 import (
+	"context"
 	"io"
+	"net"
 	"net/http"
+	"net/http/httptest"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/kube/kube"
@@ -154,4 +159,50 @@ func TestFailureWithStatus200IsNoSuccess(t *testing.T) {
 	}))
 	fails(t, maps.Delete(t.Context(), "a"), kube.ErrForbidden, "not today")
 	fails(t, errOf(maps.Create(t.Context(), newMap("a"))), kube.ErrForbidden, "not today")
+}
+
+// A refusal leaves an idle connection, on which net/http would resend a GET.
+func TestDoSendsAnUpgradeOnce(t *testing.T) {
+	var paths journal[string]
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		paths.add(req.URL.Path)
+		if req.URL.Path == "/broken" {
+			panic(http.ErrAbortHandler)
+		}
+		w.WriteHeader(http.StatusForbidden)
+	}))
+	defer server.Close()
+	c := kubetest.Connect(t, &kube.Config{Server: server.URL})
+	var want []string
+	for _, protocol := range slices.Repeat([]string{"websocket", "SPDY/3.1"}, 10) {
+		for _, path := range []string{"/refused", "/refused", "/broken"} {
+			want = append(want, path)
+			req := must(http.NewRequestWithContext(t.Context(), http.MethodGet, path, nil))(t)
+			req.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {protocol}}
+			resp, err := c.Do(req)
+			if path == "/broken" {
+				fails(t, err, io.EOF)
+			} else {
+				check(t, err)
+				fails(t, kube.CheckResponse(resp), kube.ErrForbidden)
+			}
+		}
+	}
+	equal(t, paths.all(), want)
+}
+
+func TestUpgradeThatHTTP2RefusesSparesTheConnection(t *testing.T) {
+	t.Parallel()
+	config, dials := kubetest.Config(t), new(atomic.Int32)
+	config.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+		dials.Add(1)
+		return new(net.Dialer).DialContext(ctx, network, address)
+	}
+	c := kubetest.Connect(t, config)
+	must(c.ServerVersion(t.Context()))(t)
+	req := must(http.NewRequestWithContext(t.Context(), http.MethodGet, "/version", nil))(t)
+	req.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {"SPDY/3.1"}}
+	fails(t, errOf(c.Do(req)), nil, "Upgrade")
+	must(c.ServerVersion(t.Context()))(t)
+	equal(t, dials.Load(), 1)
 }

@@ -21,6 +21,7 @@ import (
 	"net/http/httptest"
 	"net/http/httptrace"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"sync"
@@ -411,4 +412,39 @@ func TestWriteIsRetriedAfterItsCertificateWasRefused(t *testing.T) {
 	ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{WroteHeaders: onWrite})
 	check(t, errOf(configMaps(kubetest.Connect(t, &kube.Config{Server: s.URL, CAData: ca.PEM})).Create(ctx, newMap("a"))))
 	equal(t, handshakes.Load(), 2)
+}
+
+// net/http reads $HTTPS_PROXY once, so the test runs itself again with that variable set.
+func TestProxyThatOffersHTTP2(t *testing.T) {
+	t.Parallel()
+	reach := func(config kube.Config) {
+		config.Server, config.TLS = "https://cluster.invalid", &tls.Config{ServerName: "localhost"}
+		resp := must(kubetest.Connect(t, &config).Do(must(http.NewRequestWithContext(t.Context(), http.MethodGet, "/api", nil))(t)))(t)
+		equal(t, resp.Proto+" "+resp.Status, "HTTP/2.0 200 OK")
+		check(t, resp.Body.Close())
+	}
+	if token := os.Getenv("PROXY_TEST_TOKEN"); token != "" {
+		reach(kube.Config{Token: token, CAData: []byte(os.Getenv("PROXY_TEST_CA"))})
+		return
+	}
+	p := testkit.Plane(t)
+	proxy := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		equal(t, req.Header.Get("Authorization"), "")
+		conn, _, _ := http.NewResponseController(w).Hijack()
+		_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\n\r\n")
+		tunnel(t, conn, p.URL)
+	}))
+	proxy.EnableHTTP2, proxy.TLS, proxy.Config.ErrorLog = true, &tls.Config{NextProtos: []string{"h2", "http/1.1"}}, log.New(io.Discard, "", 0)
+	proxy.StartTLS() // its certificate is for 127.0.0.1, and not for the ServerName
+	defer proxy.Close()
+	authorities := slices.Concat(p.CA.PEM, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: proxy.Certificate().Raw}))
+	reach(kube.Config{ProxyURL: proxy.URL, Token: p.AdminToken, CAData: authorities})
+
+	again := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+	again.Env = []string{"HTTPS_PROXY=" + proxy.URL, "PROXY_TEST_TOKEN=" + p.AdminToken, "PROXY_TEST_CA=" + string(authorities)}
+	if output, err := again.CombinedOutput(); err != nil {
+		t.Errorf("with $HTTPS_PROXY: %v\n%s", err, output)
+	}
+	untrusting := kubetest.Connect(t, &kube.Config{Server: p.URL, ProxyURL: proxy.URL, CAData: p.CA.PEM})
+	fails(t, errOf(untrusting.ServerVersion(t.Context())), nil, "proxyconnect", "unknown authority")
 }
