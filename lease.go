@@ -24,7 +24,8 @@ import (
 // [ErrLeaseLost], a third of Duration before another replica may take over. A lease
 // is not fencing: a process that is paused, or ignores its context, can still
 // write after that. A context is cancelled only once, so have lead return within a
-// third of Duration whatever the cause, on shutdown too.
+// third of Duration whatever the cause, on shutdown too. Beside client-go, that margin
+// can be up to a second shorter just after the response to a renewal was lost.
 //
 // Lead leads at most once. It returns an error that is ErrLeaseLost if the Lease
 // was lost, and else the result of lead. If it never led, it returns the cause of
@@ -73,7 +74,8 @@ type LeaseOptions struct {
 	Identity  string // shown as the holder; by default the host's name and a random part
 	// Duration is how long the others wait for a silent leader; 15 s if zero, and
 	// at least 1 s. The leader renews every 2/15 of it, and stops after 2/3 of it
-	// without success.
+	// without success. The others' wait is rounded up to seconds, and is a second longer
+	// for a Duration below 7.5 s, since client-go sees at most one renewal a second.
 	Duration time.Duration
 }
 
@@ -113,6 +115,15 @@ func (c *Client) newElector(opts LeaseOptions) (*elector, error) {
 
 func (e *elector) period() time.Duration        { return e.Duration / 15 * 2 }
 func (e *elector) renewDeadline() time.Duration { return e.Duration / 3 * 2 }
+
+// statedSeconds is the duration to write in the Lease. client-go compares renewTime in whole
+// seconds, so it may count from the first of the renewals that fall in one second.
+func (e *elector) statedSeconds() int64 {
+	if e.period() < time.Second {
+		return wholeSeconds(e.Duration) + 1
+	}
+	return wholeSeconds(e.Duration)
+}
 
 // withTimeout gives a request a third of Duration, so that one that hangs leaves time
 // for another. It gets the credential first, because a slow plugin that was killed by
@@ -178,7 +189,7 @@ func (e *elector) tryAcquire(ctx context.Context) (won bool, err error) {
 	defer cancel()
 	err = e.write(ctx, Object{
 		"holderIdentity": e.Identity, "acquireTime": e.acquireTime,
-		"leaseDurationSeconds": wholeSeconds(e.Duration), "leaseTransitions": transitions,
+		"leaseDurationSeconds": e.statedSeconds(), "leaseTransitions": transitions,
 	})
 	if errors.Is(err, ErrConflict) || errors.Is(err, ErrAlreadyExists) {
 		return false, nil

@@ -29,17 +29,20 @@ func ourElection(t *testing.T, ctx context.Context, config *kube.Config, lead fu
 	})
 }
 
+func peerLock(config *kube.Config) resourcelock.Interface {
+	return &resourcelock.LeaseLock{
+		LeaseMeta: metav1.ObjectMeta{Namespace: config.Namespace, Name: "lock"}, Client: peerClient(config).CoordinationV1(),
+		LockConfig: resourcelock.ResourceLockConfig{Identity: "client-go-" + time.Now().String()},
+	}
+}
+
 func peerElection(_ *testing.T, ctx context.Context, config *kube.Config, lead func(context.Context)) error {
 	// client-go releases as soon as its context ends, so that must wait for lead.
 	election, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
 	unhook := context.AfterFunc(ctx, end)
 	leaderelection.RunOrDie(election, leaderelection.LeaderElectionConfig{
-		Lock: &resourcelock.LeaseLock{
-			LeaseMeta: metav1.ObjectMeta{Namespace: config.Namespace, Name: "lock"}, Client: peerClient(config).CoordinationV1(),
-			LockConfig: resourcelock.ResourceLockConfig{Identity: "client-go-" + time.Now().String()},
-		},
-		LeaseDuration: leaseDuration, RenewDeadline: 2 * time.Second, RetryPeriod: 500 * time.Millisecond, ReleaseOnCancel: true,
+		Lock: peerLock(config), LeaseDuration: leaseDuration, RenewDeadline: 2 * time.Second, RetryPeriod: 500 * time.Millisecond, ReleaseOnCancel: true,
 		Callbacks: leaderelection.LeaderCallbacks{OnStoppedLeading: func() {}, OnStartedLeading: func(term context.Context) {
 			unhook()
 			defer end()
@@ -82,4 +85,38 @@ func TestLeaseIsSharedWithClientGo(t *testing.T) {
 	}
 	transitions, _ := must(leases.Get(t.Context(), "lock"))(t).GetInt("spec", "leaseTransitions")
 	equal(t, transitions, 4)
+}
+
+// client-go sees only the first renewal of each second, so the leader is cut off late in one.
+func TestClientGoWaitsForALeaderWithTheShortestLease(t *testing.T) {
+	config := kubetest.Config(t)
+	leases := kube.For[kube.Object](kubetest.Connect(t, config), kube.Leases)
+	relay, relayed := testkit.Relay(t, testkit.Plane(t), config, true)
+	c, terms, peerLeads := kubetest.Connect(t, relayed), make(chan context.Context, 1), make(chan struct{})
+	testkit.Go(t, func(ctx context.Context) error {
+		return c.Lead(ctx, kube.LeaseOptions{Name: "lock", Duration: time.Second}, func(ctx context.Context) error {
+			terms <- ctx
+			<-ctx.Done()
+			return nil
+		})
+	})
+	term, start := testkit.Receive(t, terms), time.Now()
+	testkit.Go(t, func(ctx context.Context) error {
+		leaderelection.RunOrDie(ctx, leaderelection.LeaderElectionConfig{
+			Lock: peerLock(config), LeaseDuration: leaseDuration, RenewDeadline: 2 * time.Second, RetryPeriod: 20 * time.Millisecond,
+			Callbacks: leaderelection.LeaderCallbacks{OnStoppedLeading: func() {}, OnStartedLeading: func(context.Context) {
+				if term.Err() == nil {
+					t.Error("client-go leads, but our term has not ended")
+				}
+				close(peerLeads)
+			}},
+		})
+		return nil
+	})
+	must(leases.Wait(t.Context(), "lock", func(lease kube.Object) bool {
+		renewed := must(time.Parse(time.RFC3339, lease.GetString("spec", "renewTime")))(t)
+		return time.Since(start) > time.Second && renewed.Nanosecond() > 700e6
+	}))(t)
+	relay.CutOff(true)
+	testkit.Receive(t, peerLeads)
 }

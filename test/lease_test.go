@@ -233,3 +233,14 @@ func TestLeadWaitsForASlowPlugin(t *testing.T) {
 		return ctx.Err()
 	}))
 }
+
+func TestShortLeaseStatesASecondMore(t *testing.T) {
+	t.Parallel()
+	for duration, want := range map[time.Duration]string{0: "15", 7500 * time.Millisecond: "8", 7 * time.Second: "8"} {
+		c := kubetest.Client(t)
+		check(t, c.Lead(t.Context(), kube.LeaseOptions{Name: "lock", Duration: duration}, func(context.Context) error {
+			equal(t, leaseSpec(t, c, "leaseDurationSeconds"), want)
+			return nil
+		}))
+	}
+}
