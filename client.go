@@ -204,8 +204,6 @@ type request struct {
 	once        bool     // the caller does its own retrying
 	secret      bool     // the server's messages may quote a secret
 	credentials []string // those sent, which must not show in messages
-
-	priorAttempts int // attempts under an earlier timeout, which count toward maxAttempts
 }
 
 func (r *request) wrap(err error) error {

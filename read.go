@@ -14,6 +14,7 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
+	"time"
 )
 
 // This file has the verbs that read. Lists go through a pager, which requests the pages and
@@ -132,7 +133,6 @@ func (s scope) eachPage(overlap bool, read func(*pager) error) error {
 		if err := p.readAll(func() error { return read(p) }); err != nil {
 			return err
 		}
-		overlap = p.overlap // a failure turns it off for the other namespaces too
 	}
 	return nil
 }
@@ -209,10 +209,11 @@ type pager struct {
 	namespace string
 	reader    *pruner
 	once      bool // the caller retries a page that fails, by reading again
-	// overlap requests the next page as soon as its token is known, so that the server
-	// encodes two pages at a time. Built-in kinds send the token before their items.
+	// overlap allows requesting the next page as soon as its token is known, so that the
+	// server encodes two pages at a time. Built-in kinds send the token before their items.
 	overlap bool
 
+	fast    bool // the last page was; see isFast
 	next    pageQuery
 	done    bool
 	version string          // of the first page, in case they differ
@@ -229,9 +230,6 @@ type page struct {
 	// first brings the result of the first attempt, if that was made ahead of the
 	// page's turn. The clock stands still until the turn comes.
 	first chan attemptResult
-	// slowedByOverlap is true if the latest attempt still received items in the second half
-	// of the timeout, with the next page in flight. On a slow link the two share the bandwidth.
-	slowedByOverlap bool
 }
 
 type attemptResult struct {
@@ -262,16 +260,11 @@ func (p *pager) read(ctx context.Context, visit func(*item) error, rewind func()
 	if current == nil {
 		current = p.newPage(ctx, p.next)
 	}
-	return p.readPage(ctx, current, visit, rewind)
-}
-
-// readPage reads one page, with retries. A page that times out because it shared the
-// link with the next page is read again, alone and with a new timeout.
-func (p *pager) readPage(ctx context.Context, current *page, visit func(*item) error, rewind func() bool) error {
 	defer current.close()
 	var meta listMeta
 	err := p.scope.client.retry(current.ctx, current.clock, current.request, func() (err error) {
-		if meta, err = p.attempt(ctx, current, visit); err != nil {
+		meta, err = p.attempt(ctx, current, visit)
+		if err != nil {
 			p.dropAhead()
 			p.overlap = false // the server is throttling, or struggling
 		}
@@ -280,11 +273,6 @@ func (p *pager) readPage(ctx context.Context, current *page, visit func(*item) e
 		}
 		return err
 	})
-	if !p.once && current.slowedByOverlap && timedOut(err) && rewind() {
-		alone := p.newPage(ctx, current.query)
-		alone.request.priorAttempts = 1 // only a first attempt overlaps
-		return p.readPage(ctx, alone, visit, rewind)
-	}
 	if err != nil {
 		return err
 	}
@@ -304,7 +292,7 @@ func pageAfter(meta listMeta) pageQuery {
 }
 
 func (p *pager) attempt(ctx context.Context, current *page, visit func(*item) error) (listMeta, error) {
-	current.slowedByOverlap = false
+	started := time.Now()
 	body, err := current.open(p.scope.client)
 	if err != nil {
 		return listMeta{}, err
@@ -316,9 +304,8 @@ func (p *pager) attempt(ctx context.Context, current *page, visit func(*item) er
 	meta, err := p.reader.readList(timedReader{body, current.ctx, current.clock},
 		func(meta listMeta) { p.requestAhead(ctx, meta) },
 		func(it *item) error {
-			// After the timeout, items come from the scanner's buffer and show no progress.
-			if p.ahead != nil && current.ctx.Err() == nil {
-				current.slowedByOverlap = current.clock.left < p.scope.client.timeouts.read.after/2
+			if p.ahead != nil && !p.isFast(started) {
+				p.dropAhead()
 			}
 			visitErr = visit(it)
 			return visitErr
@@ -331,11 +318,19 @@ func (p *pager) attempt(ctx context.Context, current *page, visit func(*item) er
 	case err != nil:
 		return meta, finalError{current.request.wrap(err)}
 	}
+	p.fast = p.isFast(started)
 	return meta, nil
 }
 
+// isFast reports whether a page has so far taken less than an eighth of its timeout, and
+// of the minute that the server gives a response. Two pages share the link's bandwidth, so
+// they overlap only while pages are fast.
+func (p *pager) isFast(started time.Time) bool {
+	return time.Since(started) < min(orForever(p.scope.client.timeouts.read.after), time.Minute)/8
+}
+
 func (p *pager) requestAhead(ctx context.Context, meta listMeta) {
-	if !p.overlap || p.ahead != nil || meta.Continue == "" || p.seen[meta.Continue] {
+	if !p.overlap || !p.fast || p.ahead != nil || meta.Continue == "" || p.seen[meta.Continue] {
 		return
 	}
 	ahead := p.newPage(ctx, pageAfter(meta))
@@ -471,7 +466,7 @@ func (s scope) decodeInto(ptr reflect.Value, key Key, pruned string) error {
 	if s.target.typ.Name() != "" {
 		name = s.target.typ.String()
 	}
-	return decodeError{shortened(fmt.Errorf("kube: %s %s does not fit %s: %w", s.kind, key, name, err))}
+	return shortened(fmt.Errorf("kube: %s %s does not fit %s: %w", s.kind, key, name, err))
 }
 
 // checkDecodes returns the error that decode would, at a fraction of its cost.
@@ -481,10 +476,6 @@ func (s scope) checkDecodes(key Key, pruned string) error {
 	}
 	return s.decodeInto(reflect.New(s.target.typ), key, pruned)
 }
-
-type decodeError struct{ error }
-
-func (e decodeError) Unwrap() error { return e.error }
 
 // withoutValues keeps what a decoding error says of the field, and no more.
 func withoutValues(err error) error {

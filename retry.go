@@ -237,7 +237,7 @@ func randomBetween(low, high time.Duration) time.Duration {
 // retry calls attempt until that succeeds, or another call is pointless or would not
 // fit into the timeout.
 func (c *Client) retry(ctx context.Context, clock *stopwatch, r *request, attempt func() error) error {
-	for attempts := r.priorAttempts + 1; ; attempts++ {
+	for attempts := 1; ; attempts++ {
 		err := attempt()
 		if final, ok := err.(finalError); ok {
 			return final.error
