@@ -11,6 +11,7 @@ import (
 	"io"
 	"iter"
 	"log/slog"
+	"math"
 	"math/rand/v2"
 	"net/http"
 	"net/url"
@@ -20,6 +21,10 @@ import (
 	"sync"
 	"time"
 )
+
+// This file has what surrounds the state machine of watch_loop.go: the API; the watcher, which
+// carries the results of the feeds to the caller's goroutine; the entries that a watch
+// remembers; and the stream, which reads the lines of one request.
 
 // EventType is what happened to an object.
 type EventType string
@@ -42,6 +47,10 @@ type WatchEvent[T any] struct {
 
 // WatchOptions tunes a watch. OnError and OnReport are called one at a time, in
 // order with the events, by the goroutine that runs the watch.
+//
+// If there is no OnError and the client has no Logger, [slog.Default] is told of each
+// object that does not decode, and of an outage that has lasted 15 s and its end.
+// An outage gets at most one line a minute.
 type WatchOptions struct {
 	// MaxRetries ends the watch when that many retries in a row have failed.
 	// Zero means never.
@@ -56,7 +65,7 @@ type WatchOptions struct {
 	// 10 min if zero. After 1.1 times what was asked, the client gives the stream up.
 	ServerTimeout time.Duration
 	// Relist is about how often a list checks that no change was missed; 10 min if
-	// zero, never if negative.
+	// zero, never if negative. Events keep coming while it does.
 	Relist time.Duration
 	// ResourceVersion starts after that version, without Added events for what
 	// existed then. The watch still lists that state, which it needs to recover from
@@ -64,8 +73,9 @@ type WatchOptions struct {
 	ResourceVersion string
 	// SendSynced asks for one Synced event.
 	SendSynced bool
-	// OnError gets what the watch survives: an object that does not decode into T,
-	// each failure that is retried, and streams that keep ending early without an event.
+	// OnError receives the errors that do not end the watch: each failure that is retried,
+	// each version of an object that does not decode into T, and a notice when streams
+	// keep ending early without an event.
 	OnError func(error)
 	// OnReport is told what the watch does, for metrics.
 	OnReport func(WatchReport)
@@ -113,24 +123,28 @@ func (r Resource[T]) Watch(ctx context.Context, opts *WatchOptions) iter.Seq2[Wa
 // Wait blocks until the object of that name meets a condition, and returns it. It
 // waits for a missing object to appear, but if the object is deleted meanwhile the
 // error is [ErrNotFound]. If ctx ends first, the error wraps its cause, and says
-// whether the object existed. Wait needs permission to list and watch.
-func (r Resource[T]) Wait(ctx context.Context, name string, done func(T) bool) (obj T, err error) {
+// whether the object existed. With an error, Wait returns the last state that it saw.
+//
+// Wait needs permission to list, and to watch unless the condition holds already.
+func (r Resource[T]) Wait(ctx context.Context, name string, done func(T) bool) (last T, err error) {
 	key, err := r.locate(Key{Name: name})
 	if err != nil {
-		return obj, err
+		return last, err
 	}
 	if done == nil {
-		return obj, r.errorf("Wait needs a condition")
+		return last, r.errorf("Wait needs a condition")
 	}
-	for event, err := range r.watchOne(ctx, name) {
-		if err != nil || event.Type != Synced && done(event.Object) {
-			return event.Object, err
+	met := false
+	err = r.watchUntil(ctx, name, func(event WatchEvent[T]) bool {
+		if event.Type != Synced {
+			last, met = event.Object, done(event.Object)
 		}
-		if event.Type == Deleted {
-			break
-		}
+		return met || event.Type == Deleted
+	})
+	if err == nil && !met {
+		err = r.statusError(key, http.StatusNotFound, "the object went away before it met the condition")
 	}
-	return obj, r.statusError(key, http.StatusNotFound, "the object went away before it met the condition")
+	return last, err
 }
 
 // WaitGone blocks until there is no object of that name, or the one that was
@@ -140,13 +154,37 @@ func (r Resource[T]) WaitGone(ctx context.Context, name string) error {
 		return err
 	}
 	exists := false
-	for event, err := range As[struct{}](r).watchOne(ctx, name) {
-		if err != nil || event.Type == Deleted || event.Type == Synced && !exists {
-			return err
-		}
-		exists = true
+	return As[struct{}](r).watchUntil(ctx, name, func(event WatchEvent[struct{}]) bool {
+		exists = exists || event.Type == Added
+		return event.Type == Deleted || !exists
+	})
+}
+
+// watchUntil watches one object, with a Synced event, until done returns true. If ctx
+// ends first, the error says what was known by then.
+func (r Resource[T]) watchUntil(ctx context.Context, name string, done func(WatchEvent[T]) bool) error {
+	var failure error
+	opts := WatchOptions{SendSynced: true, OnReport: func(report WatchReport) { failure = report.Err }}
+	found, from := "has not been read yet", r.WithName(name).source()
+	from.isWait = true
+	var exists bool
+	err := from.watch(ctx, opts, &eventSender[T]{ctx, r, opts, func(event WatchEvent[T], _ error) bool {
+		exists = exists || event.Type == Added
+		found = "does not exist"
+		return !done(event)
+	}})
+	switch {
+	case errors.Is(err, errStopped):
+		return nil
+	case ctx.Err() == nil:
+		return err
+	case exists:
+		found = "exists, but has not reached that state"
 	}
-	return nil
+	if failure != nil {
+		found += "; the last failure: " + failure.Error()
+	}
+	return shortened(fmt.Errorf("kube: waiting for %s %q: %w; the object %s", r.kind, name, causeOf(ctx), found))
 }
 
 func (o WatchOptions) withDefaults() WatchOptions {
@@ -229,61 +267,21 @@ func (s *eventSender[T]) send(event WatchEvent[T]) error {
 	return context.Cause(s.ctx)
 }
 
-// watchOne watches one object, with a Synced event. It ends if the object does not
-// decode. If ctx ends it, the error says what was known by then.
-func (r Resource[T]) watchOne(ctx context.Context, name string) iter.Seq2[WatchEvent[T], error] {
-	return func(yield func(WatchEvent[T], error) bool) {
-		ctx, cancel := context.WithCancelCause(ctx)
-		defer cancel(nil)
-		var outage error
-		opts := &WatchOptions{SendSynced: true, OnReport: func(report WatchReport) { outage = report.Err }, OnError: func(err error) {
-			if errors.As(err, new(decodeError)) {
-				cancel(err)
-			}
-		}}
-		seen := waitProgress{}
-		for event, err := range r.WithName(name).Watch(ctx, opts) {
-			if err != nil && ctx.Err() != nil {
-				err = seen.explain(r.kind, name, causeOf(ctx), outage)
-			}
-			seen.synced, seen.exists = seen.synced || event.Type == Synced, seen.exists || event.Type == Added
-			if !yield(event, err) {
-				return
-			}
-		}
-	}
-}
-
-type waitProgress struct{ synced, exists bool }
-
-func (p waitProgress) explain(kind Kind, name string, cause, outage error) error {
-	found := "has not been read yet"
-	switch {
-	case errors.As(cause, new(decodeError)):
-		return cause
-	case p.exists:
-		found = "exists, but has not reached that state"
-	case p.synced:
-		found = "does not exist"
-	}
-	if outage != nil {
-		found += "; the last failure: " + outage.Error()
-	}
-	return shortened(fmt.Errorf("kube: waiting for %s %q: %w; the object %s", kind, name, cause, found))
-}
-
 // A source is what a watch needs of a Resource, without its type parameter.
 type source struct {
 	scope
 	// where applies the Where functions to an object, and fails if that does not decode.
 	where func(key Key, pruned string) (bool, error)
+	// isWait is set for Wait and WaitGone. An object that does not decode ends their watch,
+	// and the watch opens no stream until they have seen the first list.
+	isWait bool
 }
 
 func (r Resource[T]) source() source {
 	if len(r.where) == 0 {
-		return source{r.scope, func(key Key, pruned string) (bool, error) { return true, r.checkDecodes(key, pruned) }}
+		return source{scope: r.scope, where: func(key Key, pruned string) (bool, error) { return true, r.checkDecodes(key, pruned) }}
 	}
-	return source{r.scope, func(key Key, pruned string) (bool, error) {
+	return source{scope: r.scope, where: func(key Key, pruned string) (bool, error) {
 		obj, err := r.decode(key, pruned)
 		return err == nil && r.passes(obj), err
 	}}
@@ -316,7 +314,8 @@ type consumer interface {
 	setOutage(namespace string, o outage)
 }
 
-// A batch is the result of one watch event or one list. It may have no changes.
+// A batch is the result of one watch event or one list. It may have no changes. After the
+// batch of a list, every key is at least as new as it was on the server at listedAt.
 type batch struct {
 	namespace string // empty for all
 	changes   []change
@@ -340,10 +339,16 @@ type watcher struct {
 	id     string
 	log    *slog.Logger
 	calls  chan func() error // from the feeds to the caller's goroutine
+	// unheard is true if there is neither an OnError nor a Logger, so that what the
+	// program must learn goes to slog.Default.
+	unheard bool
 
 	// Only the caller's goroutine uses these.
 	consumer consumer
-	unsynced int // namespaces that wait for their first list
+	unsynced int             // namespaces that wait for their first list
+	skipped  map[Key]string  // the version of each object that was reported as not decoding
+	down     map[string]bool // the namespaces with an outage that lasts
+	loggedAt time.Time       // of the last line about such an outage
 }
 
 // watch runs a feed for each namespace until there is an error to return.
@@ -357,6 +362,7 @@ func (s source) watch(ctx context.Context, opts WatchOptions, to consumer) error
 	w := &watcher{
 		source: s, opts: opts.withDefaults(), id: fmt.Sprintf("%08x", rand.Uint32()),
 		calls: make(chan func() error, 32), consumer: to, unsynced: len(s.listNamespaces()),
+		unheard: opts.OnError == nil && s.client.log == noLogger, skipped: map[Key]string{}, down: map[string]bool{},
 	}
 	w.log = s.client.log.With("watch", w.id, "kind", s.kind.String())
 	var feeds sync.WaitGroup
@@ -379,6 +385,11 @@ func (s source) watch(ctx context.Context, opts WatchOptions, to consumer) error
 }
 
 func (w *watcher) apply(b batch) error {
+	for _, c := range b.changes {
+		if c.now == nil || c.now.readable() {
+			delete(w.skipped, c.key)
+		}
+	}
 	if err := w.consumer.apply(b); err != nil || !b.first {
 		return err
 	}
@@ -388,6 +399,45 @@ func (w *watcher) apply(b batch) error {
 		return nil
 	}
 	return w.consumer.synced()
+}
+
+// skip reports an object that does not decode, once for each version.
+func (w *watcher) skip(key Key, version string, err error) error {
+	if w.source.isWait {
+		return err
+	}
+	if last, ok := w.skipped[key]; ok && last == version {
+		return nil
+	}
+	w.skipped[key] = version
+	w.log.Warn("watch skips an object", "error", err)
+	if w.unheard {
+		slog.Error("kube: watch skips an object", "error", err)
+	}
+	w.opts.OnError(err)
+	return nil
+}
+
+// lastingOutage is how long an outage must last to go to slog.Default.
+const lastingOutage = 15 * time.Second
+
+// logOutage takes the outages of all namespaces for one, which gets a line a minute.
+func (w *watcher) logOutage(namespace string, o outage) {
+	if !w.unheard || o.err == nil || time.Since(o.since) < lastingOutage {
+		return
+	}
+	if len(w.down) == 0 || time.Since(w.loggedAt) >= time.Minute {
+		slog.Error("kube: watch is failing, and keeps retrying", "kind", w.source.kind.String(), "since", o.since, "error", o.err)
+		w.loggedAt = time.Now()
+	}
+	w.down[namespace] = true
+}
+
+func (w *watcher) logRecovery(namespace string) {
+	if w.down[namespace] && len(w.down) == 1 {
+		slog.Info("kube: watch works again", "kind", w.source.kind.String())
+	}
+	delete(w.down, namespace)
 }
 
 // An outbox is how a feed reaches the caller's goroutine. Its methods block while
@@ -421,16 +471,33 @@ func (o outbox) send(b batch) {
 	o.post(func() error { return o.watcher.apply(b) })
 }
 
+// flush returns when the caller's goroutine has handled all that was posted.
+func (o outbox) flush() {
+	handled := make(chan struct{})
+	o.run(func() { close(handled) })
+	select {
+	case <-handled:
+	case <-o.ctx.Done():
+	}
+}
+
 func (o outbox) setOutage(current outage) {
-	o.run(func() { o.watcher.consumer.setOutage(o.namespace, current) })
+	o.run(func() {
+		o.watcher.consumer.setOutage(o.namespace, current)
+		o.watcher.logOutage(o.namespace, current)
+	})
 }
 
 func (o outbox) onError(err error) { o.run(func() { o.watcher.opts.OnError(err) }) }
 
-// skipObject reports an object that does not decode.
-func (o outbox) skipObject(err error) {
-	o.run(func() { o.watcher.log.WarnContext(o.ctx, "watch skips an object", "error", err) })
+// warn reports a failure that is no outage.
+func (o outbox) warn(message string, err error) {
+	o.run(func() { o.watcher.log.WarnContext(o.ctx, message, "error", err) })
 	o.onError(err)
+}
+
+func (o outbox) skip(key Key, version string, err error) {
+	o.post(func() error { return o.watcher.skip(key, version, err) })
 }
 
 func (o outbox) report(r WatchReport) { o.run(func() { o.reportNow(r) }) }
@@ -466,11 +533,27 @@ type entry struct {
 	pruned       string // empty if the object has never decoded into T
 }
 
+func newEntry(it *item) *entry {
+	e := &entry{generation: it.number(atGeneration), deleting: it.deleting(), pruned: string(it.pruned)}
+	e.gracePeriod = int32(min(it.number(atGracePeriod), math.MaxInt32))
+	e.removing = e.deleting && string(it.found[atGracePeriod]) == "0" && it.found[atFinalizers] == nil
+	// T usually declares these, and then they need no memory of their own.
+	share := func(at metaField) string {
+		text := unquote(it.found[at])
+		if i := bytes.Index(it.pruned, text); i >= 0 && len(it.pruned) <= maxSharedText {
+			return e.pruned[i : i+len(text)]
+		}
+		return string(text)
+	}
+	e.uid, e.version = share(atUID), share(atVersion)
+	return e
+}
+
 func (e *entry) readable() bool { return e != nil && e.pruned != "" }
 
 // sameAs compares content too, because a restored server uses versions again.
 func (e *entry) sameAs(other *entry) bool {
-	if e == nil || e.uid != other.uid || e.version != other.version || e.readable() != other.readable() {
+	if e == nil || other == nil || e.uid != other.uid || e.version != other.version || e.readable() != other.readable() {
 		return false
 	}
 	if e.pruned == other.pruned {
@@ -479,6 +562,15 @@ func (e *entry) sameAs(other *entry) bool {
 	a, _ := parseTree([]byte(e.pruned)) // lists and watches order some keys differently
 	b, _ := parseTree([]byte(other.pruned))
 	return reflect.DeepEqual(a, b)
+}
+
+// after returns the entry to keep when e follows was, which may be nil. That is was
+// itself if nothing changed, or if the object still exists but no longer decodes.
+func (e *entry) after(was *entry) *entry {
+	if e != nil && was != nil && e.uid == was.uid && !e.readable() || e.sameAs(was) {
+		return was
+	}
+	return e
 }
 
 // A change replaces the entry of a key. A nil entry means that there is no object.
@@ -522,86 +614,73 @@ func difference(was, now map[Key]*entry) []change {
 	return changes
 }
 
-// errRoutine is the cause with which we end a stream that has not failed.
-var errRoutine = errors.New("routine reconnect")
-
-// errSilent ends a stream that has sent nothing for a long time. Either nothing
-// changed or the connection is dead. After a timeout the transport takes a new connection.
-var errSilent = errors.Join(errRoutine, timeout{})
-
-// A stream is one watch request.
+// A stream is one watch request. A goroutine reads its lines, so that the feed can wait
+// for a line and for other things at once.
 type stream struct {
 	request *request
-	body    io.ReadCloser
+	lines   chan []byte // closed when the response has ended
+	err     error       // why it has ended; nil if the server ended it
 	cancel  context.CancelCauseFunc
-	timeout time.Duration // after which the server was asked to end it
 }
 
-// streamTimers say when the client ends a stream.
-type streamTimers struct {
-	idle        time.Duration // without a line
-	idleCause   error
-	maxDuration time.Duration
-}
+var errUnreadable = errors.New("unreadable watch event")
 
-func (s scope) openStream(ctx context.Context, namespace, version string, serverTimeout time.Duration) (*stream, error) {
-	seconds := wholeSeconds(randomBetween(serverTimeout-serverTimeout/10, serverTimeout))
+// openStream asks the server for a stream that lasts that many seconds. The timeout covers
+// the wait for the response headers.
+func (s scope) openStream(ctx context.Context, namespace, version string, seconds int64, t timeout) (*stream, error) {
 	req := s.collection(namespace, "PartialObjectMetadata", url.Values{
 		"watch": {"true"}, "allowWatchBookmarks": {"true"},
 		"resourceVersion": {version}, "timeoutSeconds": {strconv.FormatInt(seconds, 10)},
 	})
 	req.stream, req.once = true, true
 	ctx, cancel := context.WithCancelCause(ctx)
-	body, err := s.client.open(ctx, req, s.client.timeouts.stream)
+	body, err := s.client.open(ctx, req, t)
 	if err != nil {
 		cancel(nil)
 		return nil, err
 	}
-	return &stream{req, body, cancel, time.Duration(seconds) * time.Second}, nil
+	opened := &stream{request: req, lines: make(chan []byte), cancel: cancel}
+	go opened.scan(body)
+	return opened, nil
 }
 
-// read gives visit each event, with its object in p, and then closes the stream.
-// It returns nil if the server ended it, and errRoutine if visit or a timer did.
-func (s *stream) read(p *pruner, timers streamTimers, visit func(EventType) (more bool)) error {
-	defer s.cancel(nil)
-	defer func() { _ = s.body.Close() }()
-	defer time.AfterFunc(timers.maxDuration, func() { s.cancel(errRoutine) }).Stop()
-	defer time.AfterFunc(s.timeout+s.timeout/10, func() { s.cancel(errSilent) }).Stop()
-	silence := time.AfterFunc(timers.idle, func() { s.cancel(timers.idleCause) })
-	defer silence.Stop()
-
-	lines := bufio.NewScanner(s.body)
-	lines.Buffer(make([]byte, 64<<10), maxObjectSize+len("\n"))
-	lines.Split(wholeLines())
-	for ; lines.Scan(); silence.Reset(timers.idle) {
-		silence.Stop() // a slow consumer is not a silent server
-		if len(bytes.TrimSpace(lines.Bytes())) == 0 {
-			continue
-		}
-		typ, err := p.watchLine(lines.Bytes())
-		if err != nil {
-			return s.request.wrap(fmt.Errorf("%w: %w", errUnreadable, err))
-		}
-		if typ == "ERROR" {
-			status := s.request.parseStatus(0, p.found[atRoot])
-			status.Code = cmp.Or(status.Code, 500)
-			return status
-		}
-		if !visit(typ) {
-			return errRoutine
-		}
+func (s *stream) scan(body io.ReadCloser) {
+	defer close(s.lines)
+	defer func() { _ = body.Close() }()
+	scanner := bufio.NewScanner(body)
+	scanner.Buffer(make([]byte, 64<<10), maxObjectSize+len("\n"))
+	scanner.Split(wholeLines())
+	for scanner.Scan() {
+		s.lines <- bytes.Clone(scanner.Bytes())
 	}
-	switch err := lines.Err(); {
-	case err == nil || errors.Is(err, errRoutine):
-		return err
+	switch err := scanner.Err(); {
 	case errors.Is(err, bufio.ErrTooLong):
-		return s.request.wrap(fmt.Errorf("%w: %w", errUnreadable, errTooLarge))
-	default:
-		return s.request.wrap(err)
+		s.err = s.request.wrap(fmt.Errorf("%w: %w", errUnreadable, errTooLarge))
+	case err != nil:
+		s.err = s.request.wrap(err)
 	}
 }
 
-var errUnreadable = errors.New("unreadable watch event")
+// close ends the request with a cause, and waits for its goroutine.
+func (s *stream) close(cause error) {
+	s.cancel(cause)
+	for range s.lines {
+	}
+}
+
+// parse reads a line's object into p. It turns an ERROR event into an error.
+func (s *stream) parse(p *pruner, line []byte) (EventType, error) {
+	typ, err := p.watchLine(line)
+	if err != nil {
+		return "", s.request.wrap(fmt.Errorf("%w: %w", errUnreadable, err))
+	}
+	if typ == "ERROR" {
+		status := s.request.parseStatus(0, p.found[atRoot])
+		status.Code = cmp.Or(status.Code, 500)
+		return "", status
+	}
+	return typ, nil
+}
 
 // watchLine reads one line of a watch.
 func (p *pruner) watchLine(line []byte) (typ EventType, err error) {

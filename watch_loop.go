@@ -6,35 +6,46 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
+	"maps"
 	"net/http"
 	"time"
 )
 
-const (
-	maxRetryDelay = 30 * time.Second
-	outageCheck   = 5 * time.Second // from the end of an outage to the list that checks for lost data
-	// maxStepFailures is how often a step fails in a row before the feed tries a list instead.
-	maxStepFailures = 3
-)
-
-// failureLimit is higher for a busy server, on which a list would only add to the load.
-func failureLimit(err error) int {
-	if errors.Is(err, ErrThrottled) || errors.Is(err, ErrUnavailable) {
-		return 10
-	}
-	return maxStepFailures
-}
-
-// A feed keeps up with one namespace, or with all. It is a state machine, and only
-// the feed's own goroutine uses it.
+// This file is the state machine of a watch, in the order of its states.
 //
 //	state       goes on to
 //	listing     streaming
 //	streaming   resuming; or listing, if its version is of no use or streams keep failing
-//	resuming    streaming; checking, every Relist; or listing, if storage was restored
-//	checking    streaming; catchingUp, if its list differs; or resuming, if its list fails
-//	catchingUp  the same states as streaming
+//	resuming    streaming; or listing, if storage was restored
+//
+// Every Relist, a check looks for changes that the streams have dropped. It runs beside
+// streaming and resuming, so that no event waits for it, and has two states of its own.
+//
+//	checking    nothing, if its list agrees with what is known; or else catchingUp
+//	catchingUp  nothing, once the stream has reached the list's version or fallen silent
+
+const (
+	maxRetryDelay = 30 * time.Second
+	briefStream   = 500 * time.Millisecond // a stream that ends sooner, with no event, has failed
+	// settleTime is how long a stream must stay open for an outage to be over, and how long
+	// it must be silent to count as having sent all that it has.
+	settleTime = 5 * time.Second
+
+	// The bounds of streamHistory.relistInterval.
+	minRelistInterval = 15 * time.Second
+	maxRelistInterval = 10 * time.Minute
+)
+
+// failureLimit returns how often a request fails in a row before the feed tries another
+// kind of request. It is higher for a busy server, on which a list would only add to the load.
+func failureLimit(err error) int {
+	if errors.Is(err, ErrThrottled) || errors.Is(err, ErrUnavailable) {
+		return 10
+	}
+	return 3
+}
+
+// A feed keeps up with one namespace, or with all. Only its own goroutine changes it.
 type feed struct {
 	// These never change.
 	ctx       context.Context
@@ -42,11 +53,13 @@ type feed struct {
 	opts      WatchOptions
 	namespace string
 	out       outbox
-	reader    *pruner
 
 	known   known
 	health  health
 	streams streamHistory
+
+	check   *check    // nil unless one is under way
+	checkAt time.Time // when the next is due
 }
 
 // A state is what a feed does next. Its step does that, and returns the state after
@@ -61,18 +74,15 @@ type known struct {
 	version   string         // of entries
 	resumable bool           // the last list had a version
 	listedAt  time.Time
-	checkAt   time.Time // when to compare entries with a list again
 }
 
 // health is how the feed's requests have gone.
 type health struct {
-	connected    bool      // a stream has been opened at least once
-	unreachable  bool      // the server could not be reached, and may have lost data meanwhile
-	behindSince  time.Time // zero while streams work
-	failures     int       // in a row, of any step; it sets the backoff
-	brokenLists  int       // in a row, that had to start again
-	failedStarts int       // lists in a row whose first page had a temporary error
-	listFailed   bool      // a list has failed, perhaps because its pages overlapped, so they no longer do
+	connected   bool      // a stream has been opened at least once
+	unreachable bool      // the server could not be reached, and may have lost data meanwhile
+	behindSince time.Time // zero while streams work
+	failures    int       // in a row, of any step; it sets the backoff
+	brokenLists int       // in a row, that had to start again
 }
 
 // streamHistory is what the latest streams say about whether streams work at all.
@@ -80,27 +90,16 @@ type streamHistory struct {
 	empty          int           // in a row, that ended early without an event; they lead to a list
 	brief          int           // in a row, that ended at once; they lead to a pause
 	relistInterval time.Duration // how long after a list empty streams may cause another
-	headers        headerState
+	headersLate    bool          // none has opened since one timed out waiting for its headers
 }
 
-// A headerState says what to make of a stream that times out waiting for its headers.
-type headerState int
-
-const (
-	headersArrive headerState = iota // the last stream opened
-	headersHeld                      // it timed out, so a proxy may be holding them until the first event
-	headersLost                      // a list has since found changes, so such timeouts are failures
-)
-
 func newFeed(ctx context.Context, w *watcher, namespace string) *feed {
-	return &feed{
-		ctx: ctx, source: w.source, opts: w.opts, namespace: namespace,
-		out: outbox{ctx, w, namespace}, reader: w.source.pruner(),
-	}
+	return &feed{ctx: ctx, source: w.source, opts: w.opts, namespace: namespace, out: outbox{ctx, w, namespace}}
 }
 
 func (f *feed) run() {
 	defer forwardPanic(f.out.run)
+	defer f.cancelCheck()
 	var current state = listing{}
 	for f.ctx.Err() == nil {
 		next, err := current.step(f)
@@ -130,11 +129,13 @@ func (f *feed) retry(err error) error {
 	return f.source.client.sleep(f.ctx, delay)
 }
 
-// pager returns a pager that leaves retries to the feed.
-func (f *feed) pager(first pageQuery) *pager {
-	pages := f.source.pager(f.namespace, first)
-	pages.reader, pages.once = f.reader, true
-	return pages
+// reconnecting reports the end of a stream. The error is nil if the end was routine.
+func (f *feed) reconnecting(err error, delay time.Duration) {
+	if err != nil {
+		f.health.behindSince = cmp.Or(f.health.behindSince, time.Now())
+		f.out.setOutage(outage{f.health.behindSince, err})
+	}
+	f.out.report(WatchReport{Type: WatchReconnecting, Err: err, Delay: delay})
 }
 
 // noteUnreachable records a request that failed, and returns its error.
@@ -143,48 +144,66 @@ func (f *feed) noteUnreachable(err error) error {
 	return err
 }
 
-func (f *feed) noteConnected() {
-	f.health.connected, f.health.unreachable, f.streams.headers = true, false, headersArrive
-	f.out.setOutage(outage{})
-	f.out.report(WatchReport{Type: WatchConnected})
-}
-
-// reconnecting reports the end of a stream. The error is nil if the end was routine.
-func (f *feed) reconnecting(err error, delay time.Duration) {
-	if err != nil {
-		if f.health.behindSince.IsZero() {
-			f.health.behindSince = time.Now()
-		}
-		f.out.setOutage(outage{f.health.behindSince, err})
+// noteRecovery records that a stream has worked.
+func (f *feed) noteRecovery() {
+	if !f.health.behindSince.IsZero() {
+		f.health.behindSince = time.Time{}
+		f.out.run(func() { f.out.watcher.logRecovery(f.namespace) })
 	}
-	f.out.report(WatchReport{Type: WatchReconnecting, Err: err, Delay: delay})
 }
 
 // listing replaces all that is known, and goes on from the list's version.
 type listing struct {
-	snapshot *snapshot // the pages so far, if one has failed
+	list     *snapshot // the pages so far, if a later one has failed
+	failures int       // in a row, of the next page
 	retried  bool
 }
 
 func (s listing) step(f *feed) (state, error) {
-	snapshot, err := f.read(s.snapshot)
-	if err != nil {
-		return listing{snapshot, true}, f.explainStart(err)
+	f.cancelCheck()
+	if s.list == nil {
+		s.list = f.newSnapshot(f.known.entries)
+		s.list.pages.once = true
 	}
+	page := s.list.pages.next
+	err := s.list.read(f.ctx)
 	// Reset the count only if it was the list that failed. A good list does not show
 	// that streams work again.
-	if s.retried {
-		f.health.failures = 0
+	if s.retried && (err == nil || s.list.pages.next != page) {
+		s.failures, f.health.failures = 0, 0
 	}
-	f.adopt(snapshot, snapshot.pages.version)
+	if err != nil {
+		return s.afterFailure(f, err), f.explainStart(err)
+	}
+	f.health.unreachable = false
+	f.adopt(s.list, s.list.pages.version)
+	if f.source.isWait {
+		f.out.flush()
+	}
 	return streaming{}, nil
 }
 
-// explainStart replaces the bare 500 with which Kubernetes 1.33 and older answer a list
+// afterFailure decides whether to retry the page that failed, or to start again.
+func (s listing) afterFailure(f *feed, err error) listing {
+	page := s.list.pages.next
+	if page.token == "" {
+		s.list = nil
+	}
+	if page.token != "" || !wasNotCarriedOut(err) { // a first page that was turned away says nothing about paging
+		s.failures++
+	}
+	if s.failures >= failureLimit(err) || page.limit == 0 || isVersionUnavailable(err) || errors.Is(err, errPageCycle) {
+		f.health.brokenLists++
+		return listing{retried: true}
+	}
+	return listing{s.list, s.failures, true}
+}
+
+// explainStart replaces the bare 500 with which Kubernetes 1.33 and older refuse a list
 // at a version that they have not reached.
 func (f *feed) explainStart(err error) error {
 	if version := f.opts.startVersion(); version != "" && f.known.entries == nil && statusOf(err).Code == http.StatusInternalServerError {
-		if tooLarge := f.checkVersion(version); isVersionUnavailable(tooLarge) {
+		if tooLarge := f.verifyVersion(version); isVersionUnavailable(tooLarge) {
 			return tooLarge
 		}
 	}
@@ -196,102 +215,57 @@ type snapshot struct {
 	pages     *pager
 	startedAt time.Time
 	entries   map[Key]*entry
-	failures  int // in a row, of the next page
+	add       func(*item) error
 }
 
-func (f *feed) newSnapshot() *snapshot {
+// newSnapshot prepares a list. Objects that have not changed keep their entries from before.
+func (f *feed) newSnapshot(before map[Key]*entry) *snapshot {
 	first := pageQuery{limit: pageSize}
 	if f.health.brokenLists%3 == 2 { // pages keep failing; try every third list in one piece
 		first.limit = 0
 	}
-	if version := f.opts.startVersion(); version != "" && f.known.entries == nil {
+	if version := f.opts.startVersion(); version != "" && before == nil {
 		first.version, first.match = version, "Exact"
 	}
-	s := &snapshot{pages: f.pager(first), startedAt: time.Now(), entries: make(map[Key]*entry, len(f.known.entries))}
-	s.pages.overlap = f.health.failures == 0 && !f.health.listFailed
-	return s
-}
-
-// read reads the rest of a list. After an error it returns the snapshot if the page
-// that failed is worth another attempt, and nil if the list must start again.
-func (f *feed) read(s *snapshot) (*snapshot, error) {
-	if s == nil {
-		s = f.newSnapshot()
-	}
-	add := func(it *item) error {
-		if c := f.onUpdate(it); c.now != nil {
+	s := &snapshot{pages: f.source.pager(f.namespace, first), startedAt: time.Now(), entries: make(map[Key]*entry, len(before))}
+	s.pages.overlap = f.health.failures == 0
+	s.add = func(it *item) error {
+		if c := f.changeOf(it, before); c.now != nil {
 			s.entries[c.key] = c.now
 		}
 		return nil
 	}
-	err := s.pages.readAll(func() error {
-		err := s.pages.read(f.ctx, add, func() bool { return true })
-		if err == nil && s.failures > 0 {
-			s.failures, f.health.failures = 0, 0
-		}
-		return err
-	})
-	s.failures++
-	f.health.listFailed = f.health.listFailed || err != nil
-	switch {
-	case err == nil:
-		f.health.brokenLists, f.health.failedStarts, f.health.unreachable = 0, 0, false
-		return s, nil
-	case s.pages.next.token == "" && s.pages.next.limit > 0 && mayRetry(http.MethodGet, err):
-		// A temporary error on the first page is no failure of paging, unless it goes on.
-		if wasNotCarriedOut(err) {
-			return nil, err
-		}
-		f.health.failedStarts++
-		if f.health.failedStarts < failureLimit(err) {
-			return nil, err
-		}
-		f.health.failedStarts = 0
-	case s.pages.next.token == "" || isVersionUnavailable(err) || errors.Is(err, errPageCycle):
-	case s.failures < failureLimit(err):
-		return s, err
-	}
-	f.health.brokenLists++
-	return nil, err
+	return s
 }
 
-// adopt makes a whole list what is known, and sends the difference.
+// read reads the pages that are left.
+func (s *snapshot) read(ctx context.Context) error {
+	rewind := func() bool {
+		if s.pages.next.token == "" { // the first page will come from a newer state
+			clear(s.entries)
+		}
+		return true
+	}
+	return s.pages.readAll(func() error { return s.pages.read(ctx, s.add, rewind) })
+}
+
+// adopt makes a whole list what is known, sends the difference, and plans the next check.
 func (f *feed) adopt(s *snapshot, version string) {
 	b := batch{changes: difference(f.known.entries, s.entries), version: version, listedAt: s.startedAt, first: f.known.entries == nil}
-	f.known = known{
-		entries: s.entries, version: version, resumable: s.pages.version != "", listedAt: time.Now(),
-		checkAt: time.Now().Add(randomBetween(f.opts.Relist-f.opts.Relist/10, f.opts.Relist)),
-	}
+	f.known = known{entries: s.entries, version: version, resumable: s.pages.version != "", listedAt: time.Now()}
+	f.health.brokenLists = 0
+	f.checkWithin(randomBetween(f.opts.Relist-f.opts.Relist/10, f.opts.Relist))
 	if !b.first {
 		f.out.report(WatchReport{Type: WatchRelisted, Missed: len(b.changes)})
 	}
 	if len(b.changes) > 0 {
 		f.streams.relistInterval = min(f.streams.relistInterval, minRelistInterval)
-		if f.streams.headers == headersHeld {
-			f.streams.headers = headersLost
-		}
 	}
 	f.out.send(b)
 }
 
-// streaming reads one watch request to its end, or until a check is due.
+// streaming reads one watch request to its end.
 type streaming struct{}
-
-func (streaming) step(f *feed) (state, error) {
-	// If storage was restored and has since passed our version, resuming gives no error.
-	// So check soon after an outage.
-	if soon := time.Now().Add(outageCheck); f.health.unreachable && soon.Before(f.known.checkAt) {
-		f.known.checkAt = soon
-	}
-	timers := streamTimers{
-		idle: f.opts.IdleTimeout, idleCause: errSilent,
-		maxDuration: max(time.Until(f.known.checkAt), min(f.opts.Relist, briefStream)),
-	}
-	return f.afterStream(f.stream(timers, func(typ EventType) bool {
-		f.onEvent(typ)
-		return true
-	}))
-}
 
 // A streamEnd says how a watch request went.
 type streamEnd struct {
@@ -302,31 +276,164 @@ type streamEnd struct {
 	refused    bool  // it never opened
 }
 
-func (f *feed) stream(timers streamTimers, visit func(EventType) (more bool)) streamEnd {
-	from := f.known.version
-	s, err := f.source.openStream(f.ctx, f.namespace, from, f.opts.ServerTimeout)
-	switch {
-	case timedOut(err) && !isPermanent(err) && f.streams.headers != headersLost:
-		// A proxy may be holding the headers until the first event.
-		// If the server is away instead, the next step finds that out.
-		f.health.connected, f.streams.headers = true, headersHeld
-		f.out.setOutage(outage{})
-		return streamEnd{}
-	case isVersionUnavailable(err):
-		return streamEnd{err: err, brief: true}
-	case err != nil:
-		return streamEnd{err: f.noteUnreachable(err), brief: true, refused: true}
+var (
+	// errRoutine ends a stream that has not failed.
+	errRoutine = errors.New("routine reconnect")
+	// errSilent ends a stream that has sent nothing for a long time. Either nothing changed
+	// or the connection is dead. It is a timeout, so the transport takes a new connection.
+	errSilent = errors.Join(errRoutine, timeout{})
+	// errWentBack ends a stream after a list that is older than what was known.
+	errWentBack = fmt.Errorf("%w: a list went back in time, perhaps because storage was restored", ErrExpired)
+)
+
+func (streaming) step(f *feed) (state, error) {
+	from, requested, wasCatchingUp := f.known.version, time.Now(), f.check.isCatchingUp()
+	seconds, headers := f.streamTimeouts()
+	s, err := f.source.openStream(f.ctx, f.namespace, from, seconds, headers)
+	if err != nil {
+		return f.afterRefusal(err)
 	}
 	f.noteConnected()
-	opened := time.Now()
-	err = s.read(f.reader, timers, visit)
+	opened, asked := time.Now(), time.Duration(seconds)*time.Second
+	err = f.follow(s, asked+asked/10)
 	end, lasted := streamEnd{err: err, progressed: f.known.version != from}, time.Since(opened)
-	if errors.Is(err, errRoutine) || err == nil && lasted >= s.timeout-s.timeout/10 {
+	if errors.Is(err, errRoutine) || err == nil && time.Since(requested) >= asked-asked/10 {
 		end.err, end.routine = nil, true
 	}
 	// A server may take seconds to send an error, so such a stream counts as brief for longer.
 	end.brief = lasted < briefStream || statusOf(err).Code != 0 && lasted < maxRetryDelay
-	return end
+	// This stream had nothing to send. If it ended early and so did the last one, a proxy is
+	// probably closing idle streams. Either way, assume that we have caught up.
+	if wasCatchingUp && f.check.isCatchingUp() && end.err == nil && !end.progressed && (end.routine || f.streams.empty > 0) {
+		_ = f.finishCheck() // the stream is over already
+	}
+	return f.afterStream(end)
+}
+
+// streamTimeouts returns how many seconds the next stream should last, and how long to wait
+// for its headers. A proxy may hold the headers until the first event, but must release them
+// when the server ends the response. So after a timeout we ask for a stream that ends in time.
+func (f *feed) streamTimeouts() (seconds int64, headers timeout) {
+	headers = f.source.client.timeouts.stream
+	if !f.streams.headersLate {
+		return wholeSeconds(randomBetween(f.opts.ServerTimeout-f.opts.ServerTimeout/10, f.opts.ServerTimeout)), headers
+	}
+	headers.after = max(headers.after, settleTime) // the server counts in whole seconds
+	return int64(headers.after / 2 / time.Second), headers
+}
+
+// afterRefusal returns the next state after a stream that did not open.
+func (f *feed) afterRefusal(err error) (state, error) {
+	switch {
+	case timedOut(err) && !isPermanent(err) && !f.streams.headersLate:
+		f.streams.headersLate = true // the next request tells whether this is a failure
+		f.reconnecting(nil, 0)
+		return resuming{}, nil
+	case isVersionUnavailable(err):
+		return f.afterStream(streamEnd{err: err, brief: true})
+	}
+	return f.afterStream(streamEnd{err: f.noteUnreachable(err), brief: true, refused: true})
+}
+
+func (f *feed) noteConnected() {
+	// If storage was restored and has since passed our version, resuming gives no error.
+	// So check soon after an outage.
+	if f.health.unreachable {
+		f.checkWithin(settleTime)
+	}
+	f.health.connected, f.health.unreachable, f.streams.headersLate = true, false, false
+	f.out.setOutage(outage{})
+	f.out.report(WatchReport{Type: WatchConnected})
+}
+
+// follow takes in a stream's events, and moves the check along, for at most limit. It closes
+// the stream, and returns nil if the server has ended it.
+func (f *feed) follow(s *stream, limit time.Duration) (err error) {
+	defer func() { s.close(err) }()
+	reader := f.source.pruner()
+	idle, overdue, settled := time.NewTimer(f.opts.IdleTimeout), time.After(limit), time.After(settleTime)
+	for err == nil {
+		select {
+		case line, open := <-s.lines:
+			if !open {
+				return s.err
+			}
+			err = f.onLine(s, reader, line)
+			idle.Reset(f.opts.IdleTimeout) // only now, since a slow consumer is not a silent server
+		case <-idle.C:
+			err = errSilent
+		case <-overdue:
+			err = errSilent
+		case <-settled:
+			f.noteRecovery()
+		case <-f.checkSignal():
+			err = f.advanceCheck()
+		}
+	}
+	return err
+}
+
+// onLine takes in one event. It goes by what is known rather than by the event's type, so
+// that a replayed event changes nothing.
+func (f *feed) onLine(s *stream, reader *pruner, line []byte) error {
+	if len(bytes.TrimSpace(line)) == 0 {
+		return nil
+	}
+	typ, err := s.parse(reader, line)
+	if err != nil {
+		return err
+	}
+	// A bookmark brings only a version. Some servers put an old version on an event. Never
+	// go back to that one, or resuming would replay events.
+	if version := reader.text(atVersion); version != "" && !isOlder(version, f.known.version) {
+		f.known.version = version
+	}
+	var c change
+	switch typ {
+	case Added, Modified:
+		c = f.changeOf(&reader.item, f.known.entries)
+		if c.modifies() && isOlder(c.now.version, c.was.version) {
+			c.now = c.was
+		}
+	case Deleted:
+		c = f.onDelete(&reader.item)
+	}
+	b := batch{version: f.known.version}
+	if c.now != c.was {
+		c.applyTo(f.known.entries)
+		b.changes = []change{c}
+	}
+	f.out.send(b)
+	if f.check != nil && f.check.takeIn(streamEvent{c, f.known.version}) {
+		return f.finishCheck()
+	}
+	return nil
+}
+
+// changeOf returns the change from an object's entry in before to its new state. If nothing
+// changed, both entries are the same. The goroutine of a check calls it too.
+func (f *feed) changeOf(it *item, before map[Key]*entry) change {
+	key := it.key()
+	if key.Namespace == f.namespace {
+		key.Namespace = f.namespace // one copy for all keys
+	}
+	now, err := f.source.entryOf(key, it)
+	if err != nil {
+		f.out.skip(key, now.version, err)
+	}
+	return change{key, before[key], now.after(before[key])}
+}
+
+// onDelete returns the change for a deleted object, with its final state if that decodes.
+func (f *feed) onDelete(it *item) change {
+	c := change{key: it.key(), was: f.known.entries[it.key()]}
+	switch last := newEntry(it); {
+	case c.was != nil && c.was.uid != last.uid && isOlder(last.version, c.was.version):
+		c.now = c.was // a replayed event, about an earlier object of that name
+	case c.was.readable() && c.was.uid == last.uid && f.source.checkDecodes(c.key, last.pruned) == nil:
+		c.was = last
+	}
+	return c
 }
 
 // afterStream returns the next state, and an error if the end of the stream counts as
@@ -338,7 +445,8 @@ func (f *feed) afterStream(end streamEnd) (state, error) {
 		f.streams.empty = 0
 	}
 	if worked || !end.brief {
-		f.health.failures, f.health.behindSince = 0, time.Time{}
+		f.health.failures = 0
+		f.noteRecovery()
 	}
 	var next state = resuming{}
 	suspect := f.shouldRelist(end.err)
@@ -364,7 +472,7 @@ func (f *feed) pace(end streamEnd) error {
 	if !end.brief || end.routine {
 		f.streams.brief = 0
 	}
-	if f.streams.brief < maxStepFailures {
+	if f.streams.brief < failureLimit(nil) {
 		return nil
 	}
 	return f.source.client.sleep(f.ctx, backoff(time.Millisecond, f.opts.RetryDelay, f.streams.brief, nil))
@@ -381,186 +489,202 @@ func (f *feed) shouldRelist(err error) bool {
 	return true
 }
 
-const (
-	briefStream = 500 * time.Millisecond // a stream that ends sooner, with no event, has failed
-
-	// The bounds of streamHistory.relistInterval.
-	minRelistInterval = 15 * time.Second
-	maxRelistInterval = 10 * time.Minute
-)
-
-// resuming decides whether a stream can go on from the last version.
+// resuming makes sure that a stream can go on from the last version.
 type resuming struct{ failures int }
 
 func (s resuming) step(f *feed) (state, error) {
-	// After a failure the stream catches up before any check.
-	checkDue := !time.Now().Before(f.known.checkAt) && f.health.behindSince.IsZero()
-	switch {
-	case !f.known.resumable:
+	if !f.known.resumable {
 		return listing{}, nil
-	case checkDue || s.failures >= maxStepFailures:
-		return checking{}, nil
 	}
-	switch err := f.checkVersion(f.known.version); {
+	err := f.verifyVersion(f.known.version)
+	switch {
 	case err == nil:
 		return streaming{}, nil
 	case isVersionUnavailable(err) || errors.Is(err, ErrInvalid):
 		return listing{}, nil
-	default:
+	case s.failures < failureLimit(err):
 		return resuming{s.failures + 1}, f.noteUnreachable(err)
 	}
-}
-
-// catchUpSilence is how long a stream must be silent to count as having sent all
-// that it is going to.
-const catchUpSilence = 5 * time.Second
-
-// checking compares what is known with the current state, to find what a stream has
-// dropped. Unlike listing, it skips no event that a stream can still bring.
-type checking struct {
-	snapshot *snapshot // the pages so far, if one has failed
-}
-
-func (s checking) step(f *feed) (state, error) {
-	snapshot, err := f.read(s.snapshot)
-	switch {
-	case err != nil && snapshot != nil && snapshot.failures < maxStepFailures: // only a few times, since no stream is open
-		return checking{snapshot}, err
-	case err != nil:
-		if snapshot != nil {
-			f.health.brokenLists++
-		}
-		f.postponeCheck()
-		return resuming{}, f.noteUnreachable(err)
-	}
-	version, same := snapshot.pages.version, len(difference(f.known.entries, snapshot.entries)) == 0
-	behind := isOlder(version, f.known.version) // storage was restored, or a replica lags
-	switch {
-	case same && (!behind || f.checkVersion(f.known.version) == nil):
-		// Keep our version, so that the stream still reports objects that came and went before the list.
-		f.adopt(snapshot, f.known.version)
-	case behind || version == f.known.version:
-		f.adopt(snapshot, version)
-	default:
-		return catchingUp{snapshot}, nil
+	// A check shows the server's version too and, unlike listing, skips no event.
+	f.startCheck()
+	<-f.check.listed
+	failure := f.check.err
+	switch end := f.advanceCheck(); {
+	case failure != nil:
+		return resuming{}, err
+	case errors.Is(end, errWentBack):
+		return listing{}, nil
 	}
 	return streaming{}, nil
 }
 
-func (f *feed) postponeCheck() {
-	if later := time.Now().Add(min(f.opts.Relist, maxRetryDelay)); later.After(f.known.checkAt) {
-		f.known.checkAt = later
+// verifyVersion makes sure that the server has reached a version. After its storage
+// was restored it may not have, and a watch from that version would be silent.
+// It reads the current version and, if that looks older, confirms with a second list.
+// Neither list asks for an exact version, for which the server would use no index.
+func (f *feed) verifyVersion(version string) error {
+	current, err := f.listVersion(pageQuery{limit: 1})
+	if order, ok := compareVersions(current, version); err != nil || ok && order >= 0 {
+		return err
+	}
+	// This list comes second because it waits for the server's cache, which on an
+	// old etcd never catches up with a kind that has no writes.
+	_, err = f.listVersion(pageQuery{limit: 1, version: version, match: "NotOlderThan"})
+	if errors.Is(err, ErrExpired) { // etcd has compacted the version, but the server's cache may still have it
+		return nil
+	}
+	return err
+}
+
+func (f *feed) listVersion(query pageQuery) (string, error) {
+	pages := f.source.pager(f.namespace, query)
+	pages.once = true
+	err := pages.read(f.ctx, func(*item) error { return nil }, func() bool { return false })
+	return pages.version, err
+}
+
+// A check compares a list with what is known. While it is checking, a goroutine reads the
+// list. A difference may then be only the latest events, so the check is catching up until
+// the stream has reached the list's version. What is left of the difference was dropped.
+type check struct {
+	from   string        // the version that was known at the start
+	events []streamEvent // those that have come while checking
+	cancel context.CancelFunc
+
+	// The goroutine owns list and err until it closes listed.
+	listed chan time.Time
+	list   *snapshot
+	err    error
+
+	catchingUpSince time.Time // zero while checking
+	ordered         bool      // the versions can be compared
+}
+
+// A streamEvent is the change that an event made, and the version that was known after it.
+type streamEvent struct {
+	change
+	version string
+}
+
+func (c *check) isCatchingUp() bool { return c != nil && !c.catchingUpSince.IsZero() }
+
+// checkWithin makes sure that a check is due no later than d from now.
+func (f *feed) checkWithin(d time.Duration) {
+	if time.Until(f.checkAt) > d {
+		f.checkAt = time.Now().Add(d)
 	}
 }
 
-// catchingUp streams up to the version of a list that differs from what is known. The
-// difference may be only the latest events. What is left of it afterwards was dropped.
-type catchingUp struct{ snapshot *snapshot }
-
-func (s catchingUp) step(f *feed) (state, error) {
-	target, from := s.snapshot.pages.version, f.known.version
-	timers := streamTimers{idle: min(f.opts.IdleTimeout, catchUpSilence), idleCause: errRoutine, maxDuration: forever}
-	_, ordered := compareVersions(from, target)
-	if !ordered { // no event can show that the stream has got there
-		timers.maxDuration = maxRetryDelay
-	}
-	end := f.stream(timers, func(typ EventType) (more bool) {
-		c := f.onEvent(typ)
-		// Apply the event to the list too if it is newer, or if the list showed the object unchanged.
-		if c.key.Name != "" && (!ordered || isOlder(target, f.known.version) || c.was != nil && s.snapshot.entries[c.key] == c.was) {
-			c.applyTo(s.snapshot.entries)
-		}
-		return !ordered || isOlder(f.known.version, target)
-	})
-	// If a proxy keeps ending quiet streams early, another empty one had nothing left to send.
-	if caughtUp := end.routine || end.err == nil && !end.progressed && f.streams.empty > 0; !caughtUp {
-		f.postponeCheck()
-		return f.afterStream(end)
-	}
-	version := f.known.version
-	if dropped := len(difference(f.known.entries, s.snapshot.entries)) > 0; dropped && (isOlder(version, target) || !ordered && version == from) {
-		version = target
-	}
-	f.adopt(s.snapshot, version)
-	return f.afterStream(end)
-}
-
-// onUpdate returns the change that an object's new state means. If nothing changed,
-// both of its entries are the same.
-func (f *feed) onUpdate(it *item) change {
-	c := change{key: it.key()}
-	if c.key.Namespace == f.namespace {
-		c.key.Namespace = f.namespace // one copy for all keys
-	}
-	var err error
-	c.was = f.known.entries[c.key]
-	c.now, err = f.source.entryOf(c.key, it)
+// checkSignal returns a channel that is ready when it is time for advanceCheck.
+func (f *feed) checkSignal() <-chan time.Time {
 	switch {
-	case err != nil:
-		f.out.skipObject(err)
-		if c.was != nil && c.was.uid == c.now.uid {
-			c.now = c.was // the object still exists, so keep its last good state
-		}
-	case c.now == nil:
-	case c.was.sameAs(c.now):
-		c.now = c.was
+	case f.check == nil:
+		return time.After(time.Until(f.checkAt))
+	case f.check.isCatchingUp():
+		return time.After(settleTime)
 	}
-	return c
+	return f.check.listed
 }
 
-func newEntry(it *item) *entry {
-	e := &entry{generation: it.number(atGeneration), deleting: it.deleting(), pruned: string(it.pruned)}
-	e.gracePeriod = int32(min(it.number(atGracePeriod), math.MaxInt32))
-	e.removing = e.deleting && string(it.found[atGracePeriod]) == "0" && it.found[atFinalizers] == nil
-	// T usually declares these, and then they need no memory of their own.
-	share := func(at metaField) string {
-		text := unquote(it.found[at])
-		if i := bytes.Index(it.pruned, text); i >= 0 && len(it.pruned) <= maxSharedText {
-			return e.pruned[i : i+len(text)]
+// advanceCheck moves the check on to its next state. It returns an error if the stream must end.
+func (f *feed) advanceCheck() error {
+	switch c := f.check; {
+	case c == nil:
+		f.startCheck()
+	case c.isCatchingUp():
+		return f.finishCheck()
+	case c.err == nil:
+		return f.startCatchingUp()
+	default: // this is no outage, since the stream goes on
+		if c.list.pages.next.token != "" || !wasNotCarriedOut(c.err) {
+			f.health.brokenLists++
 		}
-		return string(text)
+		f.check = nil
+		f.checkWithin(min(f.opts.Relist, maxRetryDelay))
+		f.out.warn("watch cannot check for missed changes", c.err)
 	}
-	e.uid, e.version = share(atUID), share(atVersion)
-	return e
+	return nil
 }
 
-// onEvent takes in the event that the reader has just read, and returns its change. It
-// goes by what is known rather than by the type, so that a replayed event changes nothing.
-func (f *feed) onEvent(typ EventType) (c change) {
-	it := &f.reader.item
-	// A bookmark brings only a version. Some servers put an old version on an event. Never
-	// go back to that one, or resuming would replay events.
-	if version := it.text(atVersion); version != "" && !isOlder(version, f.known.version) {
-		f.known.version = version
-	}
-	switch typ {
-	case Added, Modified:
-		c = f.onUpdate(it)
-		if c.modifies() && isOlder(c.now.version, c.was.version) {
-			c.now = c.was
-		}
-	case Deleted:
-		c = f.onDelete(it)
-	}
-	b := batch{version: f.known.version}
-	if c.now != c.was {
-		c.applyTo(f.known.entries)
-		b.changes = []change{c}
-	}
-	f.out.send(b)
-	return c
+func (f *feed) startCheck() {
+	f.cancelCheck()
+	ctx, cancel := context.WithCancel(f.ctx)
+	c := &check{from: f.known.version, cancel: cancel, listed: make(chan time.Time), list: f.newSnapshot(maps.Clone(f.known.entries))}
+	c.err, f.check = errors.New("kube: a filter ended its goroutine"), c
+	go func() {
+		defer close(c.listed)
+		defer forwardPanic(f.out.run)
+		defer cancel()
+		c.err = c.list.read(ctx)
+	}()
 }
 
-// onDelete returns the change for a deleted object, with its final state if that decodes.
-func (f *feed) onDelete(it *item) change {
-	c := change{key: it.key(), was: f.known.entries[it.key()]}
-	switch last := newEntry(it); {
-	case c.was != nil && c.was.uid != last.uid && isOlder(last.version, c.was.version):
-		c.now = c.was // a replayed event, about an earlier object of that name
-	case c.was.readable() && c.was.uid == last.uid && f.source.checkDecodes(c.key, last.pruned) == nil:
-		c.was = last
+// cancelCheck gives up the check that is under way, and the one that is planned.
+func (f *feed) cancelCheck() {
+	if f.check != nil {
+		f.check.cancel()
+		<-f.check.listed
 	}
-	return c
+	f.check, f.checkAt = nil, time.Now().Add(forever)
+}
+
+func (f *feed) startCatchingUp() error {
+	c, target := f.check, f.check.list.pages.version
+	c.catchingUpSince = time.Now()
+	_, c.ordered = compareVersions(c.from, target)
+	for _, e := range c.events {
+		c.takeIn(e)
+	}
+	same := len(difference(f.known.entries, c.list.entries)) == 0
+	switch {
+	case isOlder(target, c.from) && (!same || f.verifyVersion(c.from) != nil): // a replica that lags does no harm
+		return errWentBack
+	case same && c.ordered || c.hasCaughtUp(f.known.version):
+		return f.finishCheck()
+	}
+	return nil
+}
+
+// takeIn carries an event over to the list, unless the list has that change or a later
+// one. It reports whether the stream has caught up.
+func (c *check) takeIn(e streamEvent) bool {
+	if !c.isCatchingUp() {
+		c.events = append(c.events, e)
+		return false
+	}
+	switch listed := c.list.entries[e.key]; {
+	case e.key.Name == "": // a bookmark
+	case !c.ordered, isOlder(c.list.pages.version, e.version), listed.sameAs(e.was):
+		e.applyTo(c.list.entries)
+	case listed != nil:
+		c.list.entries[e.key] = listed.after(e.now)
+	}
+	return c.hasCaughtUp(e.version)
+}
+
+// hasCaughtUp reports whether a stream at this version has reached the list. If versions
+// have no order, no event may ever show that, so the wait has a limit.
+func (c *check) hasCaughtUp(version string) bool {
+	if c.ordered {
+		return !isOlder(version, c.list.pages.version)
+	}
+	return version == c.list.pages.version || time.Since(c.catchingUpSince) >= maxRetryDelay
+}
+
+// finishCheck sends the changes that the streams have dropped. If there are any, it returns
+// an error to end the stream, because the next one must go on from the list. If not, the
+// feed keeps its version, and so still gets the objects that came and went before the list.
+func (f *feed) finishCheck() (err error) {
+	c, version := f.check, f.known.version
+	f.check = nil
+	if len(difference(f.known.entries, c.list.entries)) > 0 {
+		err = errRoutine
+		if isOlder(version, c.list.pages.version) || !c.ordered && version == c.from {
+			version = c.list.pages.version
+		}
+	}
+	f.adopt(c.list, version)
+	return err
 }
 
 // compareVersions orders two resourceVersions if both are decimal numbers, as those
@@ -584,28 +708,4 @@ func isOlder(a, b string) bool {
 // not reached it.
 func isVersionUnavailable(err error) bool {
 	return errors.Is(err, ErrExpired) || hasCause(err, "ResourceVersionTooLarge")
-}
-
-// checkVersion makes sure that the server has reached a version. After its storage
-// was restored it may not have, and a watch from that version would be silent.
-// It reads the current version and, if that looks older, confirms with a second list.
-// Neither list asks for an exact version, for which the server would use no index.
-func (f *feed) checkVersion(version string) error {
-	current, err := f.listVersion(pageQuery{limit: 1})
-	if order, ok := compareVersions(current, version); err != nil || ok && order >= 0 {
-		return err
-	}
-	// This list comes second because it waits for the server's cache, which on an
-	// old etcd never catches up with a kind that has no writes.
-	_, err = f.listVersion(pageQuery{limit: 1, version: version, match: "NotOlderThan"})
-	if errors.Is(err, ErrExpired) { // etcd has compacted the version, but the server's cache may still have it
-		return nil
-	}
-	return err
-}
-
-func (f *feed) listVersion(query pageQuery) (string, error) {
-	pages := f.pager(query)
-	err := pages.read(f.ctx, func(*item) error { return nil }, func() bool { return false })
-	return pages.version, err
 }
