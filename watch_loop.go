@@ -186,12 +186,13 @@ func (s listing) step(f *feed) (state, error) {
 // afterFailure decides whether to retry the page that failed, or to start again.
 func (s listing) afterFailure(f *feed, err error) listing {
 	page := s.list.pages.next
+	if !s.list.failedByPaging(err) {
+		return listing{nil, s.failures, true}
+	}
 	if page.token == "" {
 		s.list = nil
 	}
-	if page.token != "" || !wasNotCarriedOut(err) { // a first page that was turned away says nothing about paging
-		s.failures++
-	}
+	s.failures++
 	if s.failures >= failureLimit(err) || page.limit == 0 || isVersionUnavailable(err) || errors.Is(err, errPageCycle) {
 		f.health.brokenLists++
 		return listing{retried: true}
@@ -247,6 +248,12 @@ func (s *snapshot) read(ctx context.Context) error {
 		return true
 	}
 	return s.pages.readAll(func() error { return s.pages.read(ctx, s.add, rewind) })
+}
+
+// failedByPaging reports whether a list in one piece might have worked. It would not if the
+// very first request was turned away.
+func (s *snapshot) failedByPaging(err error) bool {
+	return s.pages.next.token != "" || !wasNotCarriedOut(err)
 }
 
 // adopt makes a whole list what is known, sends the difference, and plans the next check.
@@ -596,7 +603,7 @@ func (f *feed) advanceCheck() error {
 	case c.err == nil:
 		return f.startCatchingUp()
 	default: // this is no outage, since the stream goes on
-		if c.list.pages.next.token != "" || !wasNotCarriedOut(c.err) {
+		if c.list.failedByPaging(c.err) {
 			f.health.brokenLists++
 		}
 		f.check = nil

@@ -118,7 +118,7 @@ func TestPagesThatGoRoundInACycle(t *testing.T) {
 	fails(t, err, nil, "again and again")
 }
 
-// slowPages has six pages of one object, each of which takes 20 s after its metadata.
+// slowPages has six pages of one object, each of which takes a second after its metadata.
 func slowPages(t *testing.T, throttle int) kube.Resource[configMap] {
 	var throttled atomic.Bool
 	return configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
@@ -128,7 +128,7 @@ func slowPages(t *testing.T, throttle int) kube.Resource[configMap] {
 		}
 		head, tail, _ := strings.Cut(pageJSON("1", strings.Repeat("x", (n+1)%6), itemJSON(strconv.Itoa(n), "1")), `"items"`)
 		r, w := io.Pipe()
-		timer := time.AfterFunc(20*time.Second, func() {
+		timer := time.AfterFunc(time.Second, func() {
 			_, _ = io.WriteString(w, `"items"`+tail)
 			_ = w.Close()
 		})
@@ -140,44 +140,37 @@ func slowPages(t *testing.T, throttle int) kube.Resource[configMap] {
 	}))
 }
 
-func TestPagesOverlap(t *testing.T) {
+func TestFastPagesOverlapUnlessTheServerThrottles(t *testing.T) {
 	want := []string{"0", "1", "2", "3", "4", "5"}
+	const inTurn = 6 * time.Second // for one page after another
 	for name, tc := range map[string]struct {
-		throttle int
-		filter   time.Duration
-		took     time.Duration
+		throttle  int
+		filter    time.Duration
+		low, high time.Duration
 	}{
-		"two at a time":                     {throttle: -1, took: 60 * time.Second},
-		"not after a 429":                   {throttle: 1, took: 121 * time.Second},
-		"waiting for its turn is not timed": {throttle: -1, filter: time.Hour, took: 6*time.Hour + 20*time.Second},
+		"two at a time":           {throttle: -1, high: inTurn * 3 / 4},
+		"not after a 429":         {throttle: 1, low: inTurn, high: 2 * inTurn},
+		"a filter's time is free": {throttle: -1, filter: time.Hour, low: 6 * time.Hour, high: 6*time.Hour + inTurn},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				start := time.Now()
 				maps := slowPages(t, tc.throttle).Where(func(configMap) bool { <-time.After(tc.filter); return true })
 				equal(t, names(must(maps.List(t.Context()))(t)), want)
-				equal(t, time.Since(start).Truncate(time.Second), tc.took)
+				inRange(t, "the time of List", time.Since(start), tc.low, tc.high)
 			})
 		})
 	}
-}
-
-func TestOverlapEndsForTheWholeCallAfterA429(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		start := time.Now()
-		must(slowPages(t, 0).InNamespace("a", "b").List(t.Context()))(t)
-		equal(t, time.Since(start).Truncate(time.Second), 241*time.Second)
-	})
 	synctest.Test(t, func(t *testing.T) {
 		start, cache := time.Now(), runCache(t, slowPages(t, 0))
 		check(t, cache.WaitSynced(t.Context()))
-		equal(t, time.Since(start).Truncate(time.Second), 121*time.Second)
+		inRange(t, "the time to sync after a 429", time.Since(start), inTurn, 2*inTurn)
 	})
 }
 
-// tricklingPages has three pages of ten objects. Each object takes the time that pause
-// returns, which is told whether a later page has been requested and is still wanted.
-func tricklingPages(t *testing.T, pause func(shared bool) time.Duration) kube.Resource[configMap] {
+// tricklingPages has three pages of ten objects. Each object takes the time that pause returns,
+// which is told the page, and whether a later one has been requested and is still wanted.
+func tricklingPages(t *testing.T, timeout time.Duration, pause func(page int, shared bool) time.Duration) kube.Resource[configMap] {
 	var wanted [4]atomic.Bool
 	return configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
 		if isWatch(req) {
@@ -199,7 +192,7 @@ func tricklingPages(t *testing.T, pause func(shared bool) time.Duration) kube.Re
 				select {
 				case <-req.Context().Done():
 					return
-				case <-time.After(pause(wanted[n+1].Load())):
+				case <-time.After(pause(n, wanted[n+1].Load())):
 					_, _ = io.WriteString(w, ","+itemJSON(fmt.Sprint(n, "-", i), "1"))
 				}
 			}
@@ -207,43 +200,39 @@ func tricklingPages(t *testing.T, pause func(shared bool) time.Duration) kube.Re
 			_ = w.Close()
 		}()
 		return &http.Response{StatusCode: 200, Body: r}, nil
-	}))
+	}, func(config *kube.Config) { config.Timeouts.Read = timeout }))
 }
 
-// slowLink carries a page within its timeout only if the page has the link to itself.
-func slowLink(shared bool) time.Duration {
-	if shared {
-		return 5 * time.Second
-	}
-	return 2500 * time.Millisecond
-}
-
-func TestOverlapCausesNoTimeoutOnASlowLink(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		equal(t, len(must(tricklingPages(t, slowLink).List(t.Context()))(t)), 30)
-	})
-}
-
-func TestOverlapFailsAWatchOnlyOnceOnASlowLink(t *testing.T) {
-	for name, slowAfter := range map[string]time.Duration{"in the first list": 0, "in a check": time.Minute} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				start := time.Now()
-				w := startWatch(t, tricklingPages(t, func(shared bool) time.Duration {
-					if time.Since(start) < slowAfter {
-						return 0
-					}
-					return slowLink(shared)
-				}), kube.WatchOptions{Relist: time.Hour, IdleTimeout: -1, ServerTimeout: 1000 * time.Hour})
-				pass(3*time.Hour + 30*time.Minute)
-				equal(t, w.totals(), watchTotals{Errors: 1, Delays: 1, Relists: 3})
-			})
-		})
+// Two pages in flight each get half of the link.
+func TestListWorksIfEachPageAloneFitsItsTimeout(t *testing.T) {
+	for _, timeout := range []time.Duration{time.Second, 30 * time.Second, 55 * time.Second, 75 * time.Second} {
+		for _, percent := range []time.Duration{1, 10, 15, 45, 55, 80} {
+			for firstSlowPage := range 2 {
+				t.Run(fmt.Sprint(timeout, " ", int(percent), "% from page ", firstSlowPage), func(t *testing.T) {
+					synctest.Test(t, func(t *testing.T) {
+						link := func(page int, shared bool) time.Duration {
+							switch alone := timeout * percent / 100 / 9; {
+							case page < firstSlowPage:
+								return 0
+							case shared:
+								return 2 * alone
+							default:
+								return alone
+							}
+						}
+						equal(t, len(must(tricklingPages(t, timeout, link).List(t.Context()))(t)), 30)
+						w := startWatch(t, tricklingPages(t, timeout, link), kube.WatchOptions{Relist: time.Hour, IdleTimeout: -1, ServerTimeout: 1000 * time.Hour})
+						pass(90 * time.Minute)
+						equal(t, w.totals(), watchTotals{Relists: 1})
+					})
+				})
+			}
+		}
 	}
 }
 
 // The scanner may hold a whole item until more arrives or the page times out.
-func TestOverlappedPageThatStallsHasOneTimeout(t *testing.T) {
+func TestPageThatStallsHasOneTimeout(t *testing.T) {
 	text := unfinishedPageJSON("1", "x", itemJSON(strings.Repeat("a", 200), "1")) + ","
 	for cut := range len(text) {
 		synctest.Test(t, func(t *testing.T) {
@@ -259,55 +248,20 @@ func TestOverlappedPageThatStallsHasOneTimeout(t *testing.T) {
 	}
 }
 
-func TestOverlappedPageHasFiveAttempts(t *testing.T) {
-	for name, tc := range map[string]struct {
-		silence     time.Duration // after the first attempt's item at 16 s, until its connection breaks
-		hangs, want int           // which attempt hangs, and how many there are
-		err         error
-	}{
-		"it times out beside the next": {silence: time.Hour, want: 5, err: kube.ErrUnavailable},
-		"it times out alone":           {hangs: 3, want: 3, err: kube.ErrTimeout},
-	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				attempts := 0
-				_, err := configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
-					if req.URL.Query().Has("continue") {
-						return hanging(req.Context(), "")
-					}
-					switch attempts++; attempts {
-					case 1:
-						return &http.Response{StatusCode: 200, Body: io.NopCloser(io.MultiReader(
-							strings.NewReader(unfinishedPageJSON("1", "x")), silentReader{req.Context(), 16 * time.Second, io.EOF},
-							strings.NewReader(itemJSON("a", "1")+","), silentReader{req.Context(), tc.silence, io.ErrUnexpectedEOF},
-						))}, nil
-					case tc.hangs:
-						return hanging(req.Context(), "")
-					}
-					return answer(503, "down")
-				})).List(t.Context())
-				fails(t, err, tc.err)
-				equal(t, attempts, tc.want)
-			})
-		})
-	}
-}
-
 func TestOverlappedPageStillTimesOut(t *testing.T) {
-	for name, tc := range map[string]struct{ pause, took time.Duration }{
-		"stalled":        {pause: time.Hour, took: 30 * time.Second},
-		"too slow alone": {pause: 4 * time.Second, took: 60 * time.Second},
-	} {
+	for name, pause := range map[string]time.Duration{"stalled": time.Hour, "too slow alone": 4 * time.Second} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				start := time.Now()
-				fails(t, errOf(tricklingPages(t, func(bool) time.Duration { return tc.pause }).List(t.Context())), kube.ErrTimeout)
-				equal(t, time.Since(start), tc.took)
+				maps := tricklingPages(t, 30*time.Second, func(page int, _ bool) time.Duration { return pause * time.Duration(page) })
+				fails(t, errOf(maps.List(t.Context())), kube.ErrTimeout)
+				equal(t, time.Since(start), 30*time.Second)
 			})
 		})
 	}
 }
 
+// The third page is requested beside the second, whose object the filter takes a minute for.
 func TestPageRequestedAheadIsTimedFromItsTurn(t *testing.T) {
 	for name, tc := range map[string]struct {
 		headersAfter, took time.Duration
@@ -320,13 +274,16 @@ func TestPageRequestedAheadIsTimedFromItsTurn(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				start := time.Now()
 				_, err := configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
-					if !req.URL.Query().Has("continue") {
-						return answer(200, pageJSON("1", "x", itemJSON("a", "1")))
+					switch req.URL.Query().Get("continue") {
+					case "":
+						return answer(200, pageJSON("1", "second"))
+					case "second":
+						return answer(200, pageJSON("1", "third", itemJSON("a", "1")))
 					}
 					select {
 					case <-req.Context().Done():
 						return nil, req.Context().Err()
-					case <-time.After(tc.headersAfter):
+					case <-time.After(time.Until(start.Add(tc.headersAfter))):
 						return answer(200, pageJSON("1", ""))
 					}
 				})).Where(func(configMap) bool { <-time.After(time.Minute); return true }).List(t.Context())

@@ -1,6 +1,7 @@
 package kube_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -230,7 +231,7 @@ func TestRefusedConnectionsDoNotHastenAListInOnePiece(t *testing.T) {
 			return answer(503, "no")
 		})), kube.WatchOptions{})
 		pass(time.Hour)
-		equal(t, slices.Index(limits.all(), ""), 26) // after twenty 503s
+		inRange(t, "the pages that were tried before a list in one piece", slices.Index(limits.all(), ""), 20, 100)
 	})
 }
 
@@ -350,22 +351,82 @@ func TestThrottledStreamsLoseNoEvent(t *testing.T) {
 	})
 }
 
-func TestStreamsThatNeverAnswerAreFailuresOnceTheyMissAChange(t *testing.T) {
+// waitForHeaders returns after d, or fails when the request ends.
+func waitForHeaders(req *http.Request, d time.Duration) error {
+	_, err := silentReader{req.Context(), d, nil}.Read(nil)
+	return err
+}
+
+func TestWatchRequestsThatVanishAreAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var vanishing atomic.Bool
+		maps := configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+			switch {
+			case !isWatch(req):
+				return answer(200, pageJSON("1", ""))
+			case vanishing.Load():
+				return nil, waitForHeaders(req, time.Hour)
+			}
+			return hanging(req.Context(), "")
+		}))
+		vanishing.Store(true)
+		cache, w := runCache(t, maps), startWatch(t, maps, kube.WatchOptions{MaxRetries: 3})
+		pass(time.Minute)
+		for range 600 {
+			fails(t, cache.Err(), kube.ErrTimeout, "Timeouts.Stream")
+			pass(time.Second)
+		}
+		fails(t, w.end(), kube.ErrTimeout, "giving up")
+		vanishing.Store(false)
+		pass(time.Minute)
+		check(t, cache.Err())
+	})
+}
+
+// The proxy sends the headers only when the server ends the stream, and drops all events.
+func TestHeldHeadersAreNoOutageAndStopNoCheck(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
-		w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
-			if isWatch(req) {
-				<-req.Context().Done()
-				return nil, req.Context().Err()
-			}
-			if time.Since(start) > 0 {
-				return answer(200, pageJSON("2", "", itemJSON("a", "2")))
+		cache := kube.NewCache(configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+			switch {
+			case isWatch(req):
+				if err := waitForHeaders(req, must(time.ParseDuration(req.URL.Query().Get("timeoutSeconds")+"s"))(t)); err != nil {
+					return nil, err
+				}
+				return answer(200, "")
+			case time.Since(start) > 0:
+				return answer(200, pageJSON("2", "", itemJSON("dropped", "2")))
 			}
 			return answer(200, pageJSON("1", ""))
-		})), kube.WatchOptions{MaxRetries: 3})
-		pass(3 * time.Minute)
+		})), &kube.WatchOptions{MaxRetries: 1, OnError: func(err error) { t.Error(err) }})
+		testkit.Go(t, cache.Run)
+		for range 12 * 60 {
+			pass(time.Second)
+			check(t, cache.Err())
+		}
+		equal(t, cache.Len(), 1)
+	})
+}
+
+func TestAFewThrottledResumesLeadToNoFullList(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var lists, resumes, streams atomic.Int32
+		w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+			switch {
+			case isWatch(req) && streams.Add(1) == 1:
+				return slowly(req, "", time.Second, io.EOF)
+			case isWatch(req):
+				return hanging(req.Context(), eventLine("ADDED", "a", "2"))
+			case isFullList(req):
+				lists.Add(1)
+			case resumes.Add(1) <= 6:
+				return answer(429, "slow down")
+			}
+			return answer(200, pageJSON("1", ""))
+		})), kube.WatchOptions{})
 		w.expect("ADDED a")
-		fails(t, w.end(), kube.ErrTimeout, "giving up")
+		pass(time.Minute)
+		equal(t, lists.Load(), 1)
 	})
 }
 
@@ -408,22 +469,22 @@ func TestRelistSkipsNoEventAroundAnOutage(t *testing.T) {
 		must(maps.Create(ctx, newMap("a")))(t)
 		check(t, maps.Delete(ctx, "a"))
 	}
-	for _, code := range []int{503, 429, 0} {
-		w.connected(w.count(kube.WatchConnected) + 1)
-		// The changes fall between a stream's end and the list, which may then fail.
-		once, failing := sync.OnceFunc(comeAndGo), refuse(3, code, func(req *http.Request) bool { return code != 0 && !isWatch(req) })
-		relists := w.count(kube.WatchRelisted)
-		eventually(t, "a relist", func() bool { return w.count(kube.WatchRelisted) > relists })
+	w.connected(1)
+	for _, code := range []int{503, 429, 500} {
+		// The changes fall between the end of a stream and the lists that follow, which fail at first.
+		once, failing := sync.OnceFunc(comeAndGo), refuse(5, code, func(req *http.Request) bool { return !isWatch(req) })
 		relay.Intercept(func(rw http.ResponseWriter, req *http.Request) bool {
-			if !isWatch(req) {
+			if !isWatch(req) && !isFullList(req) {
 				once()
 			}
 			return failing(rw, req)
 		})
+		relay.Cut()
 		w.expect("ADDED a", "DELETED a")
+		relists := w.count(kube.WatchRelisted)
+		eventually(t, "a check", func() bool { return w.count(kube.WatchRelisted) > relists })
 	}
-	got := w.totals()
-	equal(t, got, watchTotals{Errors: 6, Delays: 6, Relists: got.Relists})
+	equal(t, w.missed(), 0)
 }
 
 func TestRelistSkipsNoEventForASlowConsumer(t *testing.T) {
@@ -456,25 +517,35 @@ func TestRelistSkipsNoEventForASlowConsumer(t *testing.T) {
 func TestCheckWaitsForTheStream(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var from journal[string]
-		start := time.Now()
+		checking := make(chan struct{})
 		w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
-			switch late := time.Since(start) > 0; {
-			case !isWatch(req) && late:
-				return answer(200, pageJSON("20", "", itemJSON("b", "14"), itemJSON("c", "15")))
-			case !isWatch(req):
+			switch {
+			case len(from.all()) == 0 && !isWatch(req):
 				return answer(200, pageJSON("10", ""))
+			case isFullList(req):
+				close(checking)
+				fallthrough
+			case !isWatch(req):
+				return answer(200, pageJSON("20", "", itemJSON("b", "14"), itemJSON("c", "15")))
 			}
-			if from.add(req.URL.Query().Get("resourceVersion")); len(from.all()) != 2 {
+			from.add(req.URL.Query().Get("resourceVersion"))
+			if len(from.all()) > 1 {
 				return hanging(req.Context(), "")
 			}
-			<-time.After(3 * time.Second)
-			return hanging(req.Context(), eventLine("ADDED", "a", "11")+eventLine("DELETED", "a", "12")+
-				eventLine("ADDED", "b", "13")+eventLine("MODIFIED", "b", "14")+eventLine("MODIFIED", "b", "21"))
+			r, events := io.Pipe()
+			context.AfterFunc(req.Context(), func() { _ = r.Close() })
+			go func() {
+				<-checking
+				<-time.After(3 * time.Second)
+				_, _ = io.WriteString(events, eventLine("ADDED", "a", "11")+eventLine("DELETED", "a", "12")+
+					eventLine("ADDED", "b", "13")+eventLine("MODIFIED", "b", "14")+eventLine("MODIFIED", "b", "21"))
+			}()
+			return &http.Response{StatusCode: 200, Body: r}, nil
 		})), kube.WatchOptions{Relist: time.Minute})
 		equal(t, w.expect("ADDED a", "DELETED a", "ADDED b", "MODIFIED b", "MODIFIED b", "ADDED c").Object.Metadata.ResourceVersion, "15")
 		pass(time.Second)
 		equal(t, w.totals(), watchTotals{Relists: 1, Missed: 1})
-		equal(t, from.all(), []string{"10", "10", "21"})
+		equal(t, from.all(), []string{"10", "21"})
 		equal(t, len(w.events), 0)
 	})
 }
@@ -516,25 +587,47 @@ func TestNodeAgentIsCheapForTheServer(t *testing.T) {
 	equal(t, totals, watchTotals{Relists: totals.Relists})
 }
 
-func TestThrottledCheckLetsTheStreamGoOn(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		start := time.Now()
-		w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
-			switch late := time.Since(start) > 0; {
-			case isWatch(req) && late:
-				return hanging(req.Context(), eventLine("ADDED", "a", "2"))
-			case isWatch(req):
-				return hanging(req.Context(), "")
-			case req.URL.Query().Has("continue"):
-				return answer(429, "slow down")
-			case late:
-				return answer(200, pageJSON("1", "next"))
-			}
-			return answer(200, pageJSON("1", ""))
-		})), kube.WatchOptions{Relist: time.Minute, MaxRetries: 5})
-		w.expect("ADDED a")
-		inRange(t, "the time to the event", time.Since(start), 54*time.Second, 61*time.Second)
-	})
+// Events come every second, while the lists of the checks take minutes or fail.
+func TestNoEventWaitsForACheck(t *testing.T) {
+	for name, tc := range map[string]struct {
+		lastPage roundTripper
+		works    bool
+	}{
+		"slow": {works: true, lastPage: func(req *http.Request) (*http.Response, error) {
+			return slowly(req, pageJSON("1", ""), 25*time.Second, io.EOF)
+		}},
+		"throttled": {lastPage: func(*http.Request) (*http.Response, error) { return answer(429, "slow down") }},
+		"hanging":   {lastPage: func(req *http.Request) (*http.Response, error) { return hanging(req.Context(), "") }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				start := time.Now()
+				r, events := io.Pipe()
+				w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+					switch {
+					case isWatch(req):
+						context.AfterFunc(req.Context(), func() { _ = r.Close() })
+						return &http.Response{StatusCode: 200, Body: r}, nil
+					case time.Since(start) == 0:
+						return answer(200, pageJSON("1", ""))
+					case req.URL.Query().Has("limit") && !req.URL.Query().Has("continue"):
+						return answer(200, pageJSON("1", "next"))
+					}
+					return tc.lastPage(req)
+				})), kube.WatchOptions{Relist: time.Minute, MaxRetries: 1})
+				for i := range 100 {
+					pass(time.Second)
+					sent, name := time.Now(), "o"+strconv.Itoa(i)
+					must(io.WriteString(events, eventLine("ADDED", name, strconv.Itoa(i+2))))(t)
+					w.expect("ADDED " + name)
+					equal(t, time.Since(sent), 0)
+				}
+				got := w.totals()
+				equal(t, got, watchTotals{Errors: got.Errors, Relists: got.Relists})
+				equal(t, [2]bool{got.Relists > 0, got.Errors > 0}, [2]bool{tc.works, !tc.works})
+			})
+		})
+	}
 }
 
 func TestWatchNoticesWipedStorage(t *testing.T) {

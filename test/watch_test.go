@@ -5,9 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
+	"log/slog"
 	"net/http"
+	"os"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -263,11 +267,9 @@ func TestWatchTimers(t *testing.T) {
 	for name, tc := range map[string]struct {
 		opts      kube.WatchOptions
 		low, high time.Duration // when the silent stream is replaced; zero for 1.1 times what was asked
-		relists   int
 	}{
 		"idle":           {low: 300 * time.Second, high: 300 * time.Second},
 		"server timeout": {opts: kube.WatchOptions{IdleTimeout: -1, Relist: -1}},
-		"relist":         {opts: kube.WatchOptions{IdleTimeout: -1, ServerTimeout: time.Hour}, low: 540 * time.Second, high: 600 * time.Second, relists: 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -285,7 +287,90 @@ func TestWatchTimers(t *testing.T) {
 					t.Errorf("the stream lasted %s, want %s to %s", d, tc.low, tc.high)
 				}
 				pass(time.Second)
-				equal(t, w.totals(), watchTotals{Relists: tc.relists})
+				equal(t, w.totals(), watchTotals{})
+			})
+		})
+	}
+}
+
+func TestChecksComeAboutEveryTenMinutes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := faultyStreams(t, kube.WatchOptions{}, func(_ int, req *http.Request) (*http.Response, error) { return hanging(req.Context(), "") })
+		pass(10*time.Hour + time.Minute)
+		inRange(t, "checks in ten hours", w.count(kube.WatchRelisted), 60, 67)
+	})
+}
+
+// defaultLog collects what goes to slog.Default. The test must not be parallel.
+func defaultLog(t *testing.T) *logbook {
+	logs, old, flags := &logbook{}, slog.Default(), log.Flags()
+	slog.SetDefault(logs.logger())
+	t.Cleanup(func() {
+		slog.SetDefault(old)
+		log.SetOutput(os.Stderr)
+		log.SetFlags(flags)
+	})
+	return logs
+}
+
+func TestSkippedObjectGoesToTheDefaultLogOnceForEachVersion(t *testing.T) {
+	c, logs := kubetest.Client(t), defaultLog(t)
+	r := kube.For[sized](c, widgets(t, c))
+	setSize(t, r, "bad", `"big"`)
+	var checks atomic.Int32
+	cache := kube.NewCache(r, &kube.WatchOptions{Relist: 50 * time.Millisecond, OnReport: func(r kube.WatchReport) {
+		if r.Type == kube.WatchRelisted {
+			checks.Add(1)
+		}
+	}})
+	testkit.Go(t, cache.Run)
+	for versions, next := range []string{`"huge"`, "1"} {
+		eventually(t, "a line", func() bool { return len(logs.all()) > versions })
+		before := checks.Load()
+		eventually(t, "three checks", func() bool { return checks.Load() >= before+3 })
+		equal(t, len(logs.all()), versions+1)
+		contains(t, logs.all()[versions], "/bad does not fit", "size")
+		setSize(t, r, "bad", next)
+	}
+}
+
+func TestOutageGoesToTheDefaultLog(t *testing.T) {
+	for name, tc := range map[string]struct {
+		lasts     time.Duration
+		config    func(*kube.Config)
+		onError   func(error)
+		low, high int // lines about the outage
+	}{
+		"an hour":         {lasts: time.Hour, low: 30, high: 60},
+		"a minute":        {lasts: time.Minute, low: 1, high: 1},
+		"a blip":          {lasts: 5 * time.Second},
+		"with an OnError": {lasts: time.Hour, onError: func(error) {}},
+		"with a Logger":   {lasts: time.Hour, config: func(c *kube.Config) { c.Logger = slog.New(slog.DiscardHandler) }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				logs, start := defaultLog(t), time.Now()
+				c := faulty(t, func(req *http.Request) (*http.Response, error) {
+					switch {
+					case time.Since(start) < tc.lasts:
+						return answer(503, "no healthy upstream")
+					case isWatch(req):
+						return hanging(req.Context(), "")
+					}
+					return answer(200, pageJSON("1", ""), "Warning", `299 - "deprecated"`)
+				}, func(c *kube.Config) {
+					if tc.config != nil {
+						tc.config(c)
+					}
+				})
+				testkit.Go(t, kube.NewCache(configMaps(c).InNamespace("a", "b", "c"), &kube.WatchOptions{OnError: tc.onError}).Run)
+				pass(tc.lasts + time.Minute)
+				outages := logs.count(func(line string) bool { return strings.Contains(line, "no healthy upstream") })
+				inRange(t, "lines with the cause", outages, tc.low, tc.high)
+				equal(t, len(logs.all()), outages+min(outages, 1))
+				if outages > 0 {
+					contains(t, logs.all()[outages], "works again", "ConfigMap")
+				}
 			})
 		})
 	}
@@ -334,6 +419,40 @@ func TestWait(t *testing.T) {
 	testkit.Go(t, func(ctx context.Context) error { return r.RemoveFinalizer(ctx, "other", "a.io/b") })
 	check(t, r.WaitGone(ctx, "other"))
 	fails(t, errOf(r.Get(ctx, "other")), kube.ErrNotFound)
+}
+
+func TestWaitGivesTheLastStateWithItsError(t *testing.T) {
+	t.Parallel()
+	maps := configMaps(kubetest.Client(t))
+	must(maps.Create(t.Context(), newMap("a", "state", "new")))(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	last, err := maps.Wait(ctx, "a", func(m configMap) bool {
+		if m.Data["state"] == "stuck" {
+			cancel()
+		} else {
+			must(maps.Patch(ctx, "a", merge(`{"data":{"state":"stuck"}}`)))(t)
+		}
+		return false
+	})
+	fails(t, err, context.Canceled, "exists, but")
+	equal(t, last.Data["state"], "stuck")
+	last, err = maps.Wait(t.Context(), "a", func(configMap) bool { return maps.Delete(t.Context(), "a") != nil })
+	fails(t, err, kube.ErrNotFound)
+	equal(t, last.Data["state"], "stuck")
+}
+
+func TestWaitOpensNoWatchIfItsConditionHolds(t *testing.T) {
+	t.Parallel()
+	config := kubetest.Config(t)
+	sent := spy(config)
+	maps := configMaps(kubetest.Connect(t, config))
+	must(maps.Create(t.Context(), newMap("a")))(t)
+	for range 20 {
+		must(maps.Wait(t.Context(), "a", func(configMap) bool { return errOf(maps.Get(t.Context(), "a")) == nil }))(t)
+		check(t, maps.WaitGone(t.Context(), "b"))
+	}
+	equal(t, sent.count(isWatch), 0)
 }
 
 func TestWaitNamesAnOutage(t *testing.T) {
