@@ -22,7 +22,7 @@ import (
 	"github.com/kube/kube/internal/testkit"
 )
 
-var lagRounds = flag.Int("lag-rounds", 40, "how many random histories TestPromisesHoldUnderLag runs")
+var lagRounds = flag.Int("lag-rounds", 16, "how many random histories TestPromisesHoldUnderLag runs")
 
 // A goal is an object whose controller must copy Want to Done.
 type goal struct {

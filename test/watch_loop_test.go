@@ -359,6 +359,7 @@ func waitForHeaders(req *http.Request, d time.Duration) error {
 
 func TestWatchRequestsThatVanishAreAnOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
+		defaultLog(t)
 		var vanishing atomic.Bool
 		maps := configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
 			switch {
@@ -587,7 +588,7 @@ func TestNodeAgentIsCheapForTheServer(t *testing.T) {
 	equal(t, totals, watchTotals{Relists: totals.Relists})
 }
 
-// Events come every second, while the lists of the checks take minutes or fail.
+// Events come every second, while the lists of the checks are slow or fail.
 func TestNoEventWaitsForACheck(t *testing.T) {
 	for name, tc := range map[string]struct {
 		lastPage roundTripper
@@ -601,25 +602,27 @@ func TestNoEventWaitsForACheck(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				start := time.Now()
+				var version atomic.Int32
+				version.Store(1)
 				r, events := io.Pipe()
 				w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
-					switch {
+					switch now := strconv.Itoa(int(version.Load())); {
 					case isWatch(req):
 						context.AfterFunc(req.Context(), func() { _ = r.Close() })
 						return &http.Response{StatusCode: 200, Body: r}, nil
-					case time.Since(start) == 0:
-						return answer(200, pageJSON("1", ""))
+					case now == "1":
+						return answer(200, pageJSON(now, "", itemJSON("a", now)))
 					case req.URL.Query().Has("limit") && !req.URL.Query().Has("continue"):
-						return answer(200, pageJSON("1", "next"))
+						return answer(200, pageJSON(now, "next", itemJSON("a", now)))
 					}
 					return tc.lastPage(req)
 				})), kube.WatchOptions{Relist: time.Minute, MaxRetries: 1})
-				for i := range 100 {
+				w.expect("ADDED a")
+				for range 100 {
 					pass(time.Second)
-					sent, name := time.Now(), "o"+strconv.Itoa(i)
-					must(io.WriteString(events, eventLine("ADDED", name, strconv.Itoa(i+2))))(t)
-					w.expect("ADDED " + name)
+					sent := time.Now()
+					must(io.WriteString(events, eventLine("MODIFIED", "a", strconv.Itoa(int(version.Add(1))))))(t)
+					w.expect("MODIFIED a")
 					equal(t, time.Since(sent), 0)
 				}
 				got := w.totals()
