@@ -80,5 +80,6 @@ func measureAll(tasks []task, reuse string, runs int) map[task]figures {
 	fmt.Printf("The host took %.0f%% of this machine's time for other guests.\n", 100*readMachineTime().stolenSince(before))
 	printWork(tasks, results)
 	printReads(tasks, results)
+	printDelays(tasks, results)
 	return results
 }

@@ -34,7 +34,7 @@ func (s *server) measure(tasks []task, runs int) map[task]figures {
 		for _, t := range turns {
 			// Once a kind has had no write for minutes, the server reads later pages from etcd.
 			s.change(t.data, 1)
-			if !slices.Contains(watches, t) {
+			if t.name != "watch" && t.name != "delay" {
 				samples[t] = append(samples[t], s.start(t, urls[t.delayed]).wait())
 			}
 		}
@@ -42,6 +42,7 @@ func (s *server) measure(tasks []task, runs int) map[task]figures {
 	if len(watches) > 0 {
 		maps.Copy(samples, s.measureWatches(watches))
 	}
+	maps.Copy(samples, s.measureDelays(tasks))
 	results := map[task]figures{}
 	for t, all := range samples {
 		results[t] = medians(all)
@@ -66,6 +67,35 @@ func (s *server) measureWatches(tasks []task) map[task][]figures {
 		delete(f, "wall") // both of these measure the writes
 		delete(f, "server")
 		samples[p.task] = append(samples[p.task], f)
+	}
+	return samples
+}
+
+// measureDelays has the clients of each dataset follow the same writes.
+func (s *server) measureDelays(tasks []task) map[task][]figures {
+	byData := map[dataset][]task{}
+	for _, t := range tasks {
+		if t.name == "delay" {
+			byData[t.data] = append(byData[t.data], t)
+		}
+	}
+	samples := map[task][]figures{}
+	for data, tasks := range byData {
+		var watchers []process
+		for _, t := range tasks {
+			p := s.start(t, s.URL)
+			work.Must(p.out.ReadString('\n')) // it is ready
+			watchers = append(watchers, p)
+		}
+		log.Printf("timing %d writes among %s", timedWrites, data.namespace())
+		ticks := time.Tick(writeInterval)
+		for i := range timedWrites {
+			<-ticks
+			s.touch(data, i)
+		}
+		for _, p := range watchers {
+			samples[p.task] = []figures{p.wait()}
+		}
 	}
 	return samples
 }

@@ -23,7 +23,7 @@ func (t *table) line(cells ...string) {
 func printWork(tasks []task, results map[task]figures) {
 	out := table{header: "| Work | Client | CPU | Wall | Server's CPU | Peak memory | Live heap |\n|---|---|--:|--:|--:|--:|--:|"}
 	for _, t := range tasks {
-		if f := results[t]; !f.hasReads() {
+		if f := results[t]; !f.hasReads() && t.name != "delay" {
 			out.line(t.work, t.client, f.seconds("cpu"), f.seconds("wall"), f.seconds("server"), f.megabytes("peak"), f.megabytes("heap"))
 		}
 	}
@@ -34,6 +34,20 @@ func printReads(tasks []task, results map[task]figures) {
 	for _, t := range tasks {
 		if f := results[t]; f.hasReads() {
 			out.line(t.work, t.client, f.read("get-copy"), f.read("get-shared"), f.read("index-copy"), f.read("index-shared"))
+		}
+	}
+}
+
+func printDelays(tasks []task, results map[task]figures) {
+	const checksPerHour = 60 / 9.5 // they come every nine to ten minutes
+	out := table{header: "| Work | Client | Median delay | 99th percentile | Worst | Checks | Server's CPU for an hour of checks |\n|---|---|--:|--:|--:|--:|--:|"}
+	for _, t := range tasks {
+		if f := results[t]; t.name == "delay" {
+			hourly := ""
+			if f["checks"] > 0 {
+				hourly = results[cacheTask(t.data)].format("server", "%.1f s", 1/checksPerHour)
+			}
+			out.line(t.work, t.client, f.milliseconds("median"), f.milliseconds("p99"), f.milliseconds("worst"), f.format("checks", "%.0f", 1), hourly)
 		}
 	}
 }
@@ -77,9 +91,10 @@ func (f figures) format(name, format string, unit float64) string {
 	return fmt.Sprintf(format, value/unit)
 }
 
-func (f figures) seconds(name string) string   { return f.format(name, "%.3f s", 1) }
-func (f figures) megabytes(name string) string { return f.format(name, "%.1f MB", 1e6) }
-func (f figures) hasReads() bool               { return f["get-copy"] > 0 }
+func (f figures) seconds(name string) string      { return f.format(name, "%.3f s", 1) }
+func (f figures) milliseconds(name string) string { return f.format(name, "%.0f ms", 1e-3) }
+func (f figures) megabytes(name string) string    { return f.format(name, "%.1f MB", 1e6) }
+func (f figures) hasReads() bool                  { return f["get-copy"] > 0 }
 
 func (f figures) read(name string) string {
 	return f.format(name, "%.2f µs", 1e-6) + f.format(name+"-allocations", ", %.0f allocations", 1)

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"slices"
+	"time"
 )
 
 // A task is one run of a program in clients/.
@@ -35,6 +36,10 @@ const (
 	footprintRow = "footprint"
 
 	watchedPods = 100
+
+	// The row "delay" writes for a minute.
+	timedWrites   = 1200
+	writeInterval = 50 * time.Millisecond
 )
 
 func (t task) by(client, program, name string) task {
@@ -49,7 +54,7 @@ func over(format string, data dataset) task {
 // allRows returns the rows for a benchmark whose large list has that many pods.
 func allRows(pods int) []row {
 	many, few := dataset{"pods", pods}, dataset{"pods", pods / 10}
-	return slices.Concat(listRows(many, few), cacheRows(many, few), requestRows(pods/5), []row{{name: binaryRow}, {name: footprintRow}})
+	return slices.Concat(listRows(many, few), cacheRows(many, few), requestRows(pods/5), []row{delayRow(many, few)}, []row{{name: binaryRow}, {name: footprintRow}})
 }
 
 // sideBySide returns the ratios of the usual figures of a list.
@@ -96,8 +101,8 @@ func listRows(many, few dataset) []row {
 
 func cacheRows(many, few dataset) []row {
 	cache, reads := over("Cache %d pods", many), over("Read from %d cached pods", many)
-	ours, informer := cache.by("kube", "listcache", "cache"), cache.by("informer", "peer", "cache")
-	oursFew := over("Cache %d pods", few).by("kube", "listcache", "cache")
+	ours, informer := cacheTask(many), cache.by("informer", "peer", "cache")
+	oursFew := cacheTask(few)
 	ourReads, lister := reads.by("kube", "ours", "reads"), reads.by("lister", "peer", "reads")
 	return []row{
 		{name: "cache", ratios: []ratio{
@@ -122,6 +127,23 @@ func cacheRows(many, few dataset) []row {
 			{"Cache.Get, to Get and DeepCopy with a stripping transform", "get-copy", ourReads, reads.by("lister, stripping transform", "peer", "reads-stripped")},
 		}},
 	}
+}
+
+// delayRow times the events of the same writes in a watch and in an informer. The smaller
+// dataset shows whether the delay grows with the time of a check's list.
+func delayRow(many, few dataset) row {
+	r := row{name: "delay"}
+	for _, data := range []dataset{many, few} {
+		t := over("Events among %d pods", data)
+		t.count = timedWrites
+		r.others = append(r.others, t.by("kube", "ours", "delay"), t.by("informer", "peer", "delay"))
+		r.others = append(r.others, cacheTask(data)) // a sync costs the server what a check does
+	}
+	return r
+}
+
+func cacheTask(data dataset) task {
+	return over("Cache %d pods", data).by("kube", "listcache", "cache")
 }
 
 // requestRows returns the rows about single objects, with n Gets and n watch events.

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/compare/internal/small"
@@ -91,9 +91,12 @@ func (s *server) installWidgets(ctx context.Context) {
 
 // change makes n changes, spread over the objects of a dataset.
 func (s *server) change(data dataset, n int) {
+	inParallel(n, func(i int) { s.touch(data, i) })
+}
+
+// touch changes one object of a dataset, and notes the time in it.
+func (s *server) touch(data dataset, i int) {
+	now := map[string]string{work.SentAt: time.Now().Format(time.RFC3339Nano)}
 	pods := kube.For[struct{}](s.client, data.kind()).InNamespace(data.namespace())
-	inParallel(n, func(i int) {
-		patch := kube.MergePatch(kube.Object{"metadata": kube.ObjectMeta{Annotations: map[string]string{"change": rand.Text()}}})
-		work.Must(pods.Patch(context.Background(), work.PodName(i%data.count), patch))
-	})
+	work.Must(pods.Patch(context.Background(), work.PodName(i%data.count), kube.MergePatch(kube.Object{"metadata": kube.ObjectMeta{Annotations: now}})))
 }

@@ -3,6 +3,8 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"time"
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/compare/internal/small"
@@ -32,6 +34,8 @@ func run(task *work.Task) (seen int, held any) {
 		seen = timeReads(task, small.Sync(ctx, pods))
 	case "watch":
 		seen = watch(ctx, task, pods)
+	case "delay":
+		seen = timeEvents(ctx, task, pods)
 	}
 	return seen, nil
 }
@@ -58,4 +62,30 @@ func watch(ctx context.Context, task *work.Task, pods kube.Resource[small.Pod]) 
 		}
 	}
 	return seen
+}
+
+// timeEvents checks for missed changes every ten seconds, rather than every ten minutes.
+func timeEvents(ctx context.Context, task *work.Task, pods kube.Resource[small.Pod]) (seen int) {
+	var delays work.Delays
+	checks := 0
+	opts := &kube.WatchOptions{SendSynced: true, Relist: 10 * time.Second, OnError: work.Check, OnReport: func(r kube.WatchReport) {
+		if r.Type == kube.WatchRelisted {
+			checks++
+		}
+	}}
+	for event, err := range pods.Watch(ctx, opts) {
+		work.Check(err)
+		switch event.Type {
+		case kube.Synced:
+			task.Ready()
+		case kube.Modified:
+			delays.Add(event.Object.Metadata.Annotations)
+		}
+		if len(delays) == task.Count {
+			break
+		}
+	}
+	delays.Print()
+	fmt.Println("checks", checks)
+	return len(delays)
 }

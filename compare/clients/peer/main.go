@@ -53,6 +53,8 @@ func run(task *work.Task) (seen int, held any) {
 		seen = timeReads(ctx, task, client, nil)
 	case "reads-stripped":
 		seen = timeReads(ctx, task, client, strip)
+	case "delay":
+		seen = timeEvents(ctx, task, client)
 	case "watch":
 		version := work.Must(pods.List(ctx, metav1.ListOptions{Limit: 1})).ResourceVersion
 		events := work.Must(pods.Watch(ctx, metav1.ListOptions{ResourceVersion: version})).ResultChan()
@@ -87,6 +89,25 @@ func inform(ctx context.Context, task *work.Task, client kubernetes.Interface, t
 		seen += running(p.(*corev1.Pod))
 	}
 	return seen, informer.GetIndexer()
+}
+
+func timeEvents(ctx context.Context, task *work.Task, client kubernetes.Interface) (seen int) {
+	factory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithNamespace(task.Namespace))
+	informer := factory.Core().V1().Pods().Informer()
+	var delays work.Delays
+	done := make(chan struct{})
+	work.Must(informer.AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(_, pod any) {
+		delays.Add(pod.(*corev1.Pod).Annotations)
+		if len(delays) == task.Count {
+			close(done)
+		}
+	}}))
+	factory.Start(ctx.Done())
+	<-informer.HasSyncedChecker().Done()
+	task.Ready()
+	<-done
+	delays.Print()
+	return len(delays)
 }
 
 // timeReads times reads with the copy that a caller needs before changing a pod,

@@ -7,6 +7,7 @@ import (
 	"log"
 	"os"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -76,6 +77,25 @@ func (t *Task) TimeReads(figure string, want int, read func(name string) (seen i
 	}
 	fmt.Println(figure, time.Since(start).Seconds()/float64(calls))
 	fmt.Println(figure+"-allocations", float64(memStats().Mallocs-allocations)/float64(calls))
+}
+
+// SentAt is the annotation in which a write says when it was sent.
+const SentAt = "sent-at"
+
+// Delays collects the seconds from each write to its event.
+type Delays []float64
+
+// Add takes the annotations of an object whose event has just come.
+func (d *Delays) Add(annotations map[string]string) {
+	*d = append(*d, time.Since(Must(time.Parse(time.RFC3339Nano, annotations[SentAt]))).Seconds())
+}
+
+// Print prints the median, the 99th percentile and the worst delay.
+func (d Delays) Print() {
+	slices.Sort(d)
+	fmt.Println("median", d[len(d)/2])
+	fmt.Println("p99", d[len(d)*99/100])
+	fmt.Println("worst", d[len(d)-1])
 }
 
 func memStats() (stats runtime.MemStats) {
