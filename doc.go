@@ -22,9 +22,12 @@
 // on them, [Resource.Handle] or [Resource.Reconcile], with [Client.Lead] if there
 // are several replicas. [ParseManifest] and [Client.ApplyManifest] install YAML files,
 // and [Resource.Exec] and [Resource.Dial] reach into pods. Package kubetest gives your
-// tests a real control plane.
+// tests a real control plane, and checks your types against its schemas.
 //
 // Test errors with errors.Is and values such as [ErrNotFound]; errors.As gives
 // the server's [*StatusError]. Nil options, and zero fields in them, mean the
 // defaults.
+//
+// The manual starts at docs/start.md. What takes only a few lines of your own, such as
+// metrics and tracing, is in docs/recipes.md.
 package kube

@@ -15,16 +15,24 @@ import (
 const snippetFrame = `package snippet
 
 import (
-	"bytes"; "cmp"; "context"; "errors"; "fmt"; "io"; "log"; "net/http"; "os"; "slices"; "strings"; "testing"; "time"
+	"bytes"; "cmp"; "context"; "errors"; "fmt"; "io"; "log"; "log/slog"; "net/http"; "os"; "slices"; "strings"; "testing"; "time"
 	"github.com/kube/kube"
 	"github.com/kube/kube/kubetest"
 )
 
-var _ = []any{bytes.Equal, cmp.Or[error], errors.Is, fmt.Print, io.Copy, log.Print, http.Get, os.Open, slices.Sort[[]int], strings.Cut, time.Now, kubetest.Client}
+var _ = []any{bytes.Equal, cmp.Or[error], errors.Is, fmt.Print, io.Copy, log.Print, slog.Default, http.Get, os.Open, slices.Sort[[]int], strings.Cut, time.Now, kubetest.Client}
 
 var t *testing.T
 
 type Pod struct{ Metadata kube.ObjectMeta }
+
+// These are for docs/start.md and docs/testing.md.
+type ConfigMap struct {
+	Metadata kube.ObjectMeta
+	Data     map[string]string
+}
+
+var configMaps kube.Resource[ConfigMap]
 
 // These are for docs/operator.md.
 type Website struct {
@@ -34,11 +42,10 @@ type Website struct {
 }
 
 var (
-	Websites      kube.Kind
-	key           kube.Key
-	site          *Website
-	reconcile     func(context.Context, kube.Key, *Website) error
-	startOperator func(*testing.T, *kube.Client)
+	Websites  kube.Kind
+	key       kube.Key
+	site      *Website
+	reconcile func(context.Context, kube.Key, *Website) error
 )
 
 func _(ctx context.Context, c *kube.Client, pods kube.Resource[Pod]) (err error) {
