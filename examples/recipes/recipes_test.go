@@ -212,6 +212,30 @@ func testStuckRollout(t *testing.T, c *kube.Client) {
 	}
 }
 
+// A roundTripper is a function that serves as an http.RoundTripper.
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
+func TestAbandonedRolloutSaysHowFarItGot(t *testing.T) {
+	config := kubetest.Config(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	config.WrapTransport = func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(req *http.Request) (*http.Response, error) {
+			if req.URL.Query().Has("watch") { // the recipe has seen the Deployment, and begins to wait
+				cancel()
+			}
+			return next.RoundTrip(req)
+		})
+	}
+	c := kubetest.Connect(t, config)
+	must(objects(c, kube.Deployments).Create(ctx, workload(t, "Deployment", "replicas: 3")))(t)
+	if err := WaitForRollout(ctx, c, "web"); !errors.Is(err, context.Canceled) || !strings.HasPrefix(err.Error(), "0 of 3 pods are available: ") {
+		t.Errorf("got error %v, want the number of pods and the context's error", err)
+	}
+}
+
 // A lineWriter delivers each write as it happens.
 type lineWriter chan string
 
