@@ -185,7 +185,7 @@ func reconcileCache[T any](ctx context.Context, r Resource[T], cache *Cache[T], 
 	if !shared {
 		cache = NewCache(r, ctl.watchOptions(o.Watch))
 	}
-	rec := &reconciler{controller: ctl, opts: o, store: cache.store, keys: map[Key]*keyState{}, marks: map[Key]*mark{}}
+	rec := &reconciler{controller: ctl, opts: o, store: cache.store, keys: map[Key]*keyState{}, marks: map[Key]*write{}}
 	rec.call = func(ctx context.Context, key Key, e *entry) error {
 		if e == nil {
 			return reconcile(ctx, key, nil)
@@ -226,8 +226,8 @@ type reconciler struct {
 	active    bool              // all inputs have synced, and ctx has not ended
 	keys      map[Key]*keyState // only those with a run under way or to come
 	retries   retryLine
-	marks     map[Key]*mark // a key without a name marks its whole namespace
-	expiredAt time.Time     // when expireMarksLocked last dropped marks
+	marks     map[Key]*write // the last write of each key that the cache may be behind
+	expiredAt time.Time      // when markLocked last dropped old marks
 }
 
 // run returns when ctx has ended, and all that it started has ended too.
@@ -399,11 +399,10 @@ type keyState struct {
 	due      bool        // a retry waits in the retryLine
 	failures int         // in a row
 
-	effects   map[effect]time.Time // of the writes since the last run that succeeded
-	prunedAt  time.Time            // when old effects were last forgotten
-	writing   int                  // writes that have no response yet
-	undecided []*inputEvent        // events that came during those writes, and may be their effects
-	ownChange bool                 // the event of one of the effects has come since the run began
+	writes    map[writeID]*write // since the last run that succeeded
+	writing   int                // writes that have no response yet
+	undecided []*inputEvent      // events that came during those writes, and may come from them
+	ownChange bool               // the event of one of the writes has come since the run began
 }
 
 // A retryLine holds the keys whose backoff is over. They enter the Queue one at a
@@ -426,7 +425,7 @@ func (rec *reconciler) wake(keys []Key, e *inputEvent) {
 	}
 }
 
-// wakeLocked queues a run, unless the event is the effect of a run that has failed or
+// wakeLocked queues a run, unless the event comes from a write of a run that has failed or
 // may still fail.
 func (rec *reconciler) wakeLocked(key Key, e *inputEvent) {
 	switch state := rec.keys[key]; {
@@ -453,7 +452,7 @@ func (rec *reconciler) decideLocked(key Key, state *keyState) {
 // enqueueLocked queues a run unless one is queued already. It reports whether it
 // queued a run that waits only for a worker.
 func (rec *reconciler) enqueueLocked(key Key) (ready bool) {
-	state := cmp.Or(rec.keys[key], &keyState{})
+	state := cmp.Or(rec.keys[key], &keyState{writes: map[writeID]*write{}})
 	if state.queued || !rec.active {
 		return false
 	}
@@ -487,12 +486,7 @@ func (rec *reconciler) begin(state *keyState) {
 		rec.paceRetriesLocked()
 	}
 	state.running, state.ownChange = true, false
-	if state.failures == 0 {
-		state.effects = map[effect]time.Time{}
-	} else if time.Since(state.prunedAt) > maxLag {
-		maps.DeleteFunc(state.effects, func(_ effect, at time.Time) bool { return time.Since(at) > maxLag })
-		state.prunedAt = time.Now()
-	}
+	maps.DeleteFunc(state.writes, func(_ writeID, w *write) bool { return time.Since(w.at) > maxLag })
 }
 
 // settle plans the key's next run, given the result of the last.
@@ -503,7 +497,8 @@ func (rec *reconciler) settle(key Key, state *keyState, err error, exists bool) 
 	rec.decideLocked(key, state)
 	state.failures++
 	if !isFailure(err) {
-		state.failures, state.effects = 0, nil
+		state.failures = 0
+		clear(state.writes)
 		if state.ownChange {
 			rec.enqueueLocked(key)
 		}

@@ -11,7 +11,6 @@ import (
 	"io"
 	"iter"
 	"log/slog"
-	"math"
 	"math/rand/v2"
 	"net/http"
 	"net/url"
@@ -527,7 +526,6 @@ func (o outbox) giveUp(err error) {
 type entry struct {
 	uid, version string
 	generation   int64
-	gracePeriod  int32 // in seconds, of a deletion
 	deleting     bool
 	removing     bool   // no finalizer or grace period is left, so the object is about to go
 	pruned       string // empty if the object has never decoded into T
@@ -535,7 +533,6 @@ type entry struct {
 
 func newEntry(it *item) *entry {
 	e := &entry{generation: it.number(atGeneration), deleting: it.deleting(), pruned: string(it.pruned)}
-	e.gracePeriod = int32(min(it.number(atGracePeriod), math.MaxInt32))
 	e.removing = e.deleting && string(it.found[atGracePeriod]) == "0" && it.found[atFinalizers] == nil
 	// T usually declares these, and then they need no memory of their own.
 	share := func(at metaField) string {

@@ -88,7 +88,6 @@ type health struct {
 // streamHistory is what the latest streams say about whether streams work at all.
 type streamHistory struct {
 	empty          int           // in a row, that ended early without an event; they lead to a list
-	brief          int           // in a row, that ended at once; they lead to a pause
 	relistInterval time.Duration // how long after a list empty streams may cause another
 	headersLate    bool          // none has opened since one timed out waiting for its headers
 }
@@ -470,19 +469,10 @@ func (f *feed) afterStream(end streamEnd) (state, error) {
 			"perhaps because of a proxy's timeout; listing to make sure that nothing was missed", f.source.kind, f.streams.empty))
 	}
 	f.reconnecting(end.err, 0)
-	return next, f.pace(end)
-}
-
-// pace keeps streams that make progress but end at once from becoming a busy loop.
-func (f *feed) pace(end streamEnd) error {
-	f.streams.brief++
-	if !end.brief || end.routine {
-		f.streams.brief = 0
+	if end.brief && !end.routine { // streams that end at once must not become a busy loop, even if they make progress
+		return next, f.source.client.sleep(f.ctx, min(f.opts.RetryDelay, briefStream))
 	}
-	if f.streams.brief < failureLimit(nil) {
-		return nil
-	}
-	return f.source.client.sleep(f.ctx, backoff(time.Millisecond, f.opts.RetryDelay, f.streams.brief, nil))
+	return next, nil
 }
 
 // shouldRelist reports whether it is time to list because streams keep ending

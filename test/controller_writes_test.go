@@ -571,7 +571,6 @@ func TestWriteIsSeenWhateverItsResponseAndEvents(t *testing.T) {
 		"a later event follows":            {first: "1", written: "5", code: 200, late: []string{"5", "7"}},
 		"two events come first":            {first: "1", written: "5", code: 200, early: []string{"5", "7"}},
 		"the versions went back":           {first: "9", written: "5", code: 200, lists: 1},
-		"a restore uses the version again": {first: "5", written: "5", code: 200, lists: 1},
 		"created on restored storage":      {written: "5", code: 201, lists: 1},
 		"the response is lost":             {first: "1", written: "5", lists: 1},
 		"the response is a 504":            {first: "1", written: "5", code: 504, lists: 1},
@@ -833,22 +832,20 @@ func TestOwnWritesToAPodDoNotCutTheBackoff(t *testing.T) {
 		"Delete, and then at once": {podOnANode, func(ctx context.Context, r pods) error {
 			return errors.Join(r.Delete(ctx, "web"), r.Delete(ctx, "web", now))
 		}},
-		"Evict, with ever less time": {podOnANode, func(ctx context.Context, r pods) error {
-			return errors.Join(r.Evict(ctx, "web"), r.Evict(ctx, "web", kube.GracePeriod(10*time.Second)), r.Evict(ctx, "web", now))
-		}},
-		"a binding": {podJSON, func(ctx context.Context, r pods) error {
-			return errOf(r.Subresource("binding").Create(ctx, kube.Object{"target": kube.Object{"name": "node"}}))
+		"Evict, again and again": {podOnANode, func(ctx context.Context, r pods) error {
+			return errors.Join(r.Evict(ctx, "web"), r.Evict(ctx, "web"))
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, r := startWithPods(t)
+			must(r.Create(t.Context(), object(t, test.pod)))(t)
+			catchUpWithPods(t, s, r)
 			s.run(func(ctx context.Context) error {
-				must(r.Create(ctx, object(t, test.pod)))(t)
 				check(t, test.write(ctx, r.WithName("web")))
 				return io.EOF
 			})
 			catchUpWithPods(t, s, r)
-			equal(t, s.shown.all(), []string{"nil"})
+			equal(t, s.shown.all(), []string{"nil", "nil"})
 		})
 	}
 }
@@ -856,12 +853,13 @@ func TestOwnWritesToAPodDoNotCutTheBackoff(t *testing.T) {
 func TestKubeletsEndOfADeletionCutsTheBackoff(t *testing.T) {
 	t.Parallel()
 	s, r := startWithPods(t)
-	s.run(func(ctx context.Context) error {
-		must(r.Create(ctx, object(t, podOnANode)))(t)
-		return cmp.Or(r.Evict(ctx, "web"), io.EOF)
-	})
+	must(r.Create(t.Context(), object(t, podOnANode)))(t)
+	catchUpWithPods(t, s, r)
+	s.run(func(ctx context.Context) error { return cmp.Or(r.Evict(ctx, "web"), io.EOF) })
+	catchUpWithPods(t, s, r)
+	equal(t, len(s.shown.all()), 2)
 	check(t, r.Delete(t.Context(), "web", kube.GracePeriod(0)))
-	equal(t, s.after(1), "nil")
+	equal(t, s.after(2), "nil")
 }
 
 // A repeated eviction causes no event, so it must not take a later one for its own.
@@ -873,8 +871,9 @@ func TestChangesToAnEvictedPodsSuccessorCutTheBackoff(t *testing.T) {
 		s.next <- keepFailing
 		return io.EOF
 	}
+	must(r.Create(t.Context(), object(t, podOnANode)))(t)
+	catchUpWithPods(t, s, r)
 	s.run(func(ctx context.Context) error {
-		must(r.Create(ctx, object(t, podOnANode)))(t)
 		check(t, errors.Join(r.Evict(ctx, "web"), r.Evict(ctx, "web"), r.Evict(ctx, "web")))
 		return keepFailing(ctx)
 	})

@@ -343,7 +343,9 @@ func TestPromisesHoldUnderLag(t *testing.T) {
 					requests = r.requests
 				})
 				pass(10 * time.Minute)
-				r.with(func() { inRange(t, "requests in ten quiet minutes, of which 40 are checks", r.requests-requests, 30, 60) })
+				r.with(func() {
+					inRange(t, "requests in ten quiet minutes, of which 40 are checks", r.requests-requests, 30, 60)
+				})
 			})
 		})
 	}

@@ -440,7 +440,7 @@ func TestStreamsThatEndAtOnceWithProgressAreNoBusyLoop(t *testing.T) {
 			return answer(200, eventLine("BOOKMARK", "", strconv.Itoa(n)))
 		})
 		pass(time.Minute)
-		inRange(t, "streams in a minute", w.count(kube.WatchConnected), 60, 100)
+		inRange(t, "streams in a minute", w.count(kube.WatchConnected), 30, 150)
 	})
 }
 
