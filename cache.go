@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -173,12 +174,13 @@ func (c *Cache[T]) decodeAll(keys []Key, entries []*entry) []T {
 	return objects
 }
 
-// A store is the part of a Cache that does not depend on T. It is a watch's consumer.
+// A store is the part of a Cache that does not depend on T.
 type store struct {
 	source source
 	opts   WatchOptions
+	madeAt time.Time
 	ready  chan struct{} // closed by the first sync
-	ended  chan struct{} // closed when run returns, after final is set
+	ended  chan struct{} // closed when run returns, after outage is set
 
 	// The user's functions run under these two locks and never under mu, so they
 	// may read the cache.
@@ -189,12 +191,11 @@ type store struct {
 
 	mu       sync.RWMutex
 	started  bool
-	incoming map[Key]*entry    // what the watch writes
-	entries  map[Key]*entry    // what readers see: nil until the first sync, then incoming
-	readable int               // how many of incoming decode into T
-	changed  chan struct{}     // nil while nobody waits
-	outages  map[string]outage // by namespace
-	final    outage            // why run returned
+	incoming map[Key]*entry // what the watch writes
+	entries  map[Key]*entry // what readers see: nil until the first sync, then incoming
+	readable int            // how many of incoming decode into T
+	changed  chan struct{}  // nil while nobody waits
+	outage   outage         // why the cache may be behind; once run has returned, its error
 }
 
 // An indexer computes what changes mean for one index. The store calls commit
@@ -204,15 +205,9 @@ type indexer func([]change) (commit func())
 func newStore(from source, opts WatchOptions) *store {
 	s := &store{
 		source: from, opts: opts, ready: make(chan struct{}), ended: make(chan struct{}),
-		incoming: map[Key]*entry{}, outages: map[string]outage{},
+		incoming: map[Key]*entry{}, madeAt: time.Now(),
 	}
-	namespaces := []string{""}
-	if from.check() == nil {
-		namespaces = from.listNamespaces()
-	}
-	for _, namespace := range namespaces {
-		s.outages[namespace] = outage{time.Now(), errors.New("it has not synced yet")}
-	}
+	s.source.onOutage = s.setOutage
 	return s
 }
 
@@ -232,17 +227,14 @@ func (s *store) run(ctx context.Context) error {
 		}
 		s.end(err)
 	}()
-	err = s.source.watch(ctx, s.opts, s)
+	err = s.source.watch(ctx, s.opts, s.apply)
 	return err
 }
 
 func (s *store) end(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.final = outage{time.Now(), err}
-	if earlier := s.oldestOutageLocked(); earlier.err != nil {
-		s.final.since = earlier.since
-	}
+	s.outage = outage{cmp.Or(s.outage.since, time.Now()), err}
 	close(s.ended)
 }
 
@@ -257,7 +249,7 @@ func (s *store) apply(b batch) error {
 	return nil
 }
 
-// update stores a batch, and reports whether readers can see it yet.
+// update stores a batch, and reports whether it comes after the first sync.
 func (s *store) update(b batch) (visible bool) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
@@ -273,10 +265,16 @@ func (s *store) update(b batch) (visible bool) {
 	for _, commit := range commits {
 		commit()
 	}
-	if s.entries != nil && len(b.changes) > 0 {
-		s.signalLocked()
+	visible = s.entries != nil
+	if b.synced {
+		s.entries = s.incoming
+		close(s.ready)
 	}
-	return s.entries != nil
+	if s.changed != nil && (b.synced || visible && len(b.changes) > 0) {
+		close(s.changed)
+		s.changed = nil
+	}
+	return visible
 }
 
 func (s *store) changeLocked(c change) {
@@ -289,26 +287,10 @@ func (s *store) changeLocked(c change) {
 	c.applyTo(s.incoming)
 }
 
-func (s *store) synced() error {
+func (s *store) setOutage(o outage) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.entries = s.incoming
-	s.signalLocked()
-	close(s.ready)
-	return nil
-}
-
-func (s *store) setOutage(namespace string, o outage) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.outages[namespace] = o
-}
-
-func (s *store) signalLocked() {
-	if s.changed != nil {
-		close(s.changed)
-		s.changed = nil
-	}
+	s.outage = o
 }
 
 // listen has the watch's goroutine call listener with each batch after the first
@@ -332,7 +314,7 @@ func (s *store) waitSynced(ctx context.Context) error {
 	select {
 	case <-s.ready:
 	case <-s.ended:
-		err = s.final.err
+		err = s.endErr()
 	case <-ctx.Done():
 		err = errors.Join(context.Cause(ctx), s.err())
 	case <-s.source.client.transport.ctx.Done():
@@ -348,31 +330,24 @@ func (s *store) waitSynced(ctx context.Context) error {
 
 // endErr returns the error of run, or nil if run has not returned.
 func (s *store) endErr() error {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.final.err
+	select {
+	case <-s.ended:
+		return s.outage.err // nothing changes it any more
+	default:
+		return nil
+	}
 }
 
 func (s *store) err() error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	o := s.final
-	if o.err == nil {
-		o = s.oldestOutageLocked()
+	switch {
+	case s.entries == nil:
+		return &StaleError{s.madeAt, cmp.Or(s.outage.err, errors.New("it has not synced yet"))}
+	case s.outage.err != nil:
+		return &StaleError{s.outage.since, s.outage.err}
 	}
-	if o.err == nil {
-		return nil
-	}
-	return &StaleError{o.since, o.err}
-}
-
-func (s *store) oldestOutageLocked() (oldest outage) {
-	for _, o := range s.outages {
-		if o.err != nil && (oldest.err == nil || o.since.Before(oldest.since)) {
-			oldest = o
-		}
-	}
-	return oldest
+	return nil
 }
 
 // watches reports whether the cache covers a namespace.

@@ -216,7 +216,7 @@ func (r *request) timed(ctx context.Context, clock *stopwatch, body io.ReadClose
 	if r.stream {
 		clock.left = forever
 	}
-	return timedBody{timedReader{body, ctx, clock}, body}
+	return timedBody{body, ctx, clock}
 }
 
 // call makes a request with its timeout and retries, and gives read the body of a

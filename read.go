@@ -208,7 +208,7 @@ type pager struct {
 	scope     scope
 	namespace string
 	reader    *pruner
-	once      bool // the caller retries a page that fails, by reading again
+	once      bool // the caller retries a first page that fails, by starting a new list
 	// overlap allows requesting the next page as soon as its token is known, so that the
 	// server encodes two pages at a time. Built-in kinds send the token before their items.
 	overlap bool
@@ -301,7 +301,7 @@ func (p *pager) attempt(ctx context.Context, current *page, visit func(*item) er
 	current.clock.pause()
 	defer current.clock.resume()
 	var visitErr error
-	meta, err := p.reader.readList(timedReader{body, current.ctx, current.clock},
+	meta, err := p.reader.readList(timedBody{body, current.ctx, current.clock},
 		func(meta listMeta) { p.requestAhead(ctx, meta) },
 		func(it *item) error {
 			if p.ahead != nil && !p.isFast(started) {
@@ -356,7 +356,7 @@ func (p *pager) newPage(ctx context.Context, q pageQuery) *page {
 		query.Set("limit", strconv.Itoa(q.limit))
 	}
 	req := p.scope.collection(p.namespace, "PartialObjectMetadataList", query)
-	req.once = p.once
+	req.once = p.once && q.token == ""
 	ctx, clock := p.scope.client.timeouts.read.start(ctx)
 	return &page{query: q, request: req, ctx: ctx, clock: clock}
 }
@@ -373,13 +373,12 @@ func (g *page) open(c *Client) (io.ReadCloser, error) {
 }
 
 func (g *page) close() {
-	g.clock.cancel(nil)
+	g.clock.stop()
 	if g.first != nil {
 		if result := <-g.first; result.err == nil {
 			_ = result.body.Close()
 		}
 	}
-	g.clock.stop()
 }
 
 // checkCollection returns the mistake, if any, that keeps the scope from being listed.

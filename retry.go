@@ -111,14 +111,14 @@ func (w *stopwatch) stop() {
 	w.cancel(nil)
 }
 
-// timedReader runs a paused stopwatch during each Read.
-type timedReader struct {
-	src   io.Reader
+// timedBody runs a paused stopwatch during each Read, and stops it on Close.
+type timedBody struct {
+	src   io.ReadCloser
 	ctx   context.Context
 	clock *stopwatch
 }
 
-func (b timedReader) Read(p []byte) (int, error) {
+func (b timedBody) Read(p []byte) (int, error) {
 	b.clock.resume()
 	n, err := b.src.Read(p)
 	b.clock.pause()
@@ -129,15 +129,9 @@ func (b timedReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// timedBody also stops the stopwatch when it is closed.
-type timedBody struct {
-	timedReader
-	body io.Closer
-}
-
 func (b timedBody) Close() error {
 	defer b.clock.stop()
-	return b.body.Close()
+	return b.src.Close()
 }
 
 func (c *Client) timeoutFor(method string) timeout {

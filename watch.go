@@ -113,7 +113,7 @@ const (
 func (r Resource[T]) Watch(ctx context.Context, opts *WatchOptions) iter.Seq2[WatchEvent[T], error] {
 	o := orZero(opts)
 	return func(yield func(WatchEvent[T], error) bool) {
-		if err := r.source().watch(ctx, o, &eventSender[T]{ctx, r, o, yield}); !errors.Is(err, errStopped) {
+		if err := r.source().watch(ctx, o, eventSender[T]{ctx, r, o, yield}.apply); !errors.Is(err, errStopped) {
 			yield(WatchEvent[T]{}, err)
 		}
 	}
@@ -167,11 +167,11 @@ func (r Resource[T]) watchUntil(ctx context.Context, name string, done func(Watc
 	found, from := "has not been read yet", r.WithName(name).source()
 	from.isWait = true
 	var exists bool
-	err := from.watch(ctx, opts, &eventSender[T]{ctx, r, opts, func(event WatchEvent[T], _ error) bool {
+	err := from.watch(ctx, opts, eventSender[T]{ctx, r, opts, func(event WatchEvent[T], _ error) bool {
 		exists = exists || event.Type == Added
 		found = "does not exist"
 		return !done(event)
-	}})
+	}}.apply)
 	switch {
 	case errors.Is(err, errStopped):
 		return nil
@@ -208,7 +208,7 @@ func (o WatchOptions) startVersion() string {
 	return o.ResourceVersion
 }
 
-// An eventSender is the consumer that turns changes into the events of Watch.
+// An eventSender turns batches into the events of Watch.
 type eventSender[T any] struct {
 	ctx      context.Context
 	resource Resource[T]
@@ -216,28 +216,22 @@ type eventSender[T any] struct {
 	yield    func(WatchEvent[T], error) bool
 }
 
-func (s *eventSender[T]) apply(b batch) error {
+func (s eventSender[T]) apply(b batch) error {
 	if b.first && s.opts.startVersion() != "" {
-		return nil
+		b.changes = nil
 	}
 	for _, c := range b.changes {
 		if err := s.sendChange(c); err != nil {
 			return err
 		}
 	}
+	if b.synced && s.opts.SendSynced {
+		return s.send(WatchEvent[T]{Type: Synced})
+	}
 	return nil
 }
 
-func (s *eventSender[T]) synced() error {
-	if !s.opts.SendSynced {
-		return nil
-	}
-	return s.send(WatchEvent[T]{Type: Synced})
-}
-
-func (s *eventSender[T]) setOutage(string, outage) {}
-
-func (s *eventSender[T]) sendChange(c change) error {
+func (s eventSender[T]) sendChange(c change) error {
 	if c.modifies() {
 		return s.sendEntry(Modified, c.key, c.now)
 	}
@@ -248,7 +242,7 @@ func (s *eventSender[T]) sendChange(c change) error {
 }
 
 // sendEntry sends nothing for an object that is absent or does not decode.
-func (s *eventSender[T]) sendEntry(typ EventType, key Key, e *entry) error {
+func (s eventSender[T]) sendEntry(typ EventType, key Key, e *entry) error {
 	if !e.readable() {
 		return nil
 	}
@@ -259,7 +253,7 @@ func (s *eventSender[T]) sendEntry(typ EventType, key Key, e *entry) error {
 	return s.send(WatchEvent[T]{typ, key, e.uid, obj})
 }
 
-func (s *eventSender[T]) send(event WatchEvent[T]) error {
+func (s eventSender[T]) send(event WatchEvent[T]) error {
 	if s.ctx.Err() == nil && !s.yield(event, nil) {
 		return errStopped
 	}
@@ -274,6 +268,8 @@ type source struct {
 	// isWait is set for Wait and WaitGone. An object that does not decode ends their watch,
 	// and the watch opens no stream until they have seen the first list.
 	isWait bool
+	// onOutage, if set, is given the oldest outage of any namespace, or the zero outage.
+	onOutage func(outage)
 }
 
 func (r Resource[T]) source() source {
@@ -303,16 +299,6 @@ func (s source) entryOf(key Key, it *item) (*entry, error) {
 	return e, err
 }
 
-// A consumer receives the results of a watch. Its methods are called one at a time,
-// by the goroutine that called watch. An error from one of them ends the watch.
-type consumer interface {
-	apply(batch) error
-	// synced is called once, when every namespace has had its first list.
-	synced() error
-	// setOutage is given the zero outage when the namespace is up to date again.
-	setOutage(namespace string, o outage)
-}
-
 // A batch is the result of one watch event or one list. It may have no changes. After the
 // batch of a list, every key is at least as new as it was on the server at listedAt.
 type batch struct {
@@ -321,6 +307,7 @@ type batch struct {
 	version   string    // the resourceVersion that the watch has now reached
 	listedAt  time.Time // when the list was requested; zero for an event
 	first     bool      // it is the namespace's first list
+	synced    bool      // and now every namespace has had one
 }
 
 // An outage says since when and why a watch is behind the server.
@@ -333,6 +320,7 @@ type outage struct {
 // the consumer, which runs in the caller's.
 type watcher struct {
 	// These never change, so every goroutine may read them.
+	ctx    context.Context
 	source source
 	opts   WatchOptions
 	id     string
@@ -343,33 +331,34 @@ type watcher struct {
 	unheard bool
 
 	// Only the caller's goroutine uses these.
-	consumer consumer
-	unsynced int             // namespaces that wait for their first list
-	skipped  map[Key]string  // the version of each object that was reported as not decoding
-	down     map[string]bool // the namespaces with an outage that lasts
-	loggedAt time.Time       // of the last line about such an outage
+	consume  func(batch) error
+	unsynced int               // namespaces that wait for their first list
+	skipped  map[Key]string    // the version of each object that was reported as not decoding
+	outages  map[string]outage // by namespace
+	loggedAt time.Time         // of the last line about an outage, until that is over
 }
 
-// watch runs a feed for each namespace until there is an error to return.
-func (s source) watch(ctx context.Context, opts WatchOptions, to consumer) error {
+// watch runs a feed for each namespace, and gives their batches to consume, until there is
+// an error to return.
+func (s source) watch(ctx context.Context, opts WatchOptions, consume func(batch) error) error {
 	if err := s.checkCollection(); err != nil {
 		return err
 	}
 	if opts.RetryDelay < 0 || opts.ServerTimeout < 0 {
 		return s.errorf("RetryDelay and ServerTimeout may not be negative")
 	}
-	w := &watcher{
-		source: s, opts: opts.withDefaults(), id: fmt.Sprintf("%08x", rand.Uint32()),
-		calls: make(chan func() error, 32), consumer: to, unsynced: len(s.listNamespaces()),
-		unheard: opts.OnError == nil && s.client.log == noLogger, skipped: map[Key]string{}, down: map[string]bool{},
-	}
-	w.log = s.client.log.With("watch", w.id, "kind", s.kind.String())
 	var feeds sync.WaitGroup
 	defer feeds.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	w := &watcher{
+		ctx: ctx, source: s, opts: opts.withDefaults(), id: fmt.Sprintf("%08x", rand.Uint32()),
+		calls: make(chan func() error, 32), consume: consume, unsynced: len(s.listNamespaces()),
+		unheard: opts.OnError == nil && s.client.log == noLogger, skipped: map[Key]string{}, outages: map[string]outage{},
+	}
+	w.log = s.client.log.With("watch", w.id, "kind", s.kind.String())
 	for _, namespace := range s.listNamespaces() {
-		feeds.Go(newFeed(ctx, w, namespace).run)
+		feeds.Go((&feed{watcher: w, namespace: namespace}).run)
 	}
 	for ctx.Err() == nil {
 		select {
@@ -383,141 +372,125 @@ func (s source) watch(ctx context.Context, opts WatchOptions, to consumer) error
 	return context.Cause(ctx)
 }
 
-func (w *watcher) apply(b batch) error {
-	for _, c := range b.changes {
-		if c.now == nil || c.now.readable() {
-			delete(w.skipped, c.key)
-		}
-	}
-	if err := w.consumer.apply(b); err != nil || !b.first {
-		return err
-	}
-	w.consumer.setOutage(b.namespace, outage{})
-	w.unsynced--
-	if w.unsynced > 0 {
-		return nil
-	}
-	return w.consumer.synced()
-}
-
-// skip reports an object that does not decode, once for each version.
-func (w *watcher) skip(key Key, version string, err error) error {
-	if w.source.isWait {
-		return err
-	}
-	if last, ok := w.skipped[key]; ok && last == version {
-		return nil
-	}
-	w.skipped[key] = version
-	w.log.Warn("watch skips an object", "error", err)
-	if w.unheard {
-		slog.Error("kube: watch skips an object", "error", err)
-	}
-	w.opts.OnError(err)
-	return nil
-}
-
-// lastingOutage is how long an outage must last to go to slog.Default.
-const lastingOutage = 15 * time.Second
-
-// logOutage takes the outages of all namespaces for one, which gets a line a minute.
-func (w *watcher) logOutage(namespace string, o outage) {
-	if !w.unheard || o.err == nil || time.Since(o.since) < lastingOutage {
-		return
-	}
-	if len(w.down) == 0 || time.Since(w.loggedAt) >= time.Minute {
-		slog.Error("kube: watch is failing, and keeps retrying", "kind", w.source.kind.String(), "since", o.since, "error", o.err)
-		w.loggedAt = time.Now()
-	}
-	w.down[namespace] = true
-}
-
-func (w *watcher) logRecovery(namespace string) {
-	if w.down[namespace] && len(w.down) == 1 {
-		slog.Info("kube: watch works again", "kind", w.source.kind.String())
-	}
-	delete(w.down, namespace)
-}
-
-// An outbox is how a feed reaches the caller's goroutine. Its methods block while
-// that goroutine is behind.
-type outbox struct {
-	ctx       context.Context
-	watcher   *watcher
-	namespace string
-}
-
-func (o outbox) post(call func() error) {
-	if o.ctx.Err() != nil {
+// post has the caller's goroutine make a call, whose error ends the watch. It blocks while
+// that goroutine is behind. The methods below are how a feed uses it.
+func (w *watcher) post(call func() error) {
+	if w.ctx.Err() != nil {
 		return
 	}
 	select {
-	case o.watcher.calls <- call:
-	case <-o.ctx.Done():
+	case w.calls <- call:
+	case <-w.ctx.Done():
 	}
 }
 
-// run is post for a call that cannot end the watch.
-func (o outbox) run(call func()) {
-	o.post(func() error {
+// tell is post for a call that cannot end the watch.
+func (w *watcher) tell(call func()) {
+	w.post(func() error {
 		call()
 		return nil
 	})
 }
 
-func (o outbox) send(b batch) {
-	b.namespace = o.namespace
-	o.post(func() error { return o.watcher.apply(b) })
-}
-
-// flush returns when the caller's goroutine has handled all that was posted.
-func (o outbox) flush() {
+// flush returns when the caller's goroutine has made all the calls that were posted.
+func (w *watcher) flush() {
 	handled := make(chan struct{})
-	o.run(func() { close(handled) })
+	w.tell(func() { close(handled) })
 	select {
 	case <-handled:
-	case <-o.ctx.Done():
+	case <-w.ctx.Done():
 	}
 }
 
-func (o outbox) setOutage(current outage) {
-	o.run(func() {
-		o.watcher.consumer.setOutage(o.namespace, current)
-		o.watcher.logOutage(o.namespace, current)
+func (w *watcher) send(b batch) {
+	w.post(func() error {
+		for _, c := range b.changes {
+			if c.now == nil || c.now.readable() {
+				delete(w.skipped, c.key)
+			}
+		}
+		if b.first {
+			w.unsynced--
+			b.synced = w.unsynced == 0
+		}
+		return w.consume(b)
 	})
 }
 
-func (o outbox) onError(err error) { o.run(func() { o.watcher.opts.OnError(err) }) }
-
-// warn reports a failure that is no outage.
-func (o outbox) warn(message string, err error) {
-	o.run(func() { o.watcher.log.WarnContext(o.ctx, message, "error", err) })
-	o.onError(err)
+// skip reports an object that does not decode, once for each version.
+func (w *watcher) skip(key Key, version string, err error) {
+	w.post(func() error {
+		if w.source.isWait {
+			return err
+		}
+		if last, ok := w.skipped[key]; !ok || last != version {
+			w.skipped[key] = version
+			if w.unheard {
+				slog.Error("kube: watch skips an object", "error", err)
+			}
+			w.warnNow("watch skips an object", err)
+		}
+		return nil
+	})
 }
 
-func (o outbox) skip(key Key, version string, err error) {
-	o.post(func() error { return o.watcher.skip(key, version, err) })
+// warnNow reports a problem that is no outage. It runs in the caller's goroutine.
+func (w *watcher) warnNow(message string, err error) {
+	w.log.WarnContext(w.ctx, message, "error", err)
+	w.opts.OnError(err)
 }
 
-func (o outbox) report(r WatchReport) { o.run(func() { o.reportNow(r) }) }
+// lastingOutage is how long an outage must last to go to slog.Default.
+const lastingOutage = 15 * time.Second
 
-// reportNow runs in the caller's goroutine.
-func (o outbox) reportNow(r WatchReport) {
-	w := o.watcher
-	r.ID, r.Kind, r.Namespace = w.id, w.source.kind, o.namespace
+// setOutage is given the zero outage when the namespace is up to date again.
+func (w *watcher) setOutage(namespace string, o outage) {
+	w.tell(func() {
+		w.outages[namespace] = o
+		if w.source.onOutage != nil {
+			w.source.onOutage(w.oldestOutage())
+		}
+		if w.unheard && o.err != nil && time.Since(o.since) >= lastingOutage && time.Since(w.loggedAt) >= time.Minute {
+			slog.Error("kube: watch is failing, and keeps retrying", "kind", w.source.kind.String(), "since", o.since, "error", o.err)
+			w.loggedAt = time.Now()
+		}
+	})
+}
+
+func (w *watcher) oldestOutage() (oldest outage) {
+	for _, o := range w.outages {
+		if o.err != nil && (oldest.err == nil || o.since.Before(oldest.since)) {
+			oldest = o
+		}
+	}
+	return oldest
+}
+
+// logRecovery logs the end of an outage that was logged, once it is over in every namespace.
+func (w *watcher) logRecovery() {
+	w.tell(func() {
+		if !w.loggedAt.IsZero() && w.oldestOutage().err == nil {
+			slog.Info("kube: watch works again", "kind", w.source.kind.String())
+			w.loggedAt = time.Time{}
+		}
+	})
+}
+
+// report passes a report on. One of giving up ends the watch in the same call, so that no
+// other feed's report comes after it.
+func (w *watcher) report(namespace string, r WatchReport) {
+	r.ID, r.Kind, r.Namespace = w.id, w.source.kind, namespace
 	level := slog.LevelDebug
 	if r.Delay > 0 || r.Type == WatchGaveUp {
 		level = slog.LevelWarn
 	}
-	w.log.Log(o.ctx, level, "watch "+string(r.Type), "namespace", r.Namespace, "error", r.Err, "delay", r.Delay, "missed", r.Missed)
-	w.opts.OnReport(r)
-}
-
-// giveUp ends the watch with err.
-func (o outbox) giveUp(err error) {
-	o.post(func() error { // in one call, so that no other feed's report comes after this one
-		o.reportNow(WatchReport{Type: WatchGaveUp, Err: err})
-		return err
+	w.post(func() error {
+		w.log.Log(w.ctx, level, "watch "+string(r.Type), "namespace", r.Namespace, "error", r.Err, "delay", r.Delay, "missed", r.Missed)
+		w.opts.OnReport(r)
+		if r.Type == WatchGaveUp {
+			return r.Err
+		}
+		return nil
 	})
 }
 
@@ -591,24 +564,21 @@ func (c change) applyTo(entries map[Key]*entry) {
 
 // difference returns the changes from one state to another, removals first.
 func difference(was, now map[Key]*entry) []change {
-	var removed, changed []Key
-	for key := range was {
+	var removed, changed []change
+	for key, e := range was {
 		if now[key] == nil {
-			removed = append(removed, key)
+			removed = append(removed, change{key, e, nil})
 		}
 	}
 	for key, e := range now {
 		if !was[key].sameAs(e) {
-			changed = append(changed, key)
+			changed = append(changed, change{key, was[key], e})
 		}
 	}
-	slices.SortFunc(removed, compareKeys)
-	slices.SortFunc(changed, compareKeys)
-	changes := make([]change, 0, len(removed)+len(changed))
-	for _, key := range slices.Concat(removed, changed) {
-		changes = append(changes, change{key, was[key], now[key]})
-	}
-	return changes
+	byKey := func(a, b change) int { return compareKeys(a.key, b.key) }
+	slices.SortFunc(removed, byKey)
+	slices.SortFunc(changed, byKey)
+	return append(removed, changed...)
 }
 
 // A stream is one watch request. A goroutine reads its lines, so that the feed can wait

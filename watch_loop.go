@@ -47,12 +47,8 @@ func failureLimit(err error) int {
 
 // A feed keeps up with one namespace, or with all. Only its own goroutine changes it.
 type feed struct {
-	// These never change.
-	ctx       context.Context
-	source    source
-	opts      WatchOptions
+	*watcher
 	namespace string
-	out       outbox
 
 	known   known
 	health  health
@@ -78,11 +74,11 @@ type known struct {
 
 // health is how the feed's requests have gone.
 type health struct {
-	connected   bool      // a stream has been opened at least once
-	unreachable bool      // the server could not be reached, and may have lost data meanwhile
-	behindSince time.Time // zero while streams work
-	failures    int       // in a row, of any step; it sets the backoff
-	brokenLists int       // in a row, that had to start again
+	connected    bool      // a stream has been opened at least once
+	unreachable  bool      // the server could not be reached, and may have lost data meanwhile
+	behindSince  time.Time // zero while streams work
+	failures     int       // in a row, of any step; it sets the backoff
+	pageFailures int       // since the last whole list; see noteFailedList
 }
 
 // streamHistory is what the latest streams say about whether streams work at all.
@@ -92,19 +88,15 @@ type streamHistory struct {
 	headersLate    bool          // none has opened since one timed out waiting for its headers
 }
 
-func newFeed(ctx context.Context, w *watcher, namespace string) *feed {
-	return &feed{ctx: ctx, source: w.source, opts: w.opts, namespace: namespace, out: outbox{ctx, w, namespace}}
-}
-
 func (f *feed) run() {
-	defer forwardPanic(f.out.run)
+	defer forwardPanic(f.tell)
 	defer f.cancelCheck()
 	var current state = listing{}
 	for f.ctx.Err() == nil {
 		next, err := current.step(f)
 		if err != nil && f.ctx.Err() == nil {
 			if err := f.retry(err); err != nil {
-				f.out.giveUp(err)
+				f.report(f.namespace, WatchReport{Type: WatchGaveUp, Err: err})
 				return
 			}
 		}
@@ -124,7 +116,7 @@ func (f *feed) retry(err error) error {
 	}
 	delay := backoff(f.opts.RetryDelay, maxRetryDelay, f.health.failures, err)
 	f.reconnecting(err, delay)
-	f.out.onError(err)
+	f.tell(func() { f.opts.OnError(err) })
 	return f.source.client.sleep(f.ctx, delay)
 }
 
@@ -132,9 +124,9 @@ func (f *feed) retry(err error) error {
 func (f *feed) reconnecting(err error, delay time.Duration) {
 	if err != nil {
 		f.health.behindSince = cmp.Or(f.health.behindSince, time.Now())
-		f.out.setOutage(outage{f.health.behindSince, err})
+		f.setOutage(f.namespace, outage{f.health.behindSince, err})
 	}
-	f.out.report(WatchReport{Type: WatchReconnecting, Err: err, Delay: delay})
+	f.report(f.namespace, WatchReport{Type: WatchReconnecting, Err: err, Delay: delay})
 }
 
 // noteUnreachable records a request that failed, and returns its error.
@@ -147,56 +139,31 @@ func (f *feed) noteUnreachable(err error) error {
 func (f *feed) noteRecovery() {
 	if !f.health.behindSince.IsZero() {
 		f.health.behindSince = time.Time{}
-		f.out.run(func() { f.out.watcher.logRecovery(f.namespace) })
+		f.logRecovery()
 	}
 }
 
 // listing replaces all that is known, and goes on from the list's version.
-type listing struct {
-	list     *snapshot // the pages so far, if a later one has failed
-	failures int       // in a row, of the next page
-	retried  bool
-}
+type listing struct{ retried bool }
 
 func (s listing) step(f *feed) (state, error) {
 	f.cancelCheck()
-	if s.list == nil {
-		s.list = f.newSnapshot(f.known.entries)
-		s.list.pages.once = true
+	list := f.newSnapshot(f.known.entries)
+	if err := list.read(f.ctx); err != nil {
+		f.noteFailedList(list, err)
+		return listing{true}, f.explainStart(err)
 	}
-	page := s.list.pages.next
-	err := s.list.read(f.ctx)
 	// Reset the count only if it was the list that failed. A good list does not show
 	// that streams work again.
-	if s.retried && (err == nil || s.list.pages.next != page) {
-		s.failures, f.health.failures = 0, 0
-	}
-	if err != nil {
-		return s.afterFailure(f, err), f.explainStart(err)
+	if s.retried {
+		f.health.failures = 0
 	}
 	f.health.unreachable = false
-	f.adopt(s.list, s.list.pages.version)
+	f.adopt(list, list.version)
 	if f.source.isWait {
-		f.out.flush()
+		f.flush()
 	}
 	return streaming{}, nil
-}
-
-// afterFailure decides whether to retry the page that failed, or to start again.
-func (s listing) afterFailure(f *feed, err error) listing {
-	page := s.list.pages.next
-	if !s.list.failedByPaging(err) {
-		return listing{nil, s.failures, true}
-	}
-	if page.token == "" {
-		s.list = nil
-	}
-	s.failures++
-	if s.failures >= failureLimit(err) || page.limit == 0 || isVersionUnavailable(err) || errors.Is(err, errPageCycle) {
-		f.health.brokenLists++
-		return listing{retried: true}
-	}
-	return listing{s.list, s.failures, true}
 }
 
 // explainStart replaces the bare 500 with which Kubernetes 1.33 and older refuse a list
@@ -212,23 +179,26 @@ func (f *feed) explainStart(err error) error {
 
 // A snapshot is a list that the feed is reading or has read.
 type snapshot struct {
-	pages     *pager
+	*pager
 	startedAt time.Time
 	entries   map[Key]*entry
 	add       func(*item) error
 }
 
+// pagingLimit is the count of health.pageFailures at which a list is tried in one piece.
+const pagingLimit = 20
+
 // newSnapshot prepares a list. Objects that have not changed keep their entries from before.
 func (f *feed) newSnapshot(before map[Key]*entry) *snapshot {
 	first := pageQuery{limit: pageSize}
-	if f.health.brokenLists%3 == 2 { // pages keep failing; try every third list in one piece
-		first.limit = 0
+	if f.health.pageFailures >= pagingLimit {
+		first.limit, f.health.pageFailures = 0, 0
 	}
 	if version := f.opts.startVersion(); version != "" && before == nil {
 		first.version, first.match = version, "Exact"
 	}
-	s := &snapshot{pages: f.source.pager(f.namespace, first), startedAt: time.Now(), entries: make(map[Key]*entry, len(before))}
-	s.pages.overlap = f.health.failures == 0
+	s := &snapshot{pager: f.source.pager(f.namespace, first), startedAt: time.Now(), entries: make(map[Key]*entry, len(before))}
+	s.overlap, s.once = f.health.failures == 0, true
 	s.add = func(it *item) error {
 		if c := f.changeOf(it, before); c.now != nil {
 			s.entries[c.key] = c.now
@@ -238,36 +208,35 @@ func (f *feed) newSnapshot(before map[Key]*entry) *snapshot {
 	return s
 }
 
-// read reads the pages that are left.
 func (s *snapshot) read(ctx context.Context) error {
-	rewind := func() bool {
-		if s.pages.next.token == "" { // the first page will come from a newer state
-			clear(s.entries)
-		}
-		return true
-	}
-	return s.pages.readAll(func() error { return s.pages.read(ctx, s.add, rewind) })
+	return s.readAll(func() error { return s.pager.read(ctx, s.add, func() bool { return true }) })
 }
 
-// failedByPaging reports whether a list in one piece might have worked. It would not if the
-// very first request was turned away.
-func (s *snapshot) failedByPaging(err error) bool {
-	return s.pages.next.token != "" || !wasNotCarriedOut(err)
+// noteFailedList counts the signs that paging does not work. A first page that fails is a weak
+// sign, and one that is turned away is none.
+func (f *feed) noteFailedList(s *snapshot, err error) {
+	if s.next.token != "" {
+		f.health.pageFailures += pagingLimit / 2
+	} else if !wasNotCarriedOut(err) {
+		f.health.pageFailures++
+	}
 }
 
 // adopt makes a whole list what is known, sends the difference, and plans the next check.
 func (f *feed) adopt(s *snapshot, version string) {
-	b := batch{changes: difference(f.known.entries, s.entries), version: version, listedAt: s.startedAt, first: f.known.entries == nil}
-	f.known = known{entries: s.entries, version: version, resumable: s.pages.version != "", listedAt: time.Now()}
-	f.health.brokenLists = 0
+	b := batch{namespace: f.namespace, changes: difference(f.known.entries, s.entries), version: version, listedAt: s.startedAt, first: f.known.entries == nil}
+	f.known = known{entries: s.entries, version: version, resumable: s.version != "", listedAt: time.Now()}
+	f.health.pageFailures = 0
 	f.checkWithin(randomBetween(f.opts.Relist-f.opts.Relist/10, f.opts.Relist))
-	if !b.first {
-		f.out.report(WatchReport{Type: WatchRelisted, Missed: len(b.changes)})
+	if b.first {
+		f.setOutage(f.namespace, outage{})
+	} else {
+		f.report(f.namespace, WatchReport{Type: WatchRelisted, Missed: len(b.changes)})
 	}
 	if len(b.changes) > 0 {
 		f.streams.relistInterval = min(f.streams.relistInterval, minRelistInterval)
 	}
-	f.out.send(b)
+	f.send(b)
 }
 
 // streaming reads one watch request to its end.
@@ -348,8 +317,8 @@ func (f *feed) noteConnected() {
 		f.checkWithin(settleTime)
 	}
 	f.health.connected, f.health.unreachable, f.streams.headersLate = true, false, false
-	f.out.setOutage(outage{})
-	f.out.report(WatchReport{Type: WatchConnected})
+	f.setOutage(f.namespace, outage{})
+	f.report(f.namespace, WatchReport{Type: WatchConnected})
 }
 
 // follow takes in a stream's events, and moves the check along, for at most limit. It closes
@@ -404,12 +373,12 @@ func (f *feed) onLine(s *stream, reader *pruner, line []byte) error {
 	case Deleted:
 		c = f.onDelete(&reader.item)
 	}
-	b := batch{version: f.known.version}
+	b := batch{namespace: f.namespace, version: f.known.version}
 	if c.now != c.was {
 		c.applyTo(f.known.entries)
 		b.changes = []change{c}
 	}
-	f.out.send(b)
+	f.send(b)
 	if f.check != nil && f.check.takeIn(streamEvent{c, f.known.version}) {
 		return f.finishCheck()
 	}
@@ -425,7 +394,7 @@ func (f *feed) changeOf(it *item, before map[Key]*entry) change {
 	}
 	now, err := f.source.entryOf(key, it)
 	if err != nil {
-		f.out.skip(key, now.version, err)
+		f.skip(key, now.version, err)
 	}
 	return change{key, before[key], now.after(before[key])}
 }
@@ -465,8 +434,9 @@ func (f *feed) afterStream(end streamEnd) (state, error) {
 	case end.brief && f.streams.empty >= 2:
 		return next, cmp.Or(end.err, fmt.Errorf("kube: watch of %s: the server keeps closing the stream at once", f.source.kind))
 	case suspect:
-		f.out.onError(fmt.Errorf("kube: watch of %s: %d streams in a row ended early without an event, "+
-			"perhaps because of a proxy's timeout; listing to make sure that nothing was missed", f.source.kind, f.streams.empty))
+		err := fmt.Errorf("kube: watch of %s: %d streams in a row ended early without an event, "+
+			"perhaps because of a proxy's timeout; listing to make sure that nothing was missed", f.source.kind, f.streams.empty)
+		f.tell(func() { f.opts.OnError(err) })
 	}
 	f.reconnecting(end.err, 0)
 	if end.brief && !end.routine { // streams that end at once must not become a busy loop, even if they make progress
@@ -521,7 +491,7 @@ func (s resuming) step(f *feed) (state, error) {
 // Neither list asks for an exact version, for which the server would use no index.
 func (f *feed) verifyVersion(version string) error {
 	current, err := f.listVersion(pageQuery{limit: 1})
-	if order, ok := compareVersions(current, version); err != nil || ok && order >= 0 {
+	if err != nil || isDecimal(current) && (current == version || isOlder(version, current)) {
 		return err
 	}
 	// This list comes second because it waits for the server's cache, which on an
@@ -593,12 +563,10 @@ func (f *feed) advanceCheck() error {
 	case c.err == nil:
 		return f.startCatchingUp()
 	default: // this is no outage, since the stream goes on
-		if c.list.failedByPaging(c.err) {
-			f.health.brokenLists++
-		}
+		f.noteFailedList(c.list, c.err)
 		f.check = nil
 		f.checkWithin(min(f.opts.Relist, maxRetryDelay))
-		f.out.warn("watch cannot check for missed changes", c.err)
+		f.tell(func() { f.warnNow("watch cannot check for missed changes", c.err) })
 	}
 	return nil
 }
@@ -610,7 +578,7 @@ func (f *feed) startCheck() {
 	c.err, f.check = errors.New("kube: a filter ended its goroutine"), c
 	go func() {
 		defer close(c.listed)
-		defer forwardPanic(f.out.run)
+		defer forwardPanic(f.tell)
 		defer cancel()
 		c.err = c.list.read(ctx)
 	}()
@@ -626,9 +594,8 @@ func (f *feed) cancelCheck() {
 }
 
 func (f *feed) startCatchingUp() error {
-	c, target := f.check, f.check.list.pages.version
-	c.catchingUpSince = time.Now()
-	_, c.ordered = compareVersions(c.from, target)
+	c, target := f.check, f.check.list.version
+	c.catchingUpSince, c.ordered = time.Now(), isDecimal(c.from) && isDecimal(target)
 	for _, e := range c.events {
 		c.takeIn(e)
 	}
@@ -651,7 +618,7 @@ func (c *check) takeIn(e streamEvent) bool {
 	}
 	switch listed := c.list.entries[e.key]; {
 	case e.key.Name == "": // a bookmark
-	case !c.ordered, isOlder(c.list.pages.version, e.version), listed.sameAs(e.was):
+	case !c.ordered, isOlder(c.list.version, e.version), listed.sameAs(e.was):
 		e.applyTo(c.list.entries)
 	case listed != nil:
 		c.list.entries[e.key] = listed.after(e.now)
@@ -663,9 +630,9 @@ func (c *check) takeIn(e streamEvent) bool {
 // have no order, no event may ever show that, so the wait has a limit.
 func (c *check) hasCaughtUp(version string) bool {
 	if c.ordered {
-		return !isOlder(version, c.list.pages.version)
+		return !isOlder(version, c.list.version)
 	}
-	return version == c.list.pages.version || time.Since(c.catchingUpSince) >= maxRetryDelay
+	return version == c.list.version || time.Since(c.catchingUpSince) >= maxRetryDelay
 }
 
 // finishCheck sends the changes that the streams have dropped. If there are any, it returns
@@ -676,30 +643,21 @@ func (f *feed) finishCheck() (err error) {
 	f.check = nil
 	if len(difference(f.known.entries, c.list.entries)) > 0 {
 		err = errRoutine
-		if isOlder(version, c.list.pages.version) || !c.ordered && version == c.from {
-			version = c.list.pages.version
+		if isOlder(version, c.list.version) || !c.ordered && version == c.from {
+			version = c.list.version
 		}
 	}
 	f.adopt(c.list, version)
 	return err
 }
 
-// compareVersions orders two resourceVersions if both are decimal numbers, as those
-// of kube-apiserver are. Other servers' versions may be opaque, and then ok is false.
-func compareVersions(a, b string) (order int, ok bool) {
-	if !isDecimal(a) || !isDecimal(b) {
-		return 0, false
-	}
-	return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)), true
+// isOlder reports whether version a is known to come before b. The versions of kube-apiserver
+// are decimal numbers, but those of other servers may have no order.
+func isOlder(a, b string) bool {
+	return isDecimal(a) && isDecimal(b) && cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) < 0
 }
 
 func isDecimal(s string) bool { return s != "" && s[0] != '0' && consistsOf(s, digits) }
-
-// isOlder reports whether version a is known to come before b.
-func isOlder(a, b string) bool {
-	order, ok := compareVersions(a, b)
-	return ok && order < 0
-}
 
 // isVersionUnavailable reports whether the server no longer has a version, or has
 // not reached it.

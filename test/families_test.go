@@ -32,7 +32,7 @@ type family struct {
 }
 
 var families = map[string]family{
-	"watch":      {[]string{"watch*"}, nil, []string{"Resource.Watch", "Resource.Wait", "newFeed"}},
+	"watch":      {[]string{"watch*"}, nil, []string{"Resource.Watch", "Resource.Wait", "feed.follow"}},
 	"plugin":     {[]string{"plugin*"}, nil, []string{"pluginRunner.run"}},
 	"strict":     {[]string{"strict*"}, nil, []string{"Strict", "isStored"}},
 	"yaml":       {[]string{"yaml*"}, nil, []string{"parseYAML", "yamlValue.tree"}},
