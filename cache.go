@@ -40,7 +40,12 @@ func (e *StaleError) Unwrap() error { return e.Err }
 
 // NewCache returns a cache, which does nothing until [Cache.Run].
 func NewCache[T any](r Resource[T], opts *WatchOptions) *Cache[T] {
-	return &Cache[T]{r, newStore(r.source(), orZero(opts))}
+	s := &store{
+		source: r.source(), opts: orZero(opts), madeAt: time.Now(),
+		ready: make(chan struct{}), ended: make(chan struct{}), incoming: map[Key]*entry{},
+	}
+	s.source.onOutage = s.setOutage
+	return &Cache[T]{r, s}
 }
 
 // Run keeps the cache current. It blocks, and returns the error that ends the
@@ -77,7 +82,9 @@ func (c *Cache[T]) Len() int {
 	if c.isZero() {
 		return 0
 	}
-	return c.store.len()
+	c.store.mu.RLock()
+	defer c.store.mu.RUnlock()
+	return min(c.store.readable, len(c.store.entries)) // there are no entries until the first sync
 }
 
 // Get returns the object with that key, and whether there is one.
@@ -201,15 +208,6 @@ type store struct {
 // An indexer computes what changes mean for one index. The store calls commit
 // with mu held, so readers see the index and the entries change together.
 type indexer func([]change) (commit func())
-
-func newStore(from source, opts WatchOptions) *store {
-	s := &store{
-		source: from, opts: opts, ready: make(chan struct{}), ended: make(chan struct{}),
-		incoming: map[Key]*entry{}, madeAt: time.Now(),
-	}
-	s.source.onOutage = s.setOutage
-	return s
-}
 
 func (s *store) run(ctx context.Context) error {
 	s.mu.Lock()
@@ -354,15 +352,6 @@ func (s *store) err() error {
 func (s *store) watches(namespace string) bool {
 	namespaces := s.source.listNamespaces()
 	return namespaces[0] == "" || slices.Contains(namespaces, namespace)
-}
-
-func (s *store) len() int {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	if s.entries == nil {
-		return 0
-	}
-	return s.readable
 }
 
 func (s *store) entry(key Key) *entry {

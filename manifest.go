@@ -68,7 +68,7 @@ func (c *Client) ApplyManifest(ctx context.Context, manager string, objects []Ob
 	}
 	o, err := gatherOptions("ApplyManifest", opts, "Force", "Strict")
 	if err != nil {
-		return nil, fmt.Errorf("kube: %w", err)
+		return nil, err
 	}
 	entries, err := newEntries(objects)
 	if err != nil || len(entries) == 0 {
@@ -90,7 +90,7 @@ func (c *Client) ApplyManifest(ctx context.Context, manager string, objects []Ob
 // first failure ends the call, with an error that names the object.
 func (c *Client) DeleteManifest(ctx context.Context, objects []Object, opts ...Option) error {
 	if _, err := gatherOptions("DeleteManifest", opts, "Propagation", "GracePeriod"); err != nil {
-		return fmt.Errorf("kube: %w", err)
+		return err
 	}
 	entries, err := newEntries(objects)
 	if err != nil || len(entries) == 0 {

@@ -73,7 +73,7 @@ func StrategicPatch(v any) Patch { return objectPatch("application/strategic-mer
 
 // Patch changes an object and returns it.
 func (r Resource[T]) Patch(ctx context.Context, name string, patch Patch, opts ...Option) (patched T, err error) {
-	o, err := r.options("Patch", opts, "Strict")
+	o, err := gatherOptions("Patch", opts, "Strict")
 	if err != nil {
 		return patched, err
 	}
@@ -100,7 +100,7 @@ func (r Resource[T]) Patch(ctx context.Context, name string, patch Patch, opts .
 // leaves the rules of a ClusterRole with an aggregationRule to the control plane. It
 // sends a Secret's stringData as data, so that a key that is left out later is removed.
 func (r Resource[T]) Apply(ctx context.Context, manager string, obj any, opts ...Option) (applied T, err error) {
-	o, err := r.options("Apply", opts, "Force", "Strict")
+	o, err := gatherOptions("Apply", opts, "Force", "Strict")
 	if err != nil {
 		return applied, err
 	}

@@ -43,7 +43,7 @@ import (
 // tell. A change to the status without Subresource("status"), or to the spec with
 // it, is refused before anything is written.
 func (r Resource[T]) Update(ctx context.Context, name string, change func(*T) error, opts ...Option) (updated T, err error) {
-	o, optionsErr := r.options("Update", opts, "IfUID", "Strict", "KeepZeros", "OrCreate", "ByPut")
+	o, optionsErr := gatherOptions("Update", opts, "IfUID", "Strict", "KeepZeros", "OrCreate", "ByPut")
 	get, err := r.requestFor(http.MethodGet, name)
 	switch err := cmp.Or(err, optionsErr); {
 	case err != nil:
@@ -470,7 +470,7 @@ type metadataView struct {
 }
 
 func (r Resource[T]) updateFinalizers(ctx context.Context, verb, name string, opts []Option, change func([]string) []string) error {
-	if _, err := r.options(verb, opts, "IfUID", "Strict", "KeepZeros", "ByPut"); err != nil {
+	if _, err := gatherOptions(verb, opts, "IfUID", "Strict", "KeepZeros", "ByPut"); err != nil {
 		return err
 	}
 	_, err := As[metadataView](r).Update(ctx, name, func(obj *metadataView) error {

@@ -113,7 +113,8 @@ const (
 func (r Resource[T]) Watch(ctx context.Context, opts *WatchOptions) iter.Seq2[WatchEvent[T], error] {
 	o := orZero(opts)
 	return func(yield func(WatchEvent[T], error) bool) {
-		if err := r.source().watch(ctx, o, eventSender[T]{ctx, r, o, yield}.apply); !errors.Is(err, errStopped) {
+		err := r.sendEvents(ctx, r.source(), o, func(event WatchEvent[T]) bool { return yield(event, nil) })
+		if !errors.Is(err, errStopped) {
 			yield(WatchEvent[T]{}, err)
 		}
 	}
@@ -167,11 +168,11 @@ func (r Resource[T]) watchUntil(ctx context.Context, name string, done func(Watc
 	found, from := "has not been read yet", r.WithName(name).source()
 	from.isWait = true
 	var exists bool
-	err := from.watch(ctx, opts, eventSender[T]{ctx, r, opts, func(event WatchEvent[T], _ error) bool {
+	err := r.sendEvents(ctx, from, opts, func(event WatchEvent[T]) bool {
 		exists = exists || event.Type == Added
 		found = "does not exist"
 		return !done(event)
-	}}.apply)
+	})
 	switch {
 	case errors.Is(err, errStopped):
 		return nil
@@ -191,6 +192,9 @@ func (o WatchOptions) withDefaults() WatchOptions {
 	o.IdleTimeout = orForever(cmp.Or(o.IdleTimeout, 5*time.Minute))
 	o.ServerTimeout = orForever(cmp.Or(o.ServerTimeout, 10*time.Minute))
 	o.Relist = orForever(cmp.Or(o.Relist, 10*time.Minute))
+	if o.ResourceVersion == "0" { // any state will do, so take the current one
+		o.ResourceVersion = ""
+	}
 	if o.OnError == nil {
 		o.OnError = func(error) {}
 	}
@@ -200,64 +204,34 @@ func (o WatchOptions) withDefaults() WatchOptions {
 	return o
 }
 
-// startVersion returns the version of the first list, or "" for the current state.
-func (o WatchOptions) startVersion() string {
-	if o.ResourceVersion == "0" {
-		return ""
-	}
-	return o.ResourceVersion
-}
-
-// An eventSender turns batches into the events of Watch.
-type eventSender[T any] struct {
-	ctx      context.Context
-	resource Resource[T]
-	opts     WatchOptions
-	yield    func(WatchEvent[T], error) bool
-}
-
-func (s eventSender[T]) apply(b batch) error {
-	if b.first && s.opts.startVersion() != "" {
-		b.changes = nil
-	}
-	for _, c := range b.changes {
-		if err := s.sendChange(c); err != nil {
-			return err
+// sendEvents runs a watch, and turns its batches into events until yield returns false.
+func (r Resource[T]) sendEvents(ctx context.Context, from source, o WatchOptions, yield func(WatchEvent[T]) bool) error {
+	send := func(event WatchEvent[T]) error {
+		if ctx.Err() == nil && !yield(event) {
+			return errStopped
 		}
+		return context.Cause(ctx)
 	}
-	if b.synced && s.opts.SendSynced {
-		return s.send(WatchEvent[T]{Type: Synced})
-	}
-	return nil
-}
-
-func (s eventSender[T]) sendChange(c change) error {
-	if c.modifies() {
-		return s.sendEntry(Modified, c.key, c.now)
-	}
-	if err := s.sendEntry(Deleted, c.key, c.was); err != nil {
-		return err
-	}
-	return s.sendEntry(Added, c.key, c.now)
-}
-
-// sendEntry sends nothing for an object that is absent or does not decode.
-func (s eventSender[T]) sendEntry(typ EventType, key Key, e *entry) error {
-	if !e.readable() {
+	return from.watch(ctx, o, func(b batch) error {
+		if b.first && o.withDefaults().ResourceVersion != "" {
+			b.changes = nil
+		}
+		for _, c := range b.changes {
+			for typ, e := range c.events {
+				obj, err := r.decode(c.key, e.pruned)
+				if err != nil {
+					return err
+				}
+				if err := send(WatchEvent[T]{typ, c.key, e.uid, obj}); err != nil {
+					return err
+				}
+			}
+		}
+		if b.synced && o.SendSynced {
+			return send(WatchEvent[T]{Type: Synced})
+		}
 		return nil
-	}
-	obj, err := s.resource.decode(key, e.pruned)
-	if err != nil {
-		return err
-	}
-	return s.send(WatchEvent[T]{typ, key, e.uid, obj})
-}
-
-func (s eventSender[T]) send(event WatchEvent[T]) error {
-	if s.ctx.Err() == nil && !s.yield(event, nil) {
-		return errStopped
-	}
-	return context.Cause(s.ctx)
+	})
 }
 
 // A source is what a watch needs of a Resource, without its type parameter.
@@ -554,6 +528,17 @@ func (c change) modifies() bool {
 	return c.was.readable() && c.now.readable() && c.was.uid == c.now.uid
 }
 
+// events yields the events of a change. An object that does not decode has none.
+func (c change) events(yield func(EventType, *entry) bool) {
+	switch {
+	case c.modifies():
+		yield(Modified, c.now)
+	case c.was.readable() && !yield(Deleted, c.was):
+	case c.now.readable():
+		yield(Added, c.now)
+	}
+}
+
 func (c change) applyTo(entries map[Key]*entry) {
 	if c.now == nil {
 		delete(entries, c.key)
@@ -636,21 +621,7 @@ func (s *stream) close(cause error) {
 }
 
 // parse reads a line's object into p. It turns an ERROR event into an error.
-func (s *stream) parse(p *pruner, line []byte) (EventType, error) {
-	typ, err := p.watchLine(line)
-	if err != nil {
-		return "", s.request.wrap(fmt.Errorf("%w: %w", errUnreadable, err))
-	}
-	if typ == "ERROR" {
-		status := s.request.parseStatus(0, p.found[atRoot])
-		status.Code = cmp.Or(status.Code, 500)
-		return "", status
-	}
-	return typ, nil
-}
-
-// watchLine reads one line of a watch.
-func (p *pruner) watchLine(line []byte) (typ EventType, err error) {
+func (s *stream) parse(p *pruner, line []byte) (typ EventType, err error) {
 	p.scanner, p.found = scanner{buf: line}, [metaFieldCount][]byte{}
 	for more := p.open('{', '}'); more; more = p.more('}') {
 		switch string(unquote(p.scanner.key())) {
@@ -662,16 +633,21 @@ func (p *pruner) watchLine(line []byte) (typ EventType, err error) {
 			p.skip()
 		}
 	}
-	switch err := p.finish(); {
+	err = p.finish()
+	switch {
 	case err != nil:
-		return "", err
-	case typ == "ERROR" || typ == "BOOKMARK":
-	case typ != Added && typ != Modified && typ != Deleted:
-		return "", errors.New("its type is unknown")
-	case p.found[atName] == nil:
-		return "", errors.New("its object has no name")
+	case typ == "ERROR":
+		status := s.request.parseStatus(0, p.found[atRoot])
+		status.Code = cmp.Or(status.Code, http.StatusInternalServerError)
+		return "", status
+	case !slices.Contains([]EventType{Added, Modified, Deleted, "BOOKMARK"}, typ):
+		err = errors.New("its type is unknown")
+	case typ != "BOOKMARK" && p.found[atName] == nil:
+		err = errors.New("its object has no name")
+	default:
+		return typ, nil
 	}
-	return typ, nil
+	return "", s.request.wrap(fmt.Errorf("%w: %w", errUnreadable, err))
 }
 
 // wholeLines is like bufio.ScanLines, but drops a last line that was cut off, and

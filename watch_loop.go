@@ -169,7 +169,7 @@ func (s listing) step(f *feed) (state, error) {
 // explainStart replaces the bare 500 with which Kubernetes 1.33 and older refuse a list
 // at a version that they have not reached.
 func (f *feed) explainStart(err error) error {
-	if version := f.opts.startVersion(); version != "" && f.known.entries == nil && statusOf(err).Code == http.StatusInternalServerError {
+	if version := f.opts.ResourceVersion; version != "" && f.known.entries == nil && statusOf(err).Code == http.StatusInternalServerError {
 		if tooLarge := f.verifyVersion(version); isVersionUnavailable(tooLarge) {
 			return tooLarge
 		}
@@ -194,7 +194,7 @@ func (f *feed) newSnapshot(before map[Key]*entry) *snapshot {
 	if f.health.pageFailures >= pagingLimit {
 		first.limit, f.health.pageFailures = 0, 0
 	}
-	if version := f.opts.startVersion(); version != "" && before == nil {
+	if version := f.opts.ResourceVersion; version != "" && before == nil {
 		first.version, first.match = version, "Exact"
 	}
 	s := &snapshot{pager: f.source.pager(f.namespace, first), startedAt: time.Now(), entries: make(map[Key]*entry, len(before))}

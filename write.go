@@ -25,7 +25,7 @@ import (
 // is the name from WithName; obj itself is never changed. Create leaves out any
 // resourceVersion.
 func (r Resource[T]) Create(ctx context.Context, obj T, opts ...Option) (created T, err error) {
-	o, err := r.options("Create", opts, "Strict")
+	o, err := gatherOptions("Create", opts, "Strict")
 	if err != nil {
 		return created, err
 	}
@@ -42,7 +42,7 @@ func (r Resource[T]) Create(ctx context.Context, obj T, opts ...Option) (created
 // error is [ErrConflict]; without one, most built-in kinds are overwritten blindly.
 // To change some fields, use [Resource.Update].
 func (r Resource[T]) Replace(ctx context.Context, obj Object, opts ...Option) (replaced T, err error) {
-	o, err := r.options("Replace", opts, "Strict")
+	o, err := gatherOptions("Replace", opts, "Strict")
 	if err != nil {
 		return replaced, err
 	}
@@ -62,7 +62,7 @@ func (r Resource[T]) Replace(ctx context.Context, obj Object, opts ...Option) (r
 // background. For a Job or a ReplicationController, Delete reads the object to tell
 // which applies, and assumes the latter if it has no permission to.
 func (r Resource[T]) Delete(ctx context.Context, name string, opts ...Option) error {
-	o, err := r.options("Delete", opts, "IfUID", "MustExist", "Propagation", "GracePeriod")
+	o, err := gatherOptions("Delete", opts, "IfUID", "MustExist", "Propagation", "GracePeriod")
 	if err := cmp.Or(err, r.checkNoSubresource("Delete")); err != nil {
 		return err
 	}
@@ -86,7 +86,7 @@ func (r Resource[T]) Delete(ctx context.Context, name string, opts ...Option) er
 // It treats dependents as [Resource.Delete] does, for which it lists Jobs and
 // ReplicationControllers first.
 func (r Resource[T]) DeleteAll(ctx context.Context, opts ...Option) error {
-	o, err := r.options("DeleteAll", opts, "Propagation", "GracePeriod")
+	o, err := gatherOptions("DeleteAll", opts, "Propagation", "GracePeriod")
 	_, namespaceErr := r.oneNamespace("")
 	switch err := cmp.Or(namespaceErr, err, r.checkNoSubresource("DeleteAll")); {
 	case err != nil:
@@ -372,27 +372,18 @@ func gatherOptions(verb string, given []Option, takes ...string) (o options, err
 		switch {
 		case option.apply == nil: // the zero Option
 		case option.name != "DryRun" && !slices.Contains(takes, option.name):
-			return o, fmt.Errorf("%s cannot honour the option %s", verb, option.name)
+			return o, fmt.Errorf("kube: %s cannot honour the option %s", verb, option.name)
 		default:
 			option.apply(&o)
 		}
 	}
 	switch {
 	case o.uid != nil && *o.uid == "":
-		return o, errors.New("the UID of IfUID is empty")
+		return o, fmt.Errorf("kube: %s: the UID of IfUID is empty", verb)
 	case o.grace != nil && *o.grace < 0:
-		return o, errors.New("the GracePeriod is negative")
+		return o, fmt.Errorf("kube: %s: the GracePeriod is negative", verb)
 	case o.hasPolicy && o.policy != Background && o.policy != Foreground && o.policy != Orphan:
-		return o, fmt.Errorf("unknown propagation policy %q", o.policy)
-	}
-	return o, nil
-}
-
-// options is gatherOptions with the kind in its error.
-func (s scope) options(verb string, given []Option, takes ...string) (options, error) {
-	o, err := gatherOptions(verb, given, takes...)
-	if err != nil {
-		return o, s.errorf("%v", err)
+		return o, shortened(fmt.Errorf("kube: %s: unknown propagation policy %q", verb, o.policy))
 	}
 	return o, nil
 }
