@@ -17,7 +17,7 @@ import (
 func TestMain(m *testing.M) { testkit.Main(m) }
 
 // The bundle has a CRD, its objects and their Namespace in the worst order.
-const bundle = "../../testdata/manifest.yaml"
+const bundle = "../../test/testdata/manifest.yaml"
 
 // lines returns the report for the bundle, given the outcome for its namespaced objects and for the others.
 func lines(namespaced, others string) string {
