@@ -25,8 +25,8 @@ import (
 // case, but a tag must match exactly. A type must hold every value that the schema
 // allows, so an integer may be narrow or unsigned only if the schema has such
 // bounds. CheckType does not look into any, [json.RawMessage], [kube.Object] or
-// another type with an UnmarshalJSON method. It accepts any field where the schema
-// preserves unknown ones.
+// another type with an UnmarshalJSON method. It accepts [time.Time] for a string that has
+// no format, and any field where the schema preserves unknown ones.
 //
 // The client needs no permissions. CheckType waits for the schema of a CRD that was
 // just installed, and ends the test if the kind has no schema. It waits for a change

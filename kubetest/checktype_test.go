@@ -163,6 +163,8 @@ func TestCheckTypeFindsEveryMistake(t *testing.T) {
 		Spec struct{ Selector map[string]map[string]string }
 	}](t, c, kube.Deployments,
 		"spec.selector.matchExpressions: map[string]string cannot hold a list of any length; use a slice")
+	wantFindings[struct{ Name, Phase string }](t, c, kube.Pods,
+		`Name: the schema has no such field; move it into "metadata"`, `Phase: the schema has no such field; move it into "status"`)
 	wantFindings[[]string](t, c, kube.Leases, "the whole object: []string cannot hold an object; use a struct")
 }
 
@@ -268,7 +270,9 @@ func TestCheckTypeOfACustomResource(t *testing.T) {
 			`open.known: bool cannot hold every string; use string`,
 			`byName.*.Wieght: the schema has no such field; the nearest is "weight"`,
 			`template.metadata.Lables: the schema has no such field; the nearest is "labels"`,
-			`conditions[].observedGeneration: the schema has no such field; the nearest is "reason"`)
+			`conditions[].observedGeneration: the schema has no such field; remove it, or add it to the CRD if there is one; the nearest is "reason"`)
+		wantFindings[struct{ Empty, Loose, Open map[string]string }](t, c, gizmos,
+			`empty: the server drops every key here; add additionalProperties or x-kubernetes-preserve-unknown-fields to the CRD`)
 	}
 	withoutName, withoutPlural := gizmos, gizmos
 	withoutName.Name, withoutPlural.Plural = "", ""

@@ -80,6 +80,8 @@ func (w *walk) value(path string, t reflect.Type, s *Schema) {
 		for _, f := range jsonFields(t) {
 			w.field(path, f, s)
 		}
+	case t.Kind() == reflect.Map && len(s.Properties) == 0 && s.AdditionalProperties == nil && !s.PreservesUnknown && !w.isNamed(s):
+		w.report(path, "the server drops every key here; add additionalProperties or x-kubernetes-preserve-unknown-fields to the CRD")
 	case t.Kind() == reflect.Map:
 		w.value(path+".*", t.Elem(), s.AdditionalProperties)
 		for _, name := range s.names() {
@@ -116,8 +118,23 @@ func (w *walk) field(path string, f field, parent *Schema) {
 	case len(parent.Properties) == 0:
 		w.report(path, "the schema has no fields here; add this one to the CRD, or remove it")
 	default:
-		w.report(path, "the schema has no such field; the nearest is %q", nearest(name, parent.names()))
+		w.report(path, "the schema has no such field; %s", w.advice(name, parent))
 	}
+}
+
+// advice says what to do about a field that parent lacks. The field may be at the wrong
+// level, or misspelt, or missing from a CRD.
+func (w *walk) advice(name string, parent *Schema) string {
+	for _, child := range parent.names() {
+		if _, found := cmp.Or(w.resolve(parent.Properties[child]), &Schema{}).lookup(name); found {
+			return fmt.Sprintf("move it into %q", child)
+		}
+	}
+	near := nearest(name, parent.names())
+	if 2*edits(name, near) > len(name) {
+		return fmt.Sprintf("remove it, or add it to the CRD if there is one; the nearest is %q", near)
+	}
+	return fmt.Sprintf("the nearest is %q", near)
 }
 
 // isNamed reports whether s is a built-in type or the root of a CRD. The parts of a CRD have no names.
