@@ -468,7 +468,7 @@ func (rec *reconciler) enqueueLocked(key Key) (ready bool) {
 			if err != nil {
 				return err
 			}
-			return rec.call(context.WithValue(rec.ctx, hookKey{}, rec.hook(key, state)), key, shown)
+			return rec.call(context.WithValue(rec.ctx, hookKey{}, rec.hook(key, state, shown != nil)), key, shown)
 		},
 		settle: func(err error) time.Duration {
 			rec.settle(key, state, err, shown != nil)

@@ -26,15 +26,16 @@ type write struct {
 	deletes      bool   // it started or ended a deletion
 	gone         bool   // it ended one
 	statusOnly   bool
-	by           Key // the key whose run made it
+	expected     bool // the object is the run's own, and the run was shown it or created it
 	at           time.Time
 }
 
 // A writeID names a write by its object and its version, or by no version for a deletion.
+// The zero writeID stands for the last write whose effect is unknown.
 type writeID struct{ uid, version string }
 
 // hook returns the hook that notes the writes of one run to the kinds that are watched.
-func (rec *reconciler) hook(key Key, state *keyState) requestHook {
+func (rec *reconciler) hook(key Key, state *keyState, exists bool) requestHook {
 	return func(c *Client, r *request, req *http.Request) (*http.Response, error) {
 		ref, stores := writtenRef(c, r, req)
 		watched := slices.IndexFunc(rec.inputs, func(in input) bool { return in.store.source.kind.is(ref.Kind) })
@@ -53,7 +54,8 @@ func (rec *reconciler) hook(key Key, state *keyState) requestHook {
 		rec.mu.Lock()
 		defer rec.mu.Unlock()
 		for _, w := range writes {
-			w.key.Name, w.by, w.at = cmp.Or(w.key.Name, target.Name), key, time.Now()
+			w.key.Name, w.at = cmp.Or(w.key.Name, target.Name), time.Now()
+			w.expected = w.key == key && (exists || orZero(resp).StatusCode == http.StatusCreated)
 			// A client with another URL may talk to another cluster, so there the UID must agree.
 			sameCluster := c.server.String() == store.source.client.server.String() || w.uid == cachedUID || w.uid == ""
 			if store == rec.store && sameCluster {
@@ -152,7 +154,7 @@ func (w *write) isShownBy(e *entry) bool {
 	return e == nil && w.gone || e != nil && w.version != "" && e.version == w.version && e.uid == w.uid
 }
 
-// markLocked makes a write the mark of its key, which was earlier when the request was sent.
+// markLocked marks the key of w. The key had the mark earlier, if any, when the request was sent.
 func (rec *reconciler) markLocked(w write, earlier *write) {
 	if !rec.active || !rec.store.watches(w.key.Namespace) {
 		return
@@ -184,12 +186,13 @@ func (rec *reconciler) unmarkLocked(e *inputEvent) {
 // will run anyway, and the callback need not hear of an object that it was never shown.
 func (rec *reconciler) dropMarksLocked(namespace string, listedAt time.Time) {
 	for key, w := range rec.marks {
-		if !w.at.Before(listedAt) || namespace != "" && key.Namespace != namespace {
+		cached, state := rec.store.entry(key), orZero(rec.keys[key])
+		mayYetArrive := cached == nil && (w.deletes || w.gone) && time.Since(w.at) < maxLag // a check cannot see an object that came and went
+		if mayYetArrive || !w.at.Before(listedAt) || namespace != "" && key.Namespace != namespace {
 			continue
 		}
 		delete(rec.marks, key)
-		cached, state := rec.store.entry(key), orZero(rec.keys[key])
-		if !w.isShownBy(cached) && (cached != nil || w.by == key) && (state.failures == 0 || state.running) {
+		if !w.isShownBy(cached) && (cached != nil || w.expected) && (state.failures == 0 || state.running) {
 			rec.enqueueLocked(key)
 		}
 	}
@@ -217,14 +220,17 @@ func (rec *reconciler) latest(key Key) (listed *entry, err error) {
 	rec.mu.Lock()
 	defer rec.mu.Unlock()
 	// What the run is shown becomes the mark, so that no later run is shown an older state.
-	rec.markLocked(write{key: key, uid: orZero(listed).uid, version: orZero(listed).version, gone: listed == nil, by: key, at: time.Now()}, mark)
+	rec.markLocked(write{key: key, uid: orZero(listed).uid, version: orZero(listed).version, gone: listed == nil, expected: true, at: time.Now()}, mark)
 	return listed, nil
 }
 
-// remember notes a write of the run that is under way, if its events can be told from others.
+// remember notes a write of the run that is under way.
 func (s *keyState) remember(w write) {
 	id := writeID{w.uid, w.version}
-	if s.running && (w.version != "" || w.deletes && w.uid != "") {
+	if w.version == "" && !w.deletes {
+		id = writeID{}
+	}
+	if s.running {
 		w.statusOnly = w.statusOnly && (s.writes[id] == nil || s.writes[id].statusOnly)
 		s.writes[id] = &w
 	}
@@ -236,7 +242,11 @@ func (s *keyState) isOwn(e *inputEvent) bool {
 	if w := s.writes[writeID{e.uid(), e.version}]; w != nil {
 		return !w.statusOnly || !e.modifies() || e.now.generation == e.was.generation
 	}
-	// Once a deletion has started, what ends it is someone else's, unless nothing kept the object.
+	if w := s.writes[writeID{}]; w != nil && time.Since(w.at) < settleTime {
+		return true
+	}
+	// If the object was terminating already, its removal is another writer's change, unless
+	// no finalizer or grace period held it.
 	w := s.writes[writeID{uid: e.uid()}]
-	return w != nil && e.was != nil && (w.gone || !e.was.deleting || e.was.removing)
+	return w != nil && w.deletes && e.was != nil && (w.gone || !e.was.deleting || e.was.removing)
 }

@@ -722,6 +722,60 @@ func TestManyLateEventsOfFailedRunsDoNotCutTheBackoff(t *testing.T) {
 	})
 }
 
+// The callback cleans up an object that it no longer selects, so no event follows its write.
+func TestKeyThatWritesOutsideTheSelectionRests(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newLateWatch(t, "", func(*lateWatch) (*http.Response, error) { return answer(200, mapAt("2", "own")) })
+		w.start(t, nil, w.patch)
+		pass(time.Hour)
+		equal(t, w.shown.all(), []string{"gone"})
+	})
+}
+
+// A check finds no trace of the object, since its events have not come yet.
+func TestCheckDoesNotHideOwnDeletion(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		responses := []string{mapAt("901", "created"), `{"kind":"Status","details":{"uid":"u"}}`}
+		w := newLateWatch(t, "", func(*lateWatch) (*http.Response, error) {
+			defer func() { responses = responses[1:] }()
+			return answer(200, responses[0])
+		})
+		w.start(t, &kube.WatchOptions{Relist: time.Second}, func(ctx context.Context) error {
+			return errors.Join(errOf(w.maps.Create(ctx, newMap("a"))), w.maps.Delete(ctx, "a"))
+		})
+		pass(3 * time.Second)
+		w.events <- mapAt("901", "created")
+		synctest.Wait()
+		equal(t, w.shown.all(), []string{"gone", "gone"})
+	})
+}
+
+func TestStoredWritesWithoutAResponseDoNotCutTheBackoff(t *testing.T) {
+	for name, response := range map[string]func() (*http.Response, error){
+		"a gateway's error":   func() (*http.Response, error) { return answer(502, "bad gateway") },
+		"a broken connection": func() (*http.Response, error) { return nil, io.ErrUnexpectedEOF },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var runs atomic.Int32
+				w := newLateWatch(t, mapAt("1", "old"), func(w *lateWatch) (*http.Response, error) {
+					w.events <- w.store(mapAt(fmt.Sprint(1000+runs.Load()), "own"))
+					<-time.After(time.Millisecond)
+					return response()
+				})
+				startReconcile(t, w.maps, kube.ReconcileOptions{RetryDelay: time.Minute, OnError: func(error) {}}, func(ctx context.Context, _ kube.Key, _ *configMap) error {
+					runs.Add(1)
+					return w.patch(ctx)
+				})
+				pass(30 * time.Second)
+				equal(t, runs.Load(), 1)
+				w.send(w.store(mapAt("1001b", "foreign")))
+				equal(t, runs.Load(), 2)
+			})
+		})
+	}
+}
+
 // Each key's run moves its object out of a filter, and the events come when all have written.
 func BenchmarkCatchUpBehindAFilter(b *testing.B) {
 	item := func(n, version int, state string) string {
