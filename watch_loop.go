@@ -212,12 +212,12 @@ func (s *snapshot) read(ctx context.Context) error {
 	return s.readAll(func() error { return s.pager.read(ctx, s.add, func() bool { return true }) })
 }
 
-// noteFailedList counts the signs that paging does not work. A first page that fails is a weak
-// sign, and one that is turned away is none.
+// noteFailedList counts the signs that paging does not work. A throttled page is a weak sign,
+// and so is a first page that fails. A first page that is turned away is none.
 func (f *feed) noteFailedList(s *snapshot, err error) {
-	if s.next.token != "" {
+	if s.next.token != "" && !errors.Is(err, ErrThrottled) {
 		f.health.pageFailures += pagingLimit / 2
-	} else if !wasNotCarriedOut(err) {
+	} else if s.next.token != "" || !wasNotCarriedOut(err) {
 		f.health.pageFailures++
 	}
 }
@@ -431,6 +431,7 @@ func (f *feed) afterStream(end streamEnd) (state, error) {
 	switch {
 	case end.refused, errors.Is(end.err, errUnreadable), statusOf(end.err).Code != 0 && !errors.Is(end.err, ErrExpired):
 		return next, end.err
+	case errors.Is(end.err, ErrExpired) && time.Since(f.known.listedAt) > maxRetryDelay: // routine after an outage
 	case end.brief && f.streams.empty >= 2:
 		return next, cmp.Or(end.err, fmt.Errorf("kube: watch of %s: the server keeps closing the stream at once", f.source.kind))
 	case suspect:
@@ -565,7 +566,7 @@ func (f *feed) advanceCheck() error {
 	default: // this is no outage, since the stream goes on
 		f.noteFailedList(c.list, c.err)
 		f.check = nil
-		f.checkWithin(min(f.opts.Relist, maxRetryDelay))
+		f.checkWithin(max(min(f.opts.Relist, maxRetryDelay), min(statusOf(c.err).RetryAfter, maxRetryAfter)))
 		f.tell(func() { f.warnNow("watch cannot check for missed changes", c.err) })
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"os"
@@ -244,6 +245,76 @@ func TestWatchKeepsItsLimitWhileItIsThrottled(t *testing.T) {
 		})), kube.WatchOptions{})
 		pass(time.Hour)
 		equal(t, slices.Compact(limits.all()), []string{"500"})
+	})
+}
+
+func TestBrieflyThrottledPageLeadsToNoListInOnePiece(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var limits journal[string]
+		start := time.Now()
+		cache := runCache(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+			if isWatch(req) {
+				return hanging(req.Context(), "")
+			}
+			limits.add(req.URL.Query().Get("limit"))
+			switch {
+			case !req.URL.Query().Has("continue"):
+				return answer(200, pageJSON("1", "next"))
+			case time.Since(start) < time.Minute:
+				return answer(429, "slow down", "Retry-After", "1")
+			}
+			return answer(200, pageJSON("1", ""))
+		}, func(c *kube.Config) { c.Logger = slog.New(slog.DiscardHandler) })))
+		pass(2 * time.Minute)
+		check(t, cache.Err())
+		equal(t, slices.Contains(limits.all(), ""), false)
+	})
+}
+
+func TestFailedCheckHonoursRetryAfter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var lists journal[time.Time]
+		startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+			switch {
+			case isWatch(req):
+				return hanging(req.Context(), "")
+			case isFullList(req):
+				lists.add(time.Now())
+				if len(lists.all()) > 1 {
+					return answer(429, "slow down", "Retry-After", "120")
+				}
+			}
+			return answer(200, pageJSON("1", ""))
+		})), kube.WatchOptions{})
+		pass(15 * time.Minute)
+		inRange(t, "the pause after the first check", lists.all()[2].Sub(lists.all()[1]), 2*time.Minute, 3*time.Minute)
+	})
+}
+
+// A server that has restarted has lost its history, so the first stream gets a 410.
+func TestExpiryAfterAnOutageRelistsAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var lag atomic.Int64
+		var expired atomic.Pointer[time.Time]
+		start := time.Now()
+		startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+			now := time.Now()
+			switch {
+			case now.Equal(start) && isWatch(req):
+				return &http.Response{StatusCode: 200, Body: io.NopCloser(silentReader{req.Context(), time.Second, io.ErrUnexpectedEOF})}, nil
+			case now.After(start) && now.Sub(start) < 2*time.Minute:
+				return answer(503, "down")
+			case isWatch(req) && expired.CompareAndSwap(nil, &now):
+				return answer(200, `{"type":"ERROR","object":`+statusJSON(410, "Expired", "too old", "")+"}\n")
+			case isWatch(req):
+				return hanging(req.Context(), "")
+			case isFullList(req) && expired.Load() != nil:
+				lag.CompareAndSwap(0, int64(now.Sub(*expired.Load()))+1)
+			}
+			return answer(200, pageJSON("1", ""))
+		})), kube.WatchOptions{})
+		pass(5 * time.Minute)
+		inRange(t, "the time from the 410 to the list", time.Duration(lag.Load()), 1, time.Second)
 	})
 }
 
