@@ -3,6 +3,7 @@ package kube
 import (
 	"encoding/json"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -77,6 +78,14 @@ func (t *target) fits(text string) bool {
 	return d.value(t, reflect.Value{})
 }
 
+// misfit returns the path of the first field that keeps text from fitting, or "" if that is not known.
+func (t *target) misfit(text string) string {
+	d := decoder{text: text}
+	d.value(t, reflect.Value{})
+	slices.Reverse(d.failedAt)
+	return strings.Join(d.failedAt, ".")
+}
+
 // maxSharedText is the longest text whose decoded strings point into it. That saves
 // their allocations, but one string that the caller keeps then keeps all of the text.
 const maxSharedText = 2 << 10
@@ -84,8 +93,9 @@ const maxSharedText = 2 << 10
 // A decoder reads valid JSON, so it checks no syntax. Its methods decode one value
 // into v and report whether they could. If v is the zero Value, they only report.
 type decoder struct {
-	text string
-	pos  int
+	text     string
+	pos      int
+	failedAt []string // the struct field that did not decode, and then those that hold it
 }
 
 func (d *decoder) value(t *target, v reflect.Value) bool {
@@ -136,7 +146,8 @@ func (t *target) decodeWhole(text string, v reflect.Value) bool {
 
 func (d *decoder) object(sh *shape, v reflect.Value) bool {
 	for d.pos++; d.more('}'); {
-		f, member := sh.field([]byte(d.string())), reflect.Value{}
+		key := d.string()
+		f, member := sh.field([]byte(key)), reflect.Value{}
 		if f == nil {
 			d.raw()
 			continue
@@ -145,6 +156,7 @@ func (d *decoder) object(sh *shape, v reflect.Value) bool {
 			member = v.FieldByIndex(f.index)
 		}
 		if !d.value(f.target, member) {
+			d.failedAt = append(d.failedAt, key)
 			return false
 		}
 	}

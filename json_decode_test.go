@@ -236,6 +236,14 @@ func TestNestingLimit(t *testing.T) {
 	fails(t, errOf(kube.Decode[leaf](faulty(t, nil), nested(10_001))), nil, "10,000 deep")
 }
 
+func TestErrorOfAnUnmarshalerNamesTheField(t *testing.T) {
+	type object struct {
+		Status struct{ Conditions []kube.Condition }
+	}
+	text := `{"status":{"conditions":[{"type":"Ready"},{"lastTransitionTime":"tomorrow"}]}}`
+	fails(t, errOf(kube.Decode[object](faulty(t, nil), []byte(text))), nil, "field status.conditions.lastTransitionTime: parsing time")
+}
+
 func TestListBodies(t *testing.T) {
 	const a, b = `{"metadata":{"name":"a"}}`, `{"metadata":{"name":"b"}}`
 	list := func(body string) ([]configMap, error) {
