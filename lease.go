@@ -30,7 +30,8 @@ import (
 // Lead leads at most once. It returns an error that is ErrLeaseLost if the Lease
 // was lost, and else the result of lead. If it never led, it returns the cause of
 // ctx, or a permanent error, such as [ErrForbidden], from its first read or from any
-// write. Closing the client ends the wait, and loses a Lease that is held.
+// write. Closing the client ends the wait, and loses a Lease that is held. Other failures
+// are retried, and go to the Logger. Without one, [slog.Default] is told if they last.
 func (c *Client) Lead(ctx context.Context, opts LeaseOptions, lead func(context.Context) error) (err error) {
 	e, err := c.newElector(opts)
 	if err != nil {
@@ -147,8 +148,13 @@ func (e *elector) finishing(ctx context.Context) (context.Context, context.Cance
 
 // acquire returns nil once the Lease is ours.
 func (e *elector) acquire(ctx context.Context) error {
+	outages, workedAt := outageLog{what: "leader election", subject: slog.String("lease", e.Name)}, time.Now()
 	for first := true; ; first = false {
 		won, err := e.tryAcquire(ctx)
+		if err == nil {
+			outages.over()
+			workedAt = time.Now()
+		}
 		method := statusOf(err).Method
 		writeRefused := method == http.MethodPost || method == http.MethodPut
 		switch {
@@ -159,6 +165,8 @@ func (e *elector) acquire(ctx context.Context) error {
 		// A server that is starting may refuse a read, but then no write is tried.
 		case isPermanent(err) && (first || writeRefused) || errors.Is(err, errClosed):
 			return err
+		case err != nil && e.leases.client.log == noLogger:
+			outages.failing(workedAt, err)
 		case err != nil:
 			e.log.WarnContext(ctx, "cannot contend for the lease", "error", err)
 		}
@@ -247,7 +255,7 @@ func (e *elector) write(ctx context.Context, changes Object) error {
 }
 
 // update writes to our own Lease. A conflict may be an earlier write of ours whose
-// answer was lost, or someone's new label, so update reads the Lease before it gives up.
+// response was lost, or someone's new label, so update reads the Lease before it gives up.
 func (e *elector) update(ctx context.Context, changes Object) error {
 	if e.isOurs() {
 		if err := e.write(ctx, changes); !errors.Is(err, ErrConflict) && !isMissing(err) {

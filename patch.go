@@ -28,7 +28,7 @@ type PatchOp struct {
 }
 
 // JSONPatch applies operations in order, all or none. It needs at least one. The
-// server answers a failed test like any operation that does not fit the object,
+// server refuses a failed test like any operation that does not fit the object,
 // with [ErrInvalid].
 func JSONPatch(ops ...PatchOp) Patch {
 	if len(ops) == 0 {
@@ -99,6 +99,7 @@ func (r Resource[T]) Patch(ctx context.Context, name string, patch Patch, opts .
 // Apply leaves out metadata.managedFields, so obj may be an object that was read. It
 // leaves the rules of a ClusterRole with an aggregationRule to the control plane. It
 // sends a Secret's stringData as data, so that a key that is left out later is removed.
+// Unlike [Client.ApplyManifest], it succeeds on an object that is being deleted.
 func (r Resource[T]) Apply(ctx context.Context, manager string, obj any, opts ...Option) (applied T, err error) {
 	o, err := gatherOptions("Apply", opts, "Force", "Strict")
 	if err != nil {

@@ -305,11 +305,11 @@ type watcher struct {
 	unheard bool
 
 	// Only the caller's goroutine uses these.
-	consume  func(batch) error
-	unsynced int               // namespaces that wait for their first list
-	skipped  map[Key]string    // the version of each object that was reported as not decoding
-	outages  map[string]outage // by namespace
-	loggedAt time.Time         // of the last line about an outage, until that is over
+	consume   func(batch) error
+	unsynced  int               // namespaces that wait for their first list
+	skipped   map[Key]string    // the version of each object that was reported as not decoding
+	outages   map[string]outage // by namespace
+	outageLog outageLog
 }
 
 // watch runs a feed for each namespace, and gives their batches to consume, until there is
@@ -329,6 +329,7 @@ func (s source) watch(ctx context.Context, opts WatchOptions, consume func(batch
 		ctx: ctx, source: s, opts: opts.withDefaults(), id: fmt.Sprintf("%08x", rand.Uint32()),
 		calls: make(chan func() error, 32), consume: consume, unsynced: len(s.listNamespaces()),
 		unheard: opts.OnError == nil && s.client.log == noLogger, skipped: map[Key]string{}, outages: map[string]outage{},
+		outageLog: outageLog{what: "watch", subject: slog.String("kind", s.kind.String())},
 	}
 	w.log = s.client.log.With("watch", w.id, "kind", s.kind.String())
 	for _, namespace := range s.listNamespaces() {
@@ -414,9 +415,6 @@ func (w *watcher) warnNow(message string, err error) {
 	w.opts.OnError(err)
 }
 
-// lastingOutage is how long an outage must last to go to slog.Default.
-const lastingOutage = 15 * time.Second
-
 // setOutage is given the zero outage when the namespace is up to date again.
 func (w *watcher) setOutage(namespace string, o outage) {
 	w.tell(func() {
@@ -424,9 +422,8 @@ func (w *watcher) setOutage(namespace string, o outage) {
 		if w.source.onOutage != nil {
 			w.source.onOutage(w.oldestOutage())
 		}
-		if w.unheard && o.err != nil && time.Since(o.since) >= lastingOutage && time.Since(w.loggedAt) >= time.Minute {
-			slog.Error("kube: watch is failing, and keeps retrying", "kind", w.source.kind.String(), "since", o.since, "error", o.err)
-			w.loggedAt = time.Now()
+		if w.unheard && o.err != nil {
+			w.outageLog.failing(o.since, o.err)
 		}
 	})
 }
@@ -443,9 +440,8 @@ func (w *watcher) oldestOutage() (oldest outage) {
 // logRecovery logs the end of an outage that was logged, once it is over in every namespace.
 func (w *watcher) logRecovery() {
 	w.tell(func() {
-		if !w.loggedAt.IsZero() && w.oldestOutage().err == nil {
-			slog.Info("kube: watch works again", "kind", w.source.kind.String())
-			w.loggedAt = time.Time{}
+		if w.oldestOutage().err == nil {
+			w.outageLog.over()
 		}
 	})
 }

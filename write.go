@@ -127,7 +127,7 @@ type Option struct {
 	apply func(*options)
 }
 
-// DryRun has the server check and answer a write without storing it. Every write
+// DryRun has the server check a write and respond without storing it. Every write
 // takes it.
 func DryRun() Option { return Option{"DryRun", func(o *options) { o.dryRun = true }} }
 
@@ -223,7 +223,7 @@ func (r Resource[T]) complete(obj Object, method string) (key Key, err error) {
 		meta["namespace"] = key.Namespace
 	}
 	if method == http.MethodPost {
-		delete(meta, "resourceVersion") // the server answers one with a bare 500
+		delete(meta, "resourceVersion") // the server refuses one with a bare 500
 	}
 	kind := r.bodyKind()
 	return key, cmp.Or(err, r.fill(obj, "apiVersion", kind.APIVersion()), r.fill(obj, "kind", kind.Name))

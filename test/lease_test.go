@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/kube/kube"
@@ -184,6 +185,28 @@ func TestLeadFailsEarly(t *testing.T) {
 	fails(t, c.Lead(t.Context(), testLease, never), kube.ErrForbidden)
 	fails(t, c.Lead(t.Context(), kube.LeaseOptions{}, never), nil, "name is empty")
 	fails(t, c.Lead(t.Context(), kube.LeaseOptions{Name: "a", Duration: 15}, never), nil, "at least a second")
+}
+
+func TestStandbyTellsTheDefaultLogOfAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		logs, start := defaultLog(t), time.Now()
+		c := faulty(t, func(*http.Request) (*http.Response, error) {
+			if time.Since(start) < time.Hour {
+				return answer(503, "no healthy upstream")
+			}
+			return answer(200, `{"metadata":{"name":"lock"},"spec":{"holderIdentity":"other","leaseDurationSeconds":3600}}`)
+		})
+		testkit.Go(t, func(ctx context.Context) error {
+			return c.Lead(ctx, kube.LeaseOptions{Name: "lock"}, func(context.Context) error { return nil })
+		})
+		pass(5 * time.Second)
+		equal(t, len(logs.all()), 0)
+		pass(time.Hour + time.Minute)
+		outages := logs.count(func(line string) bool { return strings.Contains(line, "no healthy upstream") })
+		inRange(t, "lines with the cause", outages, 30, 60)
+		equal(t, len(logs.all()), outages+1)
+		contains(t, logs.all()[outages], "works again", "lock")
+	})
 }
 
 func TestLeadOnAZeroClient(t *testing.T) {

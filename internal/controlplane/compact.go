@@ -15,12 +15,12 @@ import (
 func (p *Plane) Compact(ctx context.Context) error {
 	// The write makes sure that there is a revision left to compact.
 	key := base64.StdEncoding.EncodeToString([]byte("/controlplane/tick"))
-	answer, err := p.callEtcd(ctx, "put", fmt.Sprintf(`{"key":%q}`, key))
+	response, err := p.callEtcd(ctx, "put", fmt.Sprintf(`{"key":%q}`, key))
 	if err != nil {
 		return err
 	}
 	var put struct{ Header struct{ Revision string } }
-	if err := json.Unmarshal(answer, &put); err != nil {
+	if err := json.Unmarshal(response, &put); err != nil {
 		return err
 	}
 	_, err = p.callEtcd(ctx, "compaction", fmt.Sprintf(`{"revision":%q,"physical":true}`, put.Header.Revision))
@@ -38,9 +38,9 @@ func (p *Plane) callEtcd(ctx context.Context, method, body string) ([]byte, erro
 		return nil, err
 	}
 	defer func() { _ = resp.Body.Close() }()
-	answer, err := io.ReadAll(resp.Body)
+	response, err := io.ReadAll(resp.Body)
 	if err == nil && resp.StatusCode != http.StatusOK {
-		err = fmt.Errorf("etcd %s: %s: %s", method, resp.Status, answer)
+		err = fmt.Errorf("etcd %s: %s: %s", method, resp.Status, response)
 	}
-	return answer, err
+	return response, err
 }
