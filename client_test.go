@@ -89,7 +89,6 @@ const (
 )
 
 var (
-	answer       = testkit.Respond
 	check        = testkit.Check
 	configMaps   = testkit.ConfigMaps
 	contains     = testkit.Contains
@@ -105,6 +104,7 @@ var (
 	merge        = testkit.Merge
 	names        = testkit.Names
 	object       = testkit.Object
+	respond      = testkit.Respond
 	whoAmI       = testkit.WhoAmI
 	widgets      = testkit.Widgets
 )

@@ -139,7 +139,8 @@ func randomJSON(random *rand.Rand, depth int) string {
 	}
 	parts, isList := make([]string, random.IntN(4)), depth > 0 && kind < 5
 	for i := range parts {
-		if parts[i] = randomJSON(random, depth+1); !isList {
+		parts[i] = randomJSON(random, depth+1)
+		if !isList {
 			key := pick("a", "A", `\u0041`, "b", "B", "k", "\u212a", "s", "\u017f", "both", "Both", "BOTH", "-", "1", "ä", "a b", "x", "metadata", "name", "kind")
 			parts[i] = `"` + key + pick(`":`, `" : `) + parts[i]
 		}
@@ -184,7 +185,7 @@ func podClient(b *testing.B, body func(pod string) string) kube.Resource[smallPo
 		if isWatch(req) {
 			return hanging(req.Context(), "")
 		}
-		return answer(200, text)
+		return respond(200, text)
 	}), kube.Pods)
 }
 
@@ -247,7 +248,7 @@ func TestErrorOfAnUnmarshalerNamesTheField(t *testing.T) {
 func TestListBodies(t *testing.T) {
 	const a, b = `{"metadata":{"name":"a"}}`, `{"metadata":{"name":"b"}}`
 	list := func(body string) ([]configMap, error) {
-		return configMaps(faulty(t, func(*http.Request) (*http.Response, error) { return answer(200, body) })).List(t.Context())
+		return configMaps(faulty(t, func(*http.Request) (*http.Response, error) { return respond(200, body) })).List(t.Context())
 	}
 	for body, want := range map[string][]string{
 		" [" + a + ",\n" + b + "]\n":                                  {"a", "b"},

@@ -373,7 +373,8 @@ func applyOps(t *testing.T, o kube.Object, ops []kube.PatchOp) kube.Object {
 		if _, exists := members[key]; !exists && op.Op != "add" {
 			t.Fatalf("%s %s names a member that does not exist", op.Op, op.Path)
 		}
-		if members[key] = apply(members[key], keys[1:], op); len(keys) == 1 && op.Op == "remove" {
+		members[key] = apply(members[key], keys[1:], op)
+		if len(keys) == 1 && op.Op == "remove" {
 			delete(members, key)
 		}
 		return members

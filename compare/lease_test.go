@@ -79,7 +79,8 @@ func TestLeaseIsSharedWithClientGo(t *testing.T) {
 			handOver()
 		}
 		testkit.Receive(t, leading)
-		if handOver = func() { _ = stop() }; turn >= 2 {
+		handOver = func() { _ = stop() }
+		if turn >= 2 {
 			handOver = func() { relay.CutOff(true) }
 		}
 	}

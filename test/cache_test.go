@@ -129,7 +129,7 @@ func benchmarkCache(b *testing.B, read func(*testing.B, *kube.Cache[configMap]))
 				if isWatch(req) {
 					return hanging(req.Context(), "")
 				}
-				return answer(200, `{"metadata":{"resourceVersion":"1"},"items":[`+strings.Join(items, ",")+`]}`)
+				return respond(200, `{"metadata":{"resourceVersion":"1"},"items":[`+strings.Join(items, ",")+`]}`)
 			}))))
 		})
 	}
@@ -164,14 +164,14 @@ func TestCacheAppliesARelistAtOnce(t *testing.T) {
 	cache := kube.NewCache(configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
 		version := strconv.Itoa(int(lists.Load()))
 		if isWatch(req) {
-			return answer(200, eventLine("BOOKMARK", "", "after"+version)+`{"type":"ERROR","object":{"code":410}}`)
+			return respond(200, eventLine("BOOKMARK", "", "after"+version)+`{"type":"ERROR","object":{"code":410}}`)
 		}
 		lists.Add(1)
 		var items []string
 		for i := range 50 {
 			items = append(items, itemJSON(version+"-"+strconv.Itoa(i), version))
 		}
-		return answer(200, "["+strings.Join(items, ",")+"]")
+		return respond(200, "["+strings.Join(items, ",")+"]")
 	})), nil)
 	index := cache.Index(func(configMap) []string { return []string{"all"} })
 	testkit.Go(t, cache.Run)
@@ -212,7 +212,8 @@ func TestSnapshotStaysSorted(t *testing.T) {
 		cache, random, want := runCache(t, r), seeded(0), map[string]bool{}
 		for version := 1; version < 3000; version++ {
 			name, typ := strconv.Itoa(random.IntN(1+version%40)), "MODIFIED"
-			if want[name] = random.IntN(2) == 0; !want[name] {
+			want[name] = random.IntN(2) == 0
+			if !want[name] {
 				delete(want, name)
 				typ = "DELETED"
 			}
@@ -331,7 +332,7 @@ func BenchmarkIndexKeysAfterTheValueShrank(b *testing.B) {
 		if isWatch(req) {
 			return hanging(req.Context(), deletions.String())
 		}
-		return answer(200, pageJSON("1", "", items...))
+		return respond(200, pageJSON("1", "", items...))
 	})), nil)
 	index := cache.Index(func(configMap) []string { return []string{"all"} })
 	testkit.Go(b, cache.Run)

@@ -38,7 +38,8 @@ func TestServerURLWithPrefix(t *testing.T) {
 	relay, config := testkit.Relay(t, p, testkit.Config(t, p), true)
 	relay.Intercept(func(w http.ResponseWriter, req *http.Request) (answered bool) {
 		var ok bool
-		if req.URL.Path, ok = strings.CutPrefix(req.URL.Path, "/k8s/my cluster"); !ok {
+		req.URL.Path, ok = strings.CutPrefix(req.URL.Path, "/k8s/my cluster")
+		if !ok {
 			http.NotFound(w, req)
 		}
 		return !ok
@@ -147,7 +148,7 @@ func TestWarningsAreLogged(t *testing.T) {
 }
 
 func TestLoginPageIsNoSuccess(t *testing.T) {
-	pods := kube.For[kube.Object](faulty(t, func(*http.Request) (*http.Response, error) { return answer(200, "\n<html>Log in") }), kube.Pods)
+	pods := kube.For[kube.Object](faulty(t, func(*http.Request) (*http.Response, error) { return respond(200, "\n<html>Log in") }), kube.Pods)
 	for _, err := range []error{pods.Delete(t.Context(), "a"), pods.Evict(t.Context(), "a"), pods.WithName("a").DeleteAll(t.Context())} {
 		fails(t, err, nil, "not JSON")
 	}
@@ -155,7 +156,7 @@ func TestLoginPageIsNoSuccess(t *testing.T) {
 
 func TestFailureWithStatus200IsNoSuccess(t *testing.T) {
 	maps := configMaps(faulty(t, func(*http.Request) (*http.Response, error) {
-		return answer(200, `{"kind":"Status","status":"Failure","reason":"Forbidden","message":"not today","code":403}`)
+		return respond(200, `{"kind":"Status","status":"Failure","reason":"Forbidden","message":"not today","code":403}`)
 	}))
 	fails(t, maps.Delete(t.Context(), "a"), kube.ErrForbidden, "not today")
 	fails(t, errOf(maps.Create(t.Context(), newMap("a"))), kube.ErrForbidden, "not today")

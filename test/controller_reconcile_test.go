@@ -155,7 +155,8 @@ func TestReconcileEndsWithTheLatestState(t *testing.T) {
 				<-time.After(takes)
 				mu.Lock()
 				defer mu.Unlock()
-				if busy[key.Name] = false; failing {
+				busy[key.Name] = false
+				if failing {
 					panic("oops")
 				}
 				seen[key.Name] = versionOf(m)

@@ -36,7 +36,7 @@ func listOnlyClient(t *testing.T, n int, adjust ...func(*kube.Config)) *kube.Cli
 		if isWatch(req) {
 			return hanging(req.Context(), "")
 		}
-		return answer(200, `{"metadata":{"resourceVersion":"1"},"items":[`+strings.Join(items, ",")+`]}`)
+		return respond(200, `{"metadata":{"resourceVersion":"1"},"items":[`+strings.Join(items, ",")+`]}`)
 	}, adjust...)
 }
 

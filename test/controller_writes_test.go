@@ -411,7 +411,8 @@ func TestNoRunIsStale(t *testing.T) {
 		if req.Method == http.MethodGet {
 			return nil
 		}
-		if writes.Add(1); roll(20) == 0 && lost.Add(1) <= 2 {
+		writes.Add(1)
+		if roll(20) == 0 && lost.Add(1) <= 2 {
 			return io.ErrUnexpectedEOF
 		}
 		<-time.After(time.Duration(roll(4)/3*roll(60)) * time.Millisecond) // so that some events come first
@@ -437,7 +438,8 @@ func TestNoRunIsStale(t *testing.T) {
 		if got != p.want {
 			t.Errorf("%s was shown as %q after a write that made it %q", key.Name, got, p.want)
 		}
-		if p.steps++; p.steps >= steps {
+		p.steps++
+		if p.steps >= steps {
 			if p.steps == steps {
 				done <- true
 			}
@@ -492,10 +494,10 @@ func newLateWatch(t *testing.T, first string, write func(*lateWatch) (*http.Resp
 		case isListOfOne(req):
 			w.lists.Add(1)
 			if w.broken.Load() {
-				return answer(500, statusJSON(500, "InternalError", "etcd is away", ""))
+				return respond(500, statusJSON(500, "InternalError", "etcd is away", ""))
 			}
 		}
-		return answer(200, pageJSON("900", "", *w.stored.Load()))
+		return respond(200, pageJSON("900", "", *w.stored.Load()))
 	}))
 	return w
 }
@@ -597,7 +599,7 @@ func TestWriteIsSeenWhateverItsResponseAndEvents(t *testing.T) {
 					if test.code == 0 {
 						return nil, io.ErrUnexpectedEOF
 					}
-					return answer(test.code, written)
+					return respond(test.code, written)
 				})
 				w.start(t, untiring, w.patch)
 				send(w, test.late)
@@ -614,7 +616,7 @@ func TestDeleteAllThatFailsMayHaveDeleted(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			w := newLateWatch(t, mapAt("1", "old"), func(w *lateWatch) (*http.Response, error) {
 				w.store("")
-				return answer(code, "")
+				return respond(code, "")
 			})
 			w.start(t, untiring, func(ctx context.Context) error { return w.maps.WithLabel("a", "b").DeleteAll(ctx) })
 			w.run()
@@ -624,7 +626,7 @@ func TestDeleteAllThatFailsMayHaveDeleted(t *testing.T) {
 }
 
 func writeVersionTwo(w *lateWatch) (*http.Response, error) {
-	return answer(200, w.store(mapAt("2", "own")))
+	return respond(200, w.store(mapAt("2", "own")))
 }
 
 func TestLaterRunIsShownNoOlderState(t *testing.T) {
@@ -660,7 +662,7 @@ func TestFailedListOfOneObjectIsReportedAndRetried(t *testing.T) {
 // The write is lost with its event, so a relist finds no difference.
 func TestRelistRunsAKeyWhoseWriteWasLost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newLateWatch(t, mapAt("1", "old"), func(*lateWatch) (*http.Response, error) { return answer(200, mapAt("2", "own")) })
+		w := newLateWatch(t, mapAt("1", "old"), func(*lateWatch) (*http.Response, error) { return respond(200, mapAt("2", "own")) })
 		w.start(t, nil, w.patch)
 		pass(11 * time.Minute)
 		equal(t, w.shown.all(), []string{"old", "old"})
@@ -675,7 +677,7 @@ func TestWritesOutsideTheSelectionAreForgotten(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			var writes atomic.Int32
 			w := newLateWatch(t, mapAt("1", "old"), func(*lateWatch) (*http.Response, error) {
-				return answer(201, fmt.Sprintf(`{"metadata":{"name":"n%d","uid":"v","resourceVersion":"2"}}`, writes.Add(1)))
+				return respond(201, fmt.Sprintf(`{"metadata":{"name":"n%d","uid":"v","resourceVersion":"2"}}`, writes.Add(1)))
 			})
 			var others atomic.Int32
 			opts := &kube.ReconcileOptions{Triggers: []kube.Trigger{kube.FromChannel(w.wake)}, Watch: watch}
@@ -703,7 +705,7 @@ func TestManyLateEventsOfFailedRunsDoNotCutTheBackoff(t *testing.T) {
 		w := newLateWatch(t, mapAt("1", "old"), func(w *lateWatch) (*http.Response, error) {
 			obj := w.store(mapAt(strconv.Itoa(len(written.all())+2), "own"))
 			written.add(obj)
-			return answer(200, obj)
+			return respond(200, obj)
 		})
 		var runs atomic.Int32
 		startReconcile(t, w.maps, kube.ReconcileOptions{RetryDelay: time.Minute, OnError: func(error) {}}, func(ctx context.Context, _ kube.Key, _ *configMap) error {
@@ -725,7 +727,7 @@ func TestManyLateEventsOfFailedRunsDoNotCutTheBackoff(t *testing.T) {
 // The callback cleans up an object that it no longer selects, so no event follows its write.
 func TestKeyThatWritesOutsideTheSelectionRests(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newLateWatch(t, "", func(*lateWatch) (*http.Response, error) { return answer(200, mapAt("2", "own")) })
+		w := newLateWatch(t, "", func(*lateWatch) (*http.Response, error) { return respond(200, mapAt("2", "own")) })
 		w.start(t, nil, w.patch)
 		pass(time.Hour)
 		equal(t, w.shown.all(), []string{"gone"})
@@ -738,7 +740,7 @@ func TestCheckDoesNotHideOwnDeletion(t *testing.T) {
 		responses := []string{mapAt("901", "created"), `{"kind":"Status","details":{"uid":"u"}}`}
 		w := newLateWatch(t, "", func(*lateWatch) (*http.Response, error) {
 			defer func() { responses = responses[1:] }()
-			return answer(200, responses[0])
+			return respond(200, responses[0])
 		})
 		w.start(t, &kube.WatchOptions{Relist: time.Second}, func(ctx context.Context) error {
 			return errors.Join(errOf(w.maps.Create(ctx, newMap("a"))), w.maps.Delete(ctx, "a"))
@@ -752,7 +754,7 @@ func TestCheckDoesNotHideOwnDeletion(t *testing.T) {
 
 func TestStoredWritesWithoutAResponseDoNotCutTheBackoff(t *testing.T) {
 	for name, response := range map[string]func() (*http.Response, error){
-		"a gateway's error":   func() (*http.Response, error) { return answer(502, "bad gateway") },
+		"a gateway's error":   func() (*http.Response, error) { return respond(502, "bad gateway") },
 		"a broken connection": func() (*http.Response, error) { return nil, io.ErrUnexpectedEOF },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -799,14 +801,14 @@ func BenchmarkCatchUpBehindAFilter(b *testing.B) {
 					switch {
 					case isPatch(req):
 						n := must(strconv.Atoi(path.Base(req.URL.Path)))(b)
-						return answer(200, item(n, 2*n+2, "done"))
+						return respond(200, item(n, 2*n+2, "done"))
 					case isWatch(req):
 						written.Wait()
 						return hanging(req.Context(), events.String())
 					case isListOfOne(req):
 						b.Error("a run made a list, though the cache had its write")
 					}
-					return answer(200, pageJSON("1", "", items...))
+					return respond(200, pageJSON("1", "", items...))
 				}))
 				ctx, cancel := context.WithCancel(b.Context())
 				go func() {
@@ -830,7 +832,7 @@ func BenchmarkCatchUpBehindAFilter(b *testing.B) {
 func TestWriteToAnotherClusterLeadsToNoList(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		other := configMaps(faulty(t, func(*http.Request) (*http.Response, error) {
-			return answer(200, `{"metadata":{"name":"a","namespace":"default","uid":"other","resourceVersion":"900"}}`)
+			return respond(200, `{"metadata":{"name":"a","namespace":"default","uid":"other","resourceVersion":"900"}}`)
 		}, func(config *kube.Config) { config.Server = "https://127.0.0.1:2" }))
 		var runs atomic.Int32
 		w := newLateWatch(t, mapAt("1", "old"), writeVersionTwo)

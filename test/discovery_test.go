@@ -64,7 +64,7 @@ func leavesOpen(t *testing.T, err, target error, parts ...string) {
 // OpenShift serves one kind as two resources, which a CRD cannot do.
 func TestResolveAmongResourcesOfOneKind(t *testing.T) {
 	c := faulty(t, func(*http.Request) (*http.Response, error) {
-		return answer(200, `{"groups":[{"name":"example.com","versions":[{"version":"v1"}]}],"resources":[
+		return respond(200, `{"groups":[{"name":"example.com","versions":[{"version":"v1"}]}],"resources":[
 			{"name":"processedtemplates","kind":"Template","verbs":["create"]},
 			{"name":"templates","kind":"Template","verbs":["create","get","list"]}]}`)
 	})
@@ -222,25 +222,26 @@ func troubledGroups(t *testing.T) *kube.Client {
 	return faulty(t, func(req *http.Request) (*http.Response, error) {
 		switch req.URL.Path {
 		case "/api":
-			return answer(404, "404 page not found")
+			return respond(404, "404 page not found")
 		case "/apis":
 			var groups []string
 			for _, name := range []string{"slow", "slower", "denied", "gone", "throttled", "healthy"} {
 				groups = append(groups, `{"name":"`+name+`","versions":[{"version":"v1"}]}`)
 			}
-			return answer(200, `{"groups":[`+strings.Join(groups, ",")+`]}`)
+			return respond(200, `{"groups":[`+strings.Join(groups, ",")+`]}`)
 		case "/apis/slow/v1", "/apis/slower/v1":
 			return hanging(req.Context(), "{")
 		case "/apis/denied/v1":
-			return answer(403, "")
+			return respond(403, "")
 		case "/apis/gone/v1":
-			return answer(404, "")
+			return respond(404, "")
 		case "/apis/throttled/v1":
-			if throttled.add(true); len(throttled.all()) == 1 {
-				return answer(429, "")
+			throttled.add(true)
+			if len(throttled.all()) == 1 {
+				return respond(429, "")
 			}
 		}
-		return answer(200, `{"resources":[{"name":"things","kind":"Thing"}]}`)
+		return respond(200, `{"resources":[{"name":"things","kind":"Thing"}]}`)
 	})
 }
 
@@ -263,7 +264,7 @@ func TestDiscoverGivesUpOnSlowGroups(t *testing.T) {
 }
 
 func TestDiscoverRefusesAnAnswerWithoutGroups(t *testing.T) {
-	c := faulty(t, func(*http.Request) (*http.Response, error) { return answer(200, `{"login":"required"}`) })
+	c := faulty(t, func(*http.Request) (*http.Response, error) { return respond(200, `{"login":"required"}`) })
 	leavesOpen(t, errOf(c.Discover(t.Context())), nil, "lists no API group")
 }
 
@@ -288,7 +289,8 @@ func compareLookups(t *testing.T, p *controlplane.Plane, c *kube.Client) {
 		}
 		want := must(kube.ParsePath(match[1]))(t).Kind
 		got := must(c.Lookup(t.Context(), name))(t)
-		if want.Name = got.Name; got != want { // a path does not tell the Name
+		want.Name = got.Name
+		if got != want { // a path does not tell the Name
 			t.Errorf("Lookup(%q) is %#v, but kubectl takes %s", name, got, match[1])
 		}
 	}

@@ -65,7 +65,8 @@ func TestSnippetsCompile(t *testing.T) {
 		}
 		for i, match := range regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllStringSubmatch(string(must(os.ReadFile(page))(t)), -1) {
 			code := match[1]
-			if snippets++; !strings.HasPrefix(code, "package ") {
+			snippets++
+			if !strings.HasPrefix(code, "package ") {
 				code = fmt.Sprintf(snippetFrame, code)
 			}
 			writeFile(t, filepath.Join(dir, fmt.Sprint(filepath.Base(page), i), "snippet.go"), code)

@@ -48,9 +48,9 @@ func TestErrorsAreBounded(t *testing.T) {
 	long, ctx := strings.Repeat("é", 1<<20), t.Context()
 	maps := configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
 		if req.Method == http.MethodGet {
-			return answer(200, `{"metadata":{"name":"a","creationTimestamp":"`+long+`"}}`)
+			return respond(200, `{"metadata":{"name":"a","creationTimestamp":"`+long+`"}}`)
 		}
-		return answer(422, statusJSON(422, "Invalid", "the start"+long+"the end", ""))
+		return respond(422, statusJSON(422, "Invalid", "the start"+long+"the end", ""))
 	}))
 	refused := maps.Delete(ctx, "a")
 	fails(t, refused, kube.ErrInvalid, "the start", "the end")
@@ -77,7 +77,7 @@ func TestOnlyTheObjectsOwn404IsGone(t *testing.T) {
 		"another pod":             {statusJSON(404, "NotFound", "", `{"name":"other","kind":"pods"}`), other},
 	} {
 		t.Run(name, func(t *testing.T) {
-			pods := kube.For[kube.Object](faulty(t, func(*http.Request) (*http.Response, error) { return answer(404, tc.body) }), kube.Pods)
+			pods := kube.For[kube.Object](faulty(t, func(*http.Request) (*http.Response, error) { return respond(404, tc.body) }), kube.Pods)
 			for _, err := range []error{pods.Delete(t.Context(), "web"), pods.Evict(t.Context(), "web"), pods.RemoveFinalizer(t.Context(), "web", "a.io/b")} {
 				if tc.gone {
 					check(t, err)
@@ -129,7 +129,7 @@ func TestErrorsFromProxies(t *testing.T) {
 		{504, `{"metadata":{},"status":"Failure","message":"too slow","reason":"Timeout","code":504}`, "too slow", kube.ErrTimeout},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			c := faulty(t, func(*http.Request) (*http.Response, error) { return answer(tc.code, tc.body) }, func(c *kube.Config) { c.Token = "open-sesame" })
+			c := faulty(t, func(*http.Request) (*http.Response, error) { return respond(tc.code, tc.body) }, func(c *kube.Config) { c.Token = "open-sesame" })
 			err := configMaps(c).Delete(t.Context(), "a")
 			var status *kube.StatusError
 			if !errors.As(err, &status) {
@@ -164,7 +164,7 @@ func TestCheckResponse(t *testing.T) {
 	fails(t, kube.CheckResponse(&http.Response{StatusCode: 403}), kube.ErrForbidden)
 	fails(t, kube.CheckResponse(nil), nil, "needs a response")
 
-	echo := faulty(t, func(req *http.Request) (*http.Response, error) { return answer(403, req.Header.Get("Authorization")) }, func(c *kube.Config) { c.Token = "open-sesame" })
+	echo := faulty(t, func(req *http.Request) (*http.Response, error) { return respond(403, req.Header.Get("Authorization")) }, func(c *kube.Config) { c.Token = "open-sesame" })
 	fails(t, kube.CheckResponse(must(echo.Do(must(http.NewRequest("GET", "/", nil))(t)))(t)), kube.ErrForbidden, "Bearer [redacted]")
 }
 
@@ -270,7 +270,7 @@ func TestMutatingPolicyThatRefusesASecretIsNamed(t *testing.T) {
 		for _, who := range []string{`policy 'a' with binding 'b'`, `policy "a"`} {
 			message := who + " denied request: no such key: hunter2 is forbidden: User "
 			err := errOf(kube.For[kube.Object](faulty(t, func(*http.Request) (*http.Response, error) {
-				return answer(403, statusJSON(403, "Invalid", message, fmt.Sprintf(`{"causes":[{"message":%q}]}`, message)))
+				return respond(403, statusJSON(403, "Invalid", message, fmt.Sprintf(`{"causes":[{"message":%q}]}`, message)))
 			}), kube.Secrets).Create(t.Context(), secret))
 			fails(t, err, kube.ErrForbidden, who+" denied the request")
 			lacks(t, fmt.Sprintf("%v %#[1]v", err), "hunter2")

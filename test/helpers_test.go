@@ -45,7 +45,6 @@ const (
 )
 
 var (
-	answer       = testkit.Respond
 	check        = testkit.Check
 	configMaps   = testkit.ConfigMaps
 	contains     = testkit.Contains
@@ -62,6 +61,7 @@ var (
 	merge        = testkit.Merge
 	names        = testkit.Names
 	object       = testkit.Object
+	respond      = testkit.Respond
 	review       = testkit.Review
 	whoAmI       = testkit.WhoAmI
 	widgets      = testkit.Widgets
@@ -382,7 +382,7 @@ func faultyStreams(t *testing.T, opts kube.WatchOptions, stream func(n int, req 
 		if isWatch(req) {
 			return stream(int(n.Add(1)), req)
 		}
-		return answer(200, emptyList)
+		return respond(200, emptyList)
 	})), opts)
 }
 
@@ -392,7 +392,7 @@ func scripted(t *testing.T, kind kube.Kind) (kube.Resource[configMap], func(typ,
 	r, w := io.Pipe()
 	c := faulty(t, func(req *http.Request) (*http.Response, error) {
 		if !isWatch(req) {
-			return answer(200, emptyList)
+			return respond(200, emptyList)
 		}
 		context.AfterFunc(req.Context(), func() { _ = r.Close() })
 		return &http.Response{StatusCode: 200, Body: r}, nil

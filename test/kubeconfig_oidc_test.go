@@ -40,20 +40,20 @@ func newIssuer(t *testing.T) *issuer {
 	is := &issuer{key: must(rsa.GenerateKey(rand.Reader, 2048))(t), caFile: writeFile(t, filepath.Join(t.TempDir(), "ca"), ca.PEM), onRefresh: func() {}}
 	is.url = serveTLS(t, ca, func(w http.ResponseWriter, req *http.Request) {
 		base := "https://" + req.Host
-		answer := kube.Object{"issuer": base, "token_endpoint": base + "/token", "jwks_uri": base + "/keys"}
+		response := kube.Object{"issuer": base, "token_endpoint": base + "/token", "jwks_uri": base + "/keys"}
 		switch n := len(is.issued.all()); {
 		case req.URL.Path == "/keys":
-			answer = kube.Object{"keys": []kube.Object{{"kty": "RSA", "n": base64URL(is.key.N.Bytes()), "e": "AQAB"}}}
+			response = kube.Object{"keys": []kube.Object{{"kty": "RSA", "n": base64URL(is.key.N.Bytes()), "e": "AQAB"}}}
 		case req.URL.Path != "/token":
 		case req.FormValue("refresh_token") != "refresh-"+strconv.Itoa(n):
 			w.WriteHeader(http.StatusBadRequest)
-			answer = kube.Object{"error": "invalid_grant", "error_description": req.FormValue("refresh_token")}
+			response = kube.Object{"error": "invalid_grant", "error_description": req.FormValue("refresh_token")}
 		default:
 			is.issued.add(is.token(t, base, time.Hour))
 			is.onRefresh()
-			answer = kube.Object{"id_token": is.issued.all()[n], "refresh_token": "refresh-" + strconv.Itoa(n+1)}
+			response = kube.Object{"id_token": is.issued.all()[n], "refresh_token": "refresh-" + strconv.Itoa(n+1)}
 		}
-		_ = json.NewEncoder(w).Encode(answer)
+		_ = json.NewEncoder(w).Encode(response)
 	}).URL
 	return is
 }
@@ -115,7 +115,7 @@ func TestOIDCOnARealServer(t *testing.T) {
 func offline(t *testing.T, path string) func(context.Context) error {
 	config := must(kube.LoadKubeconfig("", path))(t)
 	config.WrapTransport = func(http.RoundTripper) http.RoundTripper {
-		return roundTripper(func(*http.Request) (*http.Response, error) { return answer(200, "{}") })
+		return roundTripper(func(*http.Request) (*http.Response, error) { return respond(200, "{}") })
 	}
 	return func(ctx context.Context) error {
 		c := must(kube.NewClient(config))(t)

@@ -152,7 +152,7 @@ func TestReleaseLeavesAnotherHolderAlone(t *testing.T) {
 			body := must(io.ReadAll(resp.Body))(t)
 			close(read)
 			<-req.Context().Done() // the callback has returned before the leader learns of the theft
-			return answer(200, string(body))
+			return respond(200, string(body))
 		})
 	}
 	check(t, kubetest.Connect(t, config).Lead(t.Context(), testLease, func(context.Context) error {
@@ -192,9 +192,9 @@ func TestStandbyTellsTheDefaultLogOfAnOutage(t *testing.T) {
 		logs, start := defaultLog(t), time.Now()
 		c := faulty(t, func(*http.Request) (*http.Response, error) {
 			if time.Since(start) < time.Hour {
-				return answer(503, "no healthy upstream")
+				return respond(503, "no healthy upstream")
 			}
-			return answer(200, `{"metadata":{"name":"lock"},"spec":{"holderIdentity":"other","leaseDurationSeconds":3600}}`)
+			return respond(200, `{"metadata":{"name":"lock"},"spec":{"holderIdentity":"other","leaseDurationSeconds":3600}}`)
 		})
 		testkit.Go(t, func(ctx context.Context) error {
 			return c.Lead(ctx, kube.LeaseOptions{Name: "lock"}, func(context.Context) error { return nil })

@@ -163,7 +163,7 @@ func TestApplyManifestKeepsARefusalIfItsRetriesAreCancelled(t *testing.T) {
 			if err == nil && resp.StatusCode == http.StatusUnprocessableEntity {
 				defer cancel()
 				defer func() { _ = resp.Body.Close() }()
-				return answer(resp.StatusCode, string(must(io.ReadAll(resp.Body))(t)))
+				return respond(resp.StatusCode, string(must(io.ReadAll(resp.Body))(t)))
 			}
 			return resp, err
 		})
@@ -294,12 +294,12 @@ func TestApplyManifestGivesUpOnACRDThatIsNeverServed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := faulty(t, func(req *http.Request) (*http.Response, error) {
 			if isRead(req) && strings.Contains(req.URL.Path, "gizmos") { // a missing permission must not end the wait
-				return answer(403, "")
+				return respond(403, "")
 			}
 			if !strings.HasSuffix(req.URL.Path, "/apis") {
-				return answer(200, `{}`)
+				return respond(200, `{}`)
 			}
-			return answer(200, `{"items":[{"metadata":{"name":"apiextensions.k8s.io"},"versions":[{"version":"v1","resources":[
+			return respond(200, `{"items":[{"metadata":{"name":"apiextensions.k8s.io"},"versions":[{"version":"v1","resources":[
 				{"resource":"customresourcedefinitions","responseKind":{"kind":"CustomResourceDefinition"}}]}]}]}`)
 		})
 		start := time.Now()
@@ -321,9 +321,9 @@ func TestApplyManifestIgnoresAConflictOverANameThatTheCRDGaveUp(t *testing.T) {
 					{"resource":"gizmos","responseKind":{"kind":"Gizmo"}}]}]}`
 			}
 			if !strings.Contains(req.URL.Path, "gizmos") {
-				return answer(200, `{"items":[`+groups+`]}`)
+				return respond(200, `{"items":[`+groups+`]}`)
 			}
-			return answer(200, `{"spec":{"names":{"kind":"Gizmo","plural":"gizmos"}},"status":{"conditions":[
+			return respond(200, `{"spec":{"names":{"kind":"Gizmo","plural":"gizmos"}},"status":{"conditions":[
 				{"type":"NamesAccepted","status":"False","message":"\"gz\" is already in use"}]}}`)
 		})
 		must(c.ApplyManifest(t.Context(), "test", parsed(t, rivalCRD("example.com", "gizmos", "kind: Gizmo", "v1"))))(t)

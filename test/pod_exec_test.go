@@ -31,7 +31,7 @@ func TestExecRequest(t *testing.T) {
 		pods := kube.For[kube.Object](faulty(t, func(req *http.Request) (*http.Response, error) {
 			equal(t, req.URL.RawQuery, "command=command&"+c.query)
 			equal(t, req.Header.Get("Sec-WebSocket-Protocol"), c.protocols)
-			return answer(http.StatusNotFound, "")
+			return respond(http.StatusNotFound, "")
 		}), kube.Pods)
 		fails(t, execAny(t, pods, c.options), kube.ErrNotFound)
 	}
@@ -65,7 +65,7 @@ func TestTranslatedSuccessNeedsTheNode(t *testing.T) {
 		"the pod is gone":      {code: 404, body: `{"reason":"NotFound","message":"pods \"web\" not found"}`, wantCut: true},
 		"the node is down":     {code: 500, body: `{"message":"error dialing backend: dial tcp 10.0.0.7:10250: connect: no route to host"}`, wantCut: true},
 		"a gateway is down":    {code: 502, body: "Bad Gateway", wantCut: true},
-		"no answer":            {code: 0, body: "", wantCut: true},
+		"no response":          {code: 0, body: "", wantCut: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -75,7 +75,7 @@ func TestTranslatedSuccessNeedsTheNode(t *testing.T) {
 						<-req.Context().Done()
 						return nil, req.Context().Err()
 					}
-					return answer(c.code, c.body)
+					return respond(c.code, c.body)
 				})
 				go func() {
 					equal(t, peer.read(), wsFrame{2, "\xff\x00"})
@@ -117,7 +117,7 @@ func TestSuccessWithInputThatComesTooLate(t *testing.T) {
 		pods, peer := scriptedStream(t, streamV5, func(*http.Request) (*http.Response, error) {
 			must(io.WriteString(keys, "late\n"))(t)
 			synctest.Wait()
-			return answer(http.StatusBadRequest, "you must specify at least 1 of stdin, stdout, stderr")
+			return respond(http.StatusBadRequest, "you must specify at least 1 of stdin, stdout, stderr")
 		})
 		go func() {
 			_, _ = io.WriteString(keys, "exit\n")

@@ -82,14 +82,14 @@ func (p wsPeer) serve(seen *journal[wsFrame]) {
 
 func upgraded(req *http.Request, protocol string, conn io.ReadCloser) *http.Response {
 	accept := sha1.Sum([]byte(req.Header.Get("Sec-WebSocket-Key") + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"))
-	resp, _ := answer(http.StatusSwitchingProtocols, "", "Upgrade", "WebSocket", "Sec-WebSocket-Protocol", protocol,
+	resp, _ := respond(http.StatusSwitchingProtocols, "", "Upgrade", "WebSocket", "Sec-WebSocket-Protocol", protocol,
 		"Sec-WebSocket-Accept", base64.StdEncoding.EncodeToString(accept[:]))
 	resp.Body = conn
 	return resp
 }
 
 // scriptedStream returns pods whose first request is upgraded to the protocol and leads to
-// peer. Later requests get the answer of later, or else a node's refusal.
+// peer. Later requests get the response of later, or else a node's refusal.
 func scriptedStream(t *testing.T, protocol string, later ...roundTripper) (_ kube.Resource[kube.Object], peer wsPeer) {
 	ours, theirs := net.Pipe()
 	used := false
@@ -101,7 +101,7 @@ func scriptedStream(t *testing.T, protocol string, later ...roundTripper) (_ kub
 		case later != nil:
 			return later[0](req)
 		}
-		return answer(http.StatusBadRequest, "you must specify at least 1 of stdin, stdout, stderr")
+		return respond(http.StatusBadRequest, "you must specify at least 1 of stdin, stdout, stderr")
 	}), kube.Pods), wsPeer{theirs}
 }
 
@@ -273,7 +273,8 @@ func TestCommandIsNeverStartedTwice(t *testing.T) {
 	for range 20 {
 		for _, command := range []string{"refused", "refused", "broken"} {
 			err := pods.Exec(t.Context(), "web", []string{command}, nil)
-			if want = append(want, command); command == "refused" {
+			want = append(want, command)
+			if command == "refused" {
 				fails(t, err, kube.ErrUnavailable)
 			} else {
 				fails(t, err, io.EOF)

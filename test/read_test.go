@@ -42,7 +42,8 @@ func TestPages(t *testing.T) {
 
 	interrupted := func(ctx context.Context, interrupt func()) (n int, last error) {
 		for _, last = range events.All(ctx) {
-			if n++; n == 1 {
+			n++
+			if n == 1 {
 				interrupt()
 			}
 		}
@@ -99,8 +100,9 @@ func TestPageHasFiveAttemptsAndOneTimeout(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			requests, start := 0, time.Now()
 			_, err := configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
-				if requests++; requests%2 == 1 {
-					return answer(503, "down")
+				requests++
+				if requests%2 == 1 {
+					return respond(503, "down")
 				}
 				return slowly(req, `{"items":[`, silence, io.ErrUnexpectedEOF)
 			})).List(t.Context())
@@ -113,7 +115,7 @@ func TestPageHasFiveAttemptsAndOneTimeout(t *testing.T) {
 
 func TestPagesThatGoRoundInACycle(t *testing.T) {
 	_, err := configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
-		return answer(200, pageJSON("1", map[string]string{"": "a", "a": "b", "b": "c", "c": "a"}[req.URL.Query().Get("continue")]))
+		return respond(200, pageJSON("1", map[string]string{"": "a", "a": "b", "b": "c", "c": "a"}[req.URL.Query().Get("continue")]))
 	})).List(t.Context())
 	fails(t, err, nil, "again and again")
 }
@@ -124,7 +126,7 @@ func slowPages(t *testing.T, throttle int) kube.Resource[configMap] {
 	return configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
 		n := len(req.URL.Query().Get("continue"))
 		if n == throttle && !throttled.Swap(true) {
-			return answer(429, "", "Retry-After", "1")
+			return respond(429, "", "Retry-After", "1")
 		}
 		head, tail, _ := strings.Cut(pageJSON("1", strings.Repeat("x", (n+1)%6), itemJSON(strconv.Itoa(n), "1")), `"items"`)
 		r, w := io.Pipe()
@@ -177,7 +179,7 @@ func tricklingPages(t *testing.T, timeout time.Duration, pause func(page int, sh
 			return hanging(req.Context(), "")
 		}
 		if !isFullList(req) {
-			return answer(200, pageJSON("1", ""))
+			return respond(200, pageJSON("1", ""))
 		}
 		n := len(req.URL.Query().Get("continue"))
 		wanted[n].Store(true)
@@ -276,15 +278,15 @@ func TestPageRequestedAheadIsTimedFromItsTurn(t *testing.T) {
 				_, err := configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
 					switch req.URL.Query().Get("continue") {
 					case "":
-						return answer(200, pageJSON("1", "second"))
+						return respond(200, pageJSON("1", "second"))
 					case "second":
-						return answer(200, pageJSON("1", "third", itemJSON("a", "1")))
+						return respond(200, pageJSON("1", "third", itemJSON("a", "1")))
 					}
 					select {
 					case <-req.Context().Done():
 						return nil, req.Context().Err()
 					case <-time.After(time.Until(start.Add(tc.headersAfter))):
-						return answer(200, pageJSON("1", ""))
+						return respond(200, pageJSON("1", ""))
 					}
 				})).Where(func(configMap) bool { <-time.After(time.Minute); return true }).List(t.Context())
 				if !errors.Is(err, tc.err) {
@@ -302,12 +304,13 @@ func TestPageRequestedAheadIsDroppedWithItsSnapshot(t *testing.T) {
 		firsts := 0
 		got, err := configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
 			if token := req.URL.Query().Get("continue"); token != "" {
-				return answer(200, pageJSON("1", "", itemJSON("second of "+token, "1")))
+				return respond(200, pageJSON("1", "", itemJSON("second of "+token, "1")))
 			}
-			if firsts++; firsts == 1 {
+			firsts++
+			if firsts == 1 {
 				return slowly(req, unfinishedPageJSON("1", "old", itemJSON("first of old", "1"))+",", time.Second, io.ErrUnexpectedEOF)
 			}
-			return answer(200, pageJSON("2", "new", itemJSON("first of new", "1")))
+			return respond(200, pageJSON("2", "new", itemJSON("first of new", "1")))
 		})).List(t.Context())
 		check(t, err)
 		equal(t, names(got), []string{"first of new", "second of new"})

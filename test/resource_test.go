@@ -11,7 +11,7 @@ import (
 func TestRefusedBeforeAnyRequest(t *testing.T) {
 	c, ctx := faulty(t, func(req *http.Request) (*http.Response, error) {
 		t.Errorf("sent %s %s", req.Method, req.URL)
-		return answer(400, "")
+		return respond(400, "")
 	}), t.Context()
 	maps := configMaps(c)
 	named := func(r kube.Resource[configMap], name string) []error {

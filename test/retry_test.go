@@ -43,10 +43,11 @@ func TestRetries(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				var times []time.Time
 				c := faulty(t, func(*http.Request) (*http.Response, error) {
-					if times = append(times, time.Now()); tc.err != nil {
+					times = append(times, time.Now())
+					if tc.err != nil {
 						return nil, tc.err
 					}
-					return answer(tc.code, "try later", "Retry-After", tc.retryAfter)
+					return respond(tc.code, "try later", "Retry-After", tc.retryAfter)
 				})
 				for verb, want := range map[string]int{"Get": tc.reads, "List": tc.reads, "Create": tc.writes, "Patch": tc.writes, "Delete": tc.writes} {
 					times = nil
@@ -80,7 +81,7 @@ func TestRetryResendsTheBody(t *testing.T) {
 
 func TestCloseEndsTheWaitForARetry(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c, start := faulty(t, func(*http.Request) (*http.Response, error) { return answer(429, "", "Retry-After", "20") }), time.Now()
+		c, start := faulty(t, func(*http.Request) (*http.Response, error) { return respond(429, "", "Retry-After", "20") }), time.Now()
 		time.AfterFunc(time.Second, c.Close)
 		fails(t, errOf(c.ServerVersion(t.Context())), nil, "closed")
 		equal(t, time.Since(start), time.Second)
@@ -103,10 +104,11 @@ func TestWriteIsRetriedWhileTheServerShutsDown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		requests := 0
 		c := faulty(t, func(*http.Request) (*http.Response, error) {
-			if requests++; requests == 1 {
-				return answer(503, statusJSON(503, "ServiceUnavailable", "apiserver is shutting down", ""), "Retry-After", "1")
+			requests++
+			if requests == 1 {
+				return respond(503, statusJSON(503, "ServiceUnavailable", "apiserver is shutting down", ""), "Retry-After", "1")
 			}
-			return answer(201, itemJSON("a", "1"))
+			return respond(201, itemJSON("a", "1"))
 		})
 		check(t, errOf(kube.For[configMap](c, kube.Secrets).Create(t.Context(), newMap("a"))))
 	})
@@ -221,7 +223,7 @@ func TestOnlyQuotaAdmissionsConflictIsRetried(t *testing.T) {
 			requests, ctx := 0, t.Context()
 			r := kube.For[kube.Object](faulty(t, func(*http.Request) (*http.Response, error) {
 				requests++
-				return answer(409, statusJSON(409, "Conflict", "the object has been modified", `{"name":"a","kind":"`+tc.about+`"}`))
+				return respond(409, statusJSON(409, "Conflict", "the object has been modified", `{"name":"a","kind":"`+tc.about+`"}`))
 			}), tc.written).WithName("a")
 			for _, err := range []error{
 				errOf(r.Create(ctx, kube.Object{})), errOf(r.Replace(ctx, kube.Object{})),
@@ -263,7 +265,7 @@ func TestOnlyReadsAreRetriedWhileEtcdRecovers(t *testing.T) {
 			requests := map[string]int{}
 			secrets := kube.For[kube.Object](faulty(t, func(req *http.Request) (*http.Response, error) {
 				requests[req.Method]++
-				return answer(500, statusJSON(500, "", message, ""))
+				return respond(500, statusJSON(500, "", message, ""))
 			}), kube.Secrets)
 			fails(t, errOf(secrets.Get(t.Context(), "a")), nil, "500")
 			fails(t, errOf(secrets.Patch(t.Context(), "a", merge(`{}`))), nil, "500")

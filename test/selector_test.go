@@ -72,7 +72,7 @@ func TestUnusualLabelSelectorsAreAccepted(t *testing.T) {
 
 func TestNameSelectorThatTheServerIgnores(t *testing.T) {
 	maps := configMaps(faulty(t, func(*http.Request) (*http.Response, error) {
-		return answer(200, pageJSON("1", "", itemJSON("a", "1"), itemJSON("b", "1")))
+		return respond(200, pageJSON("1", "", itemJSON("a", "1"), itemJSON("b", "1")))
 	}))
 	for _, r := range []kube.Resource[configMap]{maps.WithName("b"), maps.WithField("metadata.name", "b"), maps.WithoutField("metadata.name", "a")} {
 		equal(t, names(must(r.List(t.Context()))(t)), []string{"b"})

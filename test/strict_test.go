@@ -139,8 +139,10 @@ func setting(t *testing.T, text string) func(*kube.Object) error {
 			members, isMap := value.(map[string]any)
 			if existing, wasMap := into[key].(map[string]any); isMap && wasMap {
 				set(existing, members)
-			} else if into[key] = value; value == nil {
+			} else if value == nil {
 				delete(into, key)
+			} else {
+				into[key] = value
 			}
 		}
 	}

@@ -298,8 +298,9 @@ func resettingGateway(t *testing.T, ca *controlplane.Authority, reply func(strea
 			_, _ = io.CopyN(io.Discard, conn, int64(binary.BigEndian.Uint32(frame)>>8))
 			if (frame[3] == data || frame[3] == headers) && frame[4]&endStream != 0 {
 				requests.Add(1)
-				answer := reply(frame[5:])
-				if _, _ = conn.Write(answer); answer[3] == goAway {
+				response := reply(frame[5:])
+				_, _ = conn.Write(response)
+				if response[3] == goAway {
 					return
 				}
 			}

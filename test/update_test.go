@@ -113,7 +113,8 @@ func TestUpdateRaces(t *testing.T) {
 	must(rival.Create(ctx, newMap("a", "k", "v")))(t)
 	calls := 0
 	got := must(rival.Update(ctx, "a", func(m *configMap) error {
-		if calls++; calls == 1 { // the patch will not even fit
+		calls++
+		if calls == 1 { // the patch will not even fit
 			must(rival.Patch(ctx, "a", merge(`{"data":null}`)))(t)
 		}
 		m.Data = map[string]string{"was": m.Data["k"]}
@@ -178,9 +179,9 @@ func TestUpdateNeedsAClient(t *testing.T) {
 // alwaysConflicts answers a read with an object, and a write with a conflict.
 func alwaysConflicts(req *http.Request) (*http.Response, error) {
 	if isPatch(req) {
-		return answer(http.StatusConflict, `{"reason":"Conflict"}`)
+		return respond(http.StatusConflict, `{"reason":"Conflict"}`)
 	}
-	return answer(http.StatusOK, `{"metadata":{"name":"a","resourceVersion":"1"}}`)
+	return respond(http.StatusOK, `{"metadata":{"name":"a","resourceVersion":"1"}}`)
 }
 
 func TestUpdateTimeoutLeavesOutTheCallersFunction(t *testing.T) {

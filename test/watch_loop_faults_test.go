@@ -49,7 +49,8 @@ func (p *replay) take(event kube.WatchEvent[kube.Object]) {
 	case event.Type == kube.Modified && must(strconv.Atoi(serial(event.Object)))(p.t) <= must(strconv.Atoi(serial(was)))(p.t):
 		p.t.Errorf("%s went from write %s to write %s", event.Key, serial(was), serial(event.Object))
 	}
-	if p.state[event.Key.Name] = event.Object; event.Type == kube.Deleted {
+	p.state[event.Key.Name] = event.Object
+	if event.Type == kube.Deleted {
 		delete(p.state, event.Key.Name)
 		p.ended[event.UID] = true
 	}

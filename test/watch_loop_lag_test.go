@@ -96,7 +96,7 @@ func (h *timeline) serve(req *http.Request) (resp *http.Response, err error) {
 		version, _ := strconv.Atoi(req.URL.Query().Get("resourceVersion"))
 		switch {
 		case h.refusal != 0:
-			resp, err = answer(h.refusal, "not now")
+			resp, err = respond(h.refusal, "not now")
 		case req.Method == http.MethodPatch:
 			resp, err = h.patchLocked(req)
 		case isWatch(req) && h.vanish:
@@ -107,7 +107,7 @@ func (h *timeline) serve(req *http.Request) (resp *http.Response, err error) {
 			go h.stream(req.Context(), w, version, h.cut)
 			resp = &http.Response{StatusCode: 200, Body: r}
 		case version > len(h.writes):
-			resp, err = answer(504, statusJSON(504, "Timeout", "too large", `{"causes":[{"reason":"ResourceVersionTooLarge"}]}`))
+			resp, err = respond(504, statusJSON(504, "Timeout", "too large", `{"causes":[{"reason":"ResourceVersionTooLarge"}]}`))
 		default:
 			resp, err = h.listLocked(req)
 			if isFullList(req) && !req.URL.Query().Has("fieldSelector") {
@@ -129,7 +129,7 @@ func (h *timeline) listLocked(req *http.Request) (*http.Response, error) {
 			items = append(items, g.String())
 		}
 	}
-	return answer(200, pageJSON(strconv.Itoa(len(h.writes)), "", items...))
+	return respond(200, pageJSON(strconv.Itoa(len(h.writes)), "", items...))
 }
 
 func (h *timeline) patchLocked(req *http.Request) (*http.Response, error) {
@@ -139,7 +139,7 @@ func (h *timeline) patchLocked(req *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	if _, exists := h.stateLocked()[name]; !exists {
-		return answer(404, statusJSON(404, "NotFound", "gone", `{"name":"`+name+`","kind":"configmaps"}`))
+		return respond(404, statusJSON(404, "NotFound", "gone", `{"name":"`+name+`","kind":"configmaps"}`))
 	}
 	stored := h.putLocked(name, func(g *goal) { g.Done = patch.Done })
 	req.Context().Value(storedKey{}).(func(int, int))(stored.Serial, h.restores)
@@ -147,7 +147,7 @@ func (h *timeline) patchLocked(req *http.Request) (*http.Response, error) {
 		h.loseNext = false
 		return nil, io.ErrUnexpectedEOF
 	}
-	return answer(200, stored.String())
+	return respond(200, stored.String())
 }
 
 // storedKey is the context key of a function that learns what a patch has stored.

@@ -30,7 +30,7 @@ import (
 func TestWatchBacksOffAndGivesUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := faultyStreams(t, kube.WatchOptions{RetryDelay: time.Second, MaxRetries: 8}, func(int, *http.Request) (*http.Response, error) {
-			return answer(503, "down")
+			return respond(503, "down")
 		})
 		pass(time.Hour)
 		fails(t, w.end(), kube.ErrUnavailable, "giving up after 8 retries")
@@ -51,9 +51,9 @@ func TestWatchRetryCountResets(t *testing.T) {
 			case n > 30:
 				return hanging(req.Context(), eventLine("ADDED", "last", "z"))
 			case n%3 == 0:
-				return answer(200, eventLine("BOOKMARK", "", "v"+strconv.Itoa(n)))
+				return respond(200, eventLine("BOOKMARK", "", "v"+strconv.Itoa(n)))
 			}
-			return answer(429, "slow down", "Retry-After", "2")
+			return respond(429, "slow down", "Retry-After", "2")
 		})
 		w.expect("ADDED last")
 		equal(t, len(w.delays()), 20)
@@ -70,7 +70,7 @@ func TestWatchResumesFromOpaqueBookmarks(t *testing.T) {
 			from.add(req.URL.Query().Get("resourceVersion"))
 			switch n {
 			case 1:
-				return answer(200, eventLine("ADDED", "a", "zz")+eventLine("BOOKMARK", "", "a&b"))
+				return respond(200, eventLine("ADDED", "a", "zz")+eventLine("BOOKMARK", "", "a&b"))
 			case 2: // a replayed event, and one that is cut off
 				cut := strings.NewReader(eventLine("ADDED", "a", "zz") + eventLine("ADDED", "b", "0x")[:40])
 				return &http.Response{StatusCode: 200, Body: io.NopCloser(io.MultiReader(cut, iotest.ErrReader(io.ErrUnexpectedEOF)))}, nil
@@ -85,9 +85,9 @@ func TestWatchResumesFromOpaqueBookmarks(t *testing.T) {
 
 func TestWatchRelistsWithoutUIDs(t *testing.T) {
 	for name, expired := range map[string]func() (*http.Response, error){
-		"as a status": func() (*http.Response, error) { return answer(410, "gone") },
+		"as a status": func() (*http.Response, error) { return respond(410, "gone") },
 		"in the stream": func() (*http.Response, error) {
-			return answer(200, `{"type":"ERROR","object":{"code":410,"reason":"Expired"}}`)
+			return respond(200, `{"type":"ERROR","object":{"code":410,"reason":"Expired"}}`)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -97,7 +97,7 @@ func TestWatchRelistsWithoutUIDs(t *testing.T) {
 				w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
 					switch {
 					case !isWatch(req):
-						return answer(200, `{"metadata":{"resourceVersion":"1"},"items":[`+items+`]}`)
+						return respond(200, `{"metadata":{"resourceVersion":"1"},"items":[`+items+`]}`)
 					case first:
 						first, items = false, itemJSON("b", "1")+","+itemJSON("c", "2")+","+itemJSON("d", "2")
 						return expired()
@@ -118,7 +118,7 @@ func TestWatchNoticesUselessStreams(t *testing.T) {
 		eventLine("ODD", "a", ""): "its type is unknown",
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			w := faultyStreams(t, kube.WatchOptions{MaxRetries: 5}, func(int, *http.Request) (*http.Response, error) { return answer(200, body) })
+			w := faultyStreams(t, kube.WatchOptions{MaxRetries: 5}, func(int, *http.Request) (*http.Response, error) { return respond(200, body) })
 			fails(t, w.end(), nil, "giving up", want)
 			equal(t, len(w.delays()), 5)
 			inRange(t, "relists", w.count(kube.WatchRelisted), 1, 5)
@@ -128,7 +128,9 @@ func TestWatchNoticesUselessStreams(t *testing.T) {
 
 func TestWatchWaitsFiveMinutesAtMostAndEndsWithTheClient(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := faulty(t, func(*http.Request) (*http.Response, error) { return answer(503, "maintenance", "Retry-After", "86400") })
+		c := faulty(t, func(*http.Request) (*http.Response, error) {
+			return respond(503, "maintenance", "Retry-After", "86400")
+		})
 		w := startWatch(t, configMaps(c), kube.WatchOptions{})
 		pass(6 * time.Minute)
 		equal(t, w.delays(), []time.Duration{5 * time.Minute, 5 * time.Minute})
@@ -142,7 +144,7 @@ func TestWatchWaitsFiveMinutesAtMostAndEndsWithTheClient(t *testing.T) {
 // Each of 12 pages after the first fails twice before it works.
 func TestWatchRetriesAPageInPlace(t *testing.T) {
 	for name, fault := range map[string]roundTripper{
-		"throttled": func(*http.Request) (*http.Response, error) { return answer(429, "", "Retry-After", "1") },
+		"throttled": func(*http.Request) (*http.Response, error) { return respond(429, "", "Retry-After", "1") },
 		"broken": func(req *http.Request) (*http.Response, error) {
 			return slowly(req, `{"items":[`, 0, io.ErrUnexpectedEOF)
 		},
@@ -155,13 +157,14 @@ func TestWatchRetriesAPageInPlace(t *testing.T) {
 						return hanging(req.Context(), "")
 					}
 					token := req.URL.Query().Get("continue")
-					if tokens.add(token); token != "" && tokens.count(func(s string) bool { return s == token }) <= 2 {
+					tokens.add(token)
+					if token != "" && tokens.count(func(s string) bool { return s == token }) <= 2 {
 						return fault(req)
 					}
 					if len(token) == 11 {
-						return answer(200, pageJSON("5", "", itemJSON("last", "1")))
+						return respond(200, pageJSON("5", "", itemJSON("last", "1")))
 					}
-					return answer(200, pageJSON("5", token+"x"))
+					return respond(200, pageJSON("5", token+"x"))
 				})), kube.WatchOptions{MaxRetries: 2})
 				w.expect("ADDED last")
 				equal(t, len(tokens.all()), 1+11*3)
@@ -172,10 +175,10 @@ func TestWatchRetriesAPageInPlace(t *testing.T) {
 
 func TestWatchListsInOnePieceIfPagesKeepFailing(t *testing.T) {
 	for name, second := range map[string]roundTripper{
-		"expired":   func(*http.Request) (*http.Response, error) { return answer(410, "too old") },
-		"500":       func(*http.Request) (*http.Response, error) { return answer(500, "no") },
-		"throttled": func(*http.Request) (*http.Response, error) { return answer(429, "no") },
-		"a cycle":   func(*http.Request) (*http.Response, error) { return answer(200, pageJSON("1", "next")) },
+		"expired":   func(*http.Request) (*http.Response, error) { return respond(410, "too old") },
+		"500":       func(*http.Request) (*http.Response, error) { return respond(500, "no") },
+		"throttled": func(*http.Request) (*http.Response, error) { return respond(429, "no") },
+		"a cycle":   func(*http.Request) (*http.Response, error) { return respond(200, pageJSON("1", "next")) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -186,9 +189,9 @@ func TestWatchListsInOnePieceIfPagesKeepFailing(t *testing.T) {
 					case query.Has("continue"):
 						return second(req)
 					case query.Has("limit"):
-						return answer(200, pageJSON("1", "next", itemJSON("gone by now", "1")))
+						return respond(200, pageJSON("1", "next", itemJSON("gone by now", "1")))
 					}
-					return answer(200, pageJSON("2", "", itemJSON("a", "2")))
+					return respond(200, pageJSON("2", "", itemJSON("a", "2")))
 				})), kube.WatchOptions{SendSynced: true})
 				pass(10 * time.Minute)
 				w.expect("ADDED a", "SYNCED")
@@ -199,9 +202,9 @@ func TestWatchListsInOnePieceIfPagesKeepFailing(t *testing.T) {
 
 func TestWatchListsInOnePieceIfTheServerTakesNoLimit(t *testing.T) {
 	for name, paged := range map[string]roundTripper{
-		"500":    func(*http.Request) (*http.Response, error) { return answer(500, "no") },
-		"503":    func(*http.Request) (*http.Response, error) { return answer(503, "no") },
-		"504":    func(*http.Request) (*http.Response, error) { return answer(504, "no") },
+		"500":    func(*http.Request) (*http.Response, error) { return respond(500, "no") },
+		"503":    func(*http.Request) (*http.Response, error) { return respond(503, "no") },
+		"504":    func(*http.Request) (*http.Response, error) { return respond(504, "no") },
 		"broken": func(*http.Request) (*http.Response, error) { return nil, io.ErrUnexpectedEOF },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -212,7 +215,7 @@ func TestWatchListsInOnePieceIfTheServerTakesNoLimit(t *testing.T) {
 					} else if req.URL.Query().Has("limit") {
 						return paged(req)
 					}
-					return answer(200, pageJSON("2", "", itemJSON("a", "2")))
+					return respond(200, pageJSON("2", "", itemJSON("a", "2")))
 				})), kube.WatchOptions{})
 				pass(10 * time.Minute)
 				w.expect("ADDED a")
@@ -226,10 +229,11 @@ func TestRefusedConnectionsDoNotHastenAListInOnePiece(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var limits journal[string]
 		startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
-			if limits.add(req.URL.Query().Get("limit")); len(limits.all())%4 == 0 {
+			limits.add(req.URL.Query().Get("limit"))
+			if len(limits.all())%4 == 0 {
 				return nil, &net.OpError{Op: "dial", Err: io.EOF}
 			}
-			return answer(503, "no")
+			return respond(503, "no")
 		})), kube.WatchOptions{})
 		pass(time.Hour)
 		inRange(t, "the pages that were tried before a list in one piece", slices.Index(limits.all(), ""), 20, 100)
@@ -241,7 +245,7 @@ func TestWatchKeepsItsLimitWhileItIsThrottled(t *testing.T) {
 		var limits journal[string]
 		startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
 			limits.add(req.URL.Query().Get("limit"))
-			return answer(429, "no")
+			return respond(429, "no")
 		})), kube.WatchOptions{})
 		pass(time.Hour)
 		equal(t, slices.Compact(limits.all()), []string{"500"})
@@ -259,11 +263,11 @@ func TestBrieflyThrottledPageLeadsToNoListInOnePiece(t *testing.T) {
 			limits.add(req.URL.Query().Get("limit"))
 			switch {
 			case !req.URL.Query().Has("continue"):
-				return answer(200, pageJSON("1", "next"))
+				return respond(200, pageJSON("1", "next"))
 			case time.Since(start) < time.Minute:
-				return answer(429, "slow down", "Retry-After", "1")
+				return respond(429, "slow down", "Retry-After", "1")
 			}
-			return answer(200, pageJSON("1", ""))
+			return respond(200, pageJSON("1", ""))
 		}, func(c *kube.Config) { c.Logger = slog.New(slog.DiscardHandler) })))
 		pass(2 * time.Minute)
 		check(t, cache.Err())
@@ -281,10 +285,10 @@ func TestFailedCheckHonoursRetryAfter(t *testing.T) {
 			case isFullList(req):
 				lists.add(time.Now())
 				if len(lists.all()) > 1 {
-					return answer(429, "slow down", "Retry-After", "120")
+					return respond(429, "slow down", "Retry-After", "120")
 				}
 			}
-			return answer(200, pageJSON("1", ""))
+			return respond(200, pageJSON("1", ""))
 		})), kube.WatchOptions{})
 		pass(15 * time.Minute)
 		inRange(t, "the pause after the first check", lists.all()[2].Sub(lists.all()[1]), 2*time.Minute, 3*time.Minute)
@@ -303,15 +307,15 @@ func TestExpiryAfterAnOutageRelistsAtOnce(t *testing.T) {
 			case now.Equal(start) && isWatch(req):
 				return &http.Response{StatusCode: 200, Body: io.NopCloser(silentReader{req.Context(), time.Second, io.ErrUnexpectedEOF})}, nil
 			case now.After(start) && now.Sub(start) < 2*time.Minute:
-				return answer(503, "down")
+				return respond(503, "down")
 			case isWatch(req) && expired.CompareAndSwap(nil, &now):
-				return answer(200, `{"type":"ERROR","object":`+statusJSON(410, "Expired", "too old", "")+"}\n")
+				return respond(200, `{"type":"ERROR","object":`+statusJSON(410, "Expired", "too old", "")+"}\n")
 			case isWatch(req):
 				return hanging(req.Context(), "")
 			case isFullList(req) && expired.Load() != nil:
 				lag.CompareAndSwap(0, int64(now.Sub(*expired.Load()))+1)
 			}
-			return answer(200, pageJSON("1", ""))
+			return respond(200, pageJSON("1", ""))
 		})), kube.WatchOptions{})
 		pass(5 * time.Minute)
 		inRange(t, "the time from the 410 to the list", time.Duration(lag.Load()), 1, time.Second)
@@ -335,13 +339,13 @@ func TestNoStepFailsForEver(t *testing.T) {
 							restored = true
 							return slowly(req, "", time.Second, io.EOF)
 						case !restored:
-							return answer(200, pageJSON("900", "", itemJSON("old", "900")))
+							return respond(200, pageJSON("900", "", itemJSON("old", "900")))
 						case failing(req):
-							return answer(code, "no")
+							return respond(code, "no")
 						case isWatch(req):
 							return slowly(req, "", 20*time.Second, io.EOF)
 						}
-						return answer(200, pageJSON("5", "", itemJSON("new", "5")))
+						return respond(200, pageJSON("5", "", itemJSON("new", "5")))
 					})), kube.WatchOptions{Relist: -1})
 					pass(5 * time.Minute)
 					w.expect("ADDED old", "DELETED old", "ADDED new")
@@ -361,9 +365,9 @@ func TestStreamsThatEndEarly(t *testing.T) {
 						return slowly(req, "", lasts, io.EOF)
 					}
 					if isFullList(req) && lists.Add(1) > 1 {
-						return answer(200, pageJSON("9", "", itemJSON("a", "9")))
+						return respond(200, pageJSON("9", "", itemJSON("a", "9")))
 					}
-					return answer(200, pageJSON("9", ""))
+					return respond(200, pageJSON("9", ""))
 				})), kube.WatchOptions{Relist: -1})
 				pass(3*lasts + time.Second)
 				w.expect("ADDED a")
@@ -395,12 +399,13 @@ func TestOldVersionOnAnEventReplaysNothing(t *testing.T) {
 		var from journal[string]
 		w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
 			if !isWatch(req) {
-				return answer(200, pageJSON("100", "", itemJSON("a", "9"), itemJSON("b", "50")))
+				return respond(200, pageJSON("100", "", itemJSON("a", "9"), itemJSON("b", "50")))
 			}
-			if from.add(req.URL.Query().Get("resourceVersion")); len(from.all()) > 1 {
+			from.add(req.URL.Query().Get("resourceVersion"))
+			if len(from.all()) > 1 {
 				return hanging(req.Context(), eventLine("ADDED", "c", "101"))
 			}
-			return answer(200, eventLine("MODIFIED", "b", "40")+eventLine("DELETED", "a", "9")+
+			return respond(200, eventLine("MODIFIED", "b", "40")+eventLine("DELETED", "a", "9")+
 				`{"type":"DELETED","object":{"metadata":{"name":"b","uid":"an earlier b","resourceVersion":"30"}}}`)
 		})), kube.WatchOptions{})
 		w.expect("ADDED a", "ADDED b", "DELETED a", "ADDED c")
@@ -412,7 +417,7 @@ func TestThrottledStreamsLoseNoEvent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := faultyStreams(t, kube.WatchOptions{}, func(n int, req *http.Request) (*http.Response, error) {
 			if n < 10 {
-				return answer(429, "slow down")
+				return respond(429, "slow down")
 			}
 			return hanging(req.Context(), eventLine("ADDED", "a", "1")+eventLine("DELETED", "a", "2"))
 		})
@@ -435,7 +440,7 @@ func TestWatchRequestsThatVanishAreAnOutage(t *testing.T) {
 		maps := configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
 			switch {
 			case !isWatch(req):
-				return answer(200, pageJSON("1", ""))
+				return respond(200, pageJSON("1", ""))
 			case vanishing.Load():
 				return nil, waitForHeaders(req, time.Hour)
 			}
@@ -465,11 +470,11 @@ func TestHeldHeadersAreNoOutageAndStopNoCheck(t *testing.T) {
 				if err := waitForHeaders(req, must(time.ParseDuration(req.URL.Query().Get("timeoutSeconds")+"s"))(t)); err != nil {
 					return nil, err
 				}
-				return answer(200, "")
+				return respond(200, "")
 			case time.Since(start) > 0:
-				return answer(200, pageJSON("2", "", itemJSON("dropped", "2")))
+				return respond(200, pageJSON("2", "", itemJSON("dropped", "2")))
 			}
-			return answer(200, pageJSON("1", ""))
+			return respond(200, pageJSON("1", ""))
 		})), &kube.WatchOptions{MaxRetries: 1, OnError: func(err error) { t.Error(err) }})
 		testkit.Go(t, cache.Run)
 		for range 12 * 60 {
@@ -492,9 +497,9 @@ func TestAFewThrottledResumesLeadToNoFullList(t *testing.T) {
 			case isFullList(req):
 				lists.Add(1)
 			case resumes.Add(1) <= 6:
-				return answer(429, "slow down")
+				return respond(429, "slow down")
 			}
-			return answer(200, pageJSON("1", ""))
+			return respond(200, pageJSON("1", ""))
 		})), kube.WatchOptions{})
 		w.expect("ADDED a")
 		pass(time.Minute)
@@ -508,7 +513,7 @@ func TestStreamsThatEndAtOnceWithProgressAreNoBusyLoop(t *testing.T) {
 			if n > 1000 {
 				return hanging(req.Context(), "")
 			}
-			return answer(200, eventLine("BOOKMARK", "", strconv.Itoa(n)))
+			return respond(200, eventLine("BOOKMARK", "", strconv.Itoa(n)))
 		})
 		pass(time.Minute)
 		inRange(t, "streams in a minute", w.count(kube.WatchConnected), 30, 150)
@@ -593,12 +598,12 @@ func TestCheckWaitsForTheStream(t *testing.T) {
 		w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
 			switch {
 			case len(from.all()) == 0 && !isWatch(req):
-				return answer(200, pageJSON("10", ""))
+				return respond(200, pageJSON("10", ""))
 			case isFullList(req):
 				close(checking)
 				fallthrough
 			case !isWatch(req):
-				return answer(200, pageJSON("20", "", itemJSON("b", "14"), itemJSON("c", "15")))
+				return respond(200, pageJSON("20", "", itemJSON("b", "14"), itemJSON("c", "15")))
 			}
 			from.add(req.URL.Query().Get("resourceVersion"))
 			if len(from.all()) > 1 {
@@ -668,7 +673,7 @@ func TestNoEventWaitsForACheck(t *testing.T) {
 		"slow": {works: true, lastPage: func(req *http.Request) (*http.Response, error) {
 			return slowly(req, pageJSON("1", ""), 25*time.Second, io.EOF)
 		}},
-		"throttled": {lastPage: func(*http.Request) (*http.Response, error) { return answer(429, "slow down") }},
+		"throttled": {lastPage: func(*http.Request) (*http.Response, error) { return respond(429, "slow down") }},
 		"hanging":   {lastPage: func(req *http.Request) (*http.Response, error) { return hanging(req.Context(), "") }},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -682,9 +687,9 @@ func TestNoEventWaitsForACheck(t *testing.T) {
 						context.AfterFunc(req.Context(), func() { _ = r.Close() })
 						return &http.Response{StatusCode: 200, Body: r}, nil
 					case now == "1":
-						return answer(200, pageJSON(now, "", itemJSON("a", now)))
+						return respond(200, pageJSON(now, "", itemJSON("a", now)))
 					case req.URL.Query().Has("limit") && !req.URL.Query().Has("continue"):
-						return answer(200, pageJSON(now, "next", itemJSON("a", now)))
+						return respond(200, pageJSON(now, "next", itemJSON("a", now)))
 					}
 					return tc.lastPage(req)
 				})), kube.WatchOptions{Relist: time.Minute, MaxRetries: 1})

@@ -353,11 +353,11 @@ func TestOutageGoesToTheDefaultLog(t *testing.T) {
 				c := faulty(t, func(req *http.Request) (*http.Response, error) {
 					switch {
 					case time.Since(start) < tc.lasts:
-						return answer(503, "no healthy upstream")
+						return respond(503, "no healthy upstream")
 					case isWatch(req):
 						return hanging(req.Context(), "")
 					}
-					return answer(200, pageJSON("1", ""), "Warning", `299 - "deprecated"`)
+					return respond(200, pageJSON("1", ""), "Warning", `299 - "deprecated"`)
 				}, func(c *kube.Config) {
 					if tc.config != nil {
 						tc.config(c)
@@ -385,7 +385,7 @@ func TestWatchLineLimit(t *testing.T) {
 		if n > 1 {
 			return hanging(req.Context(), "")
 		}
-		return answer(200, line(64<<20)+line(64<<20+1))
+		return respond(200, line(64<<20)+line(64<<20+1))
 	})
 	w.expect("ADDED a", "DELETED a") // the list that follows is empty
 	fails(t, errors.Join(w.problems.all()...), nil, "larger than 64 MiB")
@@ -459,7 +459,7 @@ func TestWaitNamesAnOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		err := configMaps(faulty(t, func(*http.Request) (*http.Response, error) { return answer(503, "down") })).WaitGone(ctx, "a")
+		err := configMaps(faulty(t, func(*http.Request) (*http.Response, error) { return respond(503, "down") })).WaitGone(ctx, "a")
 		fails(t, err, context.DeadlineExceeded, "503")
 	})
 }
@@ -470,7 +470,7 @@ func TestWaitSaysWhetherTheObjectExisted(t *testing.T) {
 			if isWatch(req) {
 				return hanging(req.Context(), eventLine("ADDED", "another", "3"))
 			}
-			return answer(200, pageJSON("2", "", itemJSON("here", "1"))) // whatever the selector
+			return respond(200, pageJSON("2", "", itemJSON("here", "1"))) // whatever the selector
 		}))
 		for name, want := range map[string]string{"here": "the object exists, but", "absent": "the object does not exist"} {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)

@@ -129,7 +129,7 @@ func TestScaleWithASelectorThatIsAMap(t *testing.T) {
 		`"selector":null`: "",
 	} {
 		c := faulty(t, func(*http.Request) (*http.Response, error) {
-			return answer(200, `{"spec":{"replicas":3},"status":{"replicas":2,`+status+`}}`)
+			return respond(200, `{"spec":{"replicas":3},"status":{"replicas":2,`+status+`}}`)
 		})
 		equal(t, must(kube.For[kube.Object](c, kube.Deployments).GetScale(t.Context(), "web"))(t), kube.Scale{Desired: 3, Current: 2, Selector: want})
 	}

@@ -93,7 +93,8 @@ type guard struct {
 // startGuard returns nil on a system without /bin/sh or process groups.
 func startGuard(script string, args ...string) *guard {
 	cmd := exec.Command("/bin/sh", append([]string{"-c", `trap "" INT TERM HUP; read -r line; ` + script, "guard"}, args...)...)
-	if cmd.SysProcAttr = inProcessGroup(0); cmd.SysProcAttr == nil {
+	cmd.SysProcAttr = inProcessGroup(0)
+	if cmd.SysProcAttr == nil {
 		return nil
 	}
 	r, w, err := os.Pipe()
