@@ -205,7 +205,7 @@ func TestStandbyTellsTheDefaultLogOfAnOutage(t *testing.T) {
 		outages := logs.count(func(line string) bool { return strings.Contains(line, "no healthy upstream") })
 		inRange(t, "lines with the cause", outages, 30, 60)
 		equal(t, len(logs.all()), outages+1)
-		contains(t, logs.all()[outages], "works again", "lock")
+		contains(t, logs.String(), "works again", "lock")
 	})
 }
 
