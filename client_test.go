@@ -78,10 +78,7 @@ func TestNamesStayText(t *testing.T) {
 func TestMain(m *testing.M) { testkit.Main(m) }
 
 // The helpers that the root and test/ share are in testkit. These are their short names, for all tests in the root.
-type (
-	configMap    = testkit.ConfigMap
-	roundTripper = testkit.RoundTripper
-)
+type configMap = testkit.ConfigMap
 
 const (
 	deploymentJSON = testkit.DeploymentJSON

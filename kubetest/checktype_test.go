@@ -183,7 +183,7 @@ func TestCheckTypeSeesTheFieldsThatJSONSees(t *testing.T) {
 	}
 	type unexported struct{ Data map[string]string }
 	type behindPointer struct{ BinaryData map[string][]byte }
-	type Metadata struct{ Nmae string }
+	type Metadata struct{ Nme string }
 	type configMap struct {
 		Left `json:",inline"` //nolint:staticcheck // Kubernetes' own types are written so
 		*Right
@@ -198,7 +198,7 @@ func TestCheckTypeSeesTheFieldsThatJSONSees(t *testing.T) {
 	wantFindings[configMap](t, nobody(t), kube.ConfigMaps,
 		`Immutable: the tag has the wrong case; write "immutable"`,
 		`binaryData: encoding/json cannot fill an embedded pointer to an unexported struct; embed the struct itself`,
-		`metadata.Nmae: the schema has no such field; the nearest is "name"`)
+		`metadata.Nme: the schema has no such field; the nearest is "name"`)
 }
 
 func TestCheckTypeEndsOnRecursiveTypes(t *testing.T) {
