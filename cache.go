@@ -84,7 +84,10 @@ func (c *Cache[T]) Len() int {
 	}
 	c.store.mu.RLock()
 	defer c.store.mu.RUnlock()
-	return min(c.store.readable, len(c.store.entries)) // there are no entries until the first sync
+	if c.store.entries == nil { // it has not synced yet
+		return 0
+	}
+	return c.store.readable
 }
 
 // Get returns the object with that key, and whether there is one.

@@ -116,7 +116,7 @@ type QueueOptions struct {
 // QueueStats is a [Queue] at one moment.
 type QueueStats struct {
 	Name         string
-	Depth        int   // waiting, also for a retry of Handle, but not of Reconcile
+	Depth        int   // waiting for a worker or for a retry of Handle; retries of Reconcile do not count
 	Running      int   // callbacks under way
 	Keys         int   // keys with work that is waiting or running
 	Done, Failed int64 // calls that have succeeded, and that have failed or panicked

@@ -35,6 +35,7 @@ type write struct {
 type writeID struct{ uid, version string }
 
 // hook returns the hook that notes the writes of one run to the kinds that are watched.
+// The run was shown its object if exists is true, and nil otherwise.
 func (rec *reconciler) hook(key Key, state *keyState, exists bool) requestHook {
 	return func(c *Client, r *request, req *http.Request) (*http.Response, error) {
 		ref, stores := writtenRef(c, r, req)
@@ -154,7 +155,8 @@ func (w *write) isShownBy(e *entry) bool {
 	return e == nil && w.gone || e != nil && w.version != "" && e.version == w.version && e.uid == w.uid
 }
 
-// markLocked marks the key of w. The key had the mark earlier, if any, when the request was sent.
+// markLocked makes w the mark of its key. The argument earlier is the mark, or nil, that the key
+// had when the request was sent.
 func (rec *reconciler) markLocked(w write, earlier *write) {
 	if !rec.active || !rec.store.watches(w.key.Namespace) {
 		return
@@ -187,7 +189,8 @@ func (rec *reconciler) unmarkLocked(e *inputEvent) {
 func (rec *reconciler) dropMarksLocked(namespace string, listedAt time.Time) {
 	for key, w := range rec.marks {
 		cached, state := rec.store.entry(key), orZero(rec.keys[key])
-		mayYetArrive := cached == nil && (w.deletes || w.gone) && time.Since(w.at) < maxLag // a check cannot see an object that came and went
+		// A check cannot see an object that was created and deleted, and its events may still come.
+		mayYetArrive := cached == nil && (w.deletes || w.gone) && time.Since(w.at) < maxLag
 		if mayYetArrive || !w.at.Before(listedAt) || namespace != "" && key.Namespace != namespace {
 			continue
 		}

@@ -462,8 +462,10 @@ func (s scope) decodeInto(ptr reflect.Value, key Key, pruned string) error {
 		err = withoutValues(err)
 	}
 	// The error of a field's own UnmarshalJSON, such as that of time.Time, does not name the field.
-	if path := s.target.misfit(pruned); path != "" && !errors.As(err, new(*json.UnmarshalTypeError)) {
-		err = fmt.Errorf("field %s: %w", path, err)
+	if !errors.As(err, new(*json.UnmarshalTypeError)) {
+		if path := s.target.misfit(pruned); path != "" {
+			err = fmt.Errorf("field %s: %w", path, err)
+		}
 	}
 	name := "the declared type"
 	if s.target.typ.Name() != "" {

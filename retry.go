@@ -221,9 +221,12 @@ func backoff(first, most time.Duration, failures int, err error) time.Duration {
 	}
 	// Jitter lengthens the first pause but shortens the longest, to stay within both bounds.
 	low := min(pause, max(most-most/3, orForever(first)))
-	after := min(statusOf(err).RetryAfter, maxRetryAfter)
+	after := retryAfter(err)
 	return max(randomBetween(low, low+low/2), min(randomBetween(after, after+after/10), maxRetryAfter))
 }
+
+// retryAfter returns how long the server asked us to wait, up to maxRetryAfter.
+func retryAfter(err error) time.Duration { return min(statusOf(err).RetryAfter, maxRetryAfter) }
 
 func randomBetween(low, high time.Duration) time.Duration {
 	return low + rand.N(max(high-low, 1))

@@ -217,14 +217,8 @@ func (r Resource[T]) sendEvents(ctx context.Context, from source, o WatchOptions
 			b.changes = nil
 		}
 		for _, c := range b.changes {
-			for typ, e := range c.events {
-				obj, err := r.decode(c.key, e.pruned)
-				if err != nil {
-					return err
-				}
-				if err := send(WatchEvent[T]{typ, c.key, e.uid, obj}); err != nil {
-					return err
-				}
+			if err := r.sendChange(c, send); err != nil {
+				return err
 			}
 		}
 		if b.synced && o.SendSynced {
@@ -232,6 +226,19 @@ func (r Resource[T]) sendEvents(ctx context.Context, from source, o WatchOptions
 		}
 		return nil
 	})
+}
+
+func (r Resource[T]) sendChange(c change, send func(WatchEvent[T]) error) error {
+	for typ, e := range c.events {
+		obj, err := r.decode(c.key, e.pruned)
+		if err != nil {
+			return err
+		}
+		if err := send(WatchEvent[T]{typ, c.key, e.uid, obj}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // A source is what a watch needs of a Resource, without its type parameter.
@@ -281,7 +288,7 @@ type batch struct {
 	version   string    // the resourceVersion that the watch has now reached
 	listedAt  time.Time // when the list was requested; zero for an event
 	first     bool      // it is the namespace's first list
-	synced    bool      // and now every namespace has had one
+	synced    bool      // it is the last of the namespaces' first lists
 }
 
 // An outage says since when and why a watch is behind the server.
@@ -446,8 +453,8 @@ func (w *watcher) logRecovery() {
 	})
 }
 
-// report passes a report on. One of giving up ends the watch in the same call, so that no
-// other feed's report comes after it.
+// report logs a report and gives it to OnReport. A WatchGaveUp report also ends the watch, in
+// the same call, so that no other feed's report comes after it.
 func (w *watcher) report(namespace string, r WatchReport) {
 	r.ID, r.Kind, r.Namespace = w.id, w.source.kind, namespace
 	level := slog.LevelDebug

@@ -208,12 +208,15 @@ func (f *feed) newSnapshot(before map[Key]*entry) *snapshot {
 	return s
 }
 
+// read reads all pages. Only later pages are retried, and those come from the same state as
+// before, so adding their objects again changes nothing.
 func (s *snapshot) read(ctx context.Context) error {
 	return s.readAll(func() error { return s.pager.read(ctx, s.add, func() bool { return true }) })
 }
 
-// noteFailedList counts the signs that paging does not work. A throttled page is a weak sign,
-// and so is a first page that fails. A first page that is turned away is none.
+// noteFailedList counts a failure towards pagingLimit. A later page that fails counts most, since
+// that suggests that paging is broken. A throttled page or a failed first page counts a little,
+// and a first page that the server never acted on does not count.
 func (f *feed) noteFailedList(s *snapshot, err error) {
 	if s.next.token != "" && !errors.Is(err, ErrThrottled) {
 		f.health.pageFailures += pagingLimit / 2
@@ -431,7 +434,8 @@ func (f *feed) afterStream(end streamEnd) (state, error) {
 	switch {
 	case end.refused, errors.Is(end.err, errUnreadable), statusOf(end.err).Code != 0 && !errors.Is(end.err, ErrExpired):
 		return next, end.err
-	case errors.Is(end.err, ErrExpired) && time.Since(f.known.listedAt) > maxRetryDelay: // routine after an outage
+	case errors.Is(end.err, ErrExpired) && time.Since(f.known.listedAt) > maxRetryDelay:
+		// A server that has restarted has lost its history, so this is no reason to back off.
 	case end.brief && f.streams.empty >= 2:
 		return next, cmp.Or(end.err, fmt.Errorf("kube: watch of %s: the server keeps closing the stream at once", f.source.kind))
 	case suspect:
@@ -566,7 +570,7 @@ func (f *feed) advanceCheck() error {
 	default: // this is no outage, since the stream goes on
 		f.noteFailedList(c.list, c.err)
 		f.check = nil
-		f.checkWithin(max(min(f.opts.Relist, maxRetryDelay), min(statusOf(c.err).RetryAfter, maxRetryAfter)))
+		f.checkWithin(max(min(f.opts.Relist, maxRetryDelay), retryAfter(c.err)))
 		f.tell(func() { f.warnNow("watch cannot check for missed changes", c.err) })
 	}
 	return nil
