@@ -256,10 +256,10 @@ func (ctl *controller) wait() {
 
 // A lane is the work of one key.
 type lane struct {
-	key     string
-	tasks   []*task
-	running bool        // the first task has a worker
-	pause   *time.Timer // until the first task's retry
+	key         string
+	tasks       []*task
+	running     bool   // the first task has a worker
+	cancelRetry func() // nil unless the first task waits for a retry
 }
 
 // A task is one event of Handle, or one run of Reconcile.
@@ -357,7 +357,11 @@ func (q *Queue) finish(l *lane, counter *int64, retryIn time.Duration) {
 	q.stats.Running--
 	if retryIn > 0 && t.controller.ctx.Err() == nil {
 		q.stats.Depth++
-		q.pauseLocked(l, retryIn)
+		l.cancelRetry = afterFuncWithLock(&q.mu, retryIn, func() {
+			l.cancelRetry = nil
+			q.advanceLocked(l)
+			q.dispatchLocked()
+		})
 		return
 	}
 	l.tasks[0], l.tasks = nil, l.tasks[1:]
@@ -365,18 +369,20 @@ func (q *Queue) finish(l *lane, counter *int64, retryIn time.Duration) {
 	q.forgetLocked(t)
 }
 
-func (q *Queue) pauseLocked(l *lane, d time.Duration) {
-	var timer *time.Timer
-	timer = time.AfterFunc(d, func() {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		if l.pause == timer {
-			l.pause = nil
-			q.advanceLocked(l)
-			q.dispatchLocked()
+// afterFuncWithLock is time.AfterFunc for an f that needs mu. A caller that holds mu can always cancel f.
+func afterFuncWithLock(mu *sync.Mutex, d time.Duration, f func()) (cancel func()) {
+	cancelled := false
+	timer := time.AfterFunc(d, func() {
+		mu.Lock()
+		defer mu.Unlock()
+		if !cancelled {
+			f()
 		}
 	})
-	l.pause = timer
+	return func() {
+		cancelled = true
+		timer.Stop()
+	}
 }
 
 // advanceLocked puts a lane in line for a worker, or frees the lane if it has no work.
@@ -409,9 +415,9 @@ func (q *Queue) drop(ctl *controller) {
 			}
 			return dropped
 		})
-		if l.pause != nil && first.controller == ctl {
-			l.pause.Stop()
-			l.pause = nil
+		if l.cancelRetry != nil && first.controller == ctl {
+			l.cancelRetry()
+			l.cancelRetry = nil
 			q.advanceLocked(l)
 		} else if len(l.tasks) == 0 {
 			delete(q.lanes, l.key)

@@ -393,11 +393,11 @@ const (
 
 // A keyState says when a key runs next. The reconciler's mu guards it.
 type keyState struct {
-	queued   bool // a run waits in the Queue
-	running  bool
-	timer    *time.Timer // until a retry, a requeue or a resync
-	due      bool        // a retry waits in the retryLine
-	failures int         // in a row
+	queued      bool // a run waits in the Queue
+	running     bool
+	cancelTimer func() // of a retry, a requeue or a resync
+	due         bool   // a retry waits in the retryLine
+	failures    int    // in a row
 
 	writes    map[writeID]*write // since the last run that succeeded
 	writing   int                // writes that have no response yet
@@ -452,7 +452,7 @@ func (rec *reconciler) decideLocked(key Key, state *keyState) {
 // enqueueLocked queues a run unless one is queued already. It reports whether it
 // queued a run that waits only for a worker.
 func (rec *reconciler) enqueueLocked(key Key) (ready bool) {
-	state := cmp.Or(rec.keys[key], &keyState{writes: map[writeID]*write{}})
+	state := cmp.Or(rec.keys[key], &keyState{cancelTimer: func() {}, writes: map[writeID]*write{}})
 	if state.queued || !rec.active {
 		return false
 	}
@@ -508,7 +508,7 @@ func (rec *reconciler) settle(key Key, state *keyState, err error, exists bool) 
 	case delay == forever || !rec.active:
 		delete(rec.keys, key)
 	default:
-		rec.runLaterLocked(key, state, delay)
+		state.cancelTimer = afterFuncWithLock(&rec.mu, delay, func() { rec.dueLocked(key, state) })
 	}
 }
 
@@ -526,28 +526,14 @@ func (o ReconcileOptions) delay(err error, failures int, exists bool) time.Durat
 	return delay
 }
 
-func (rec *reconciler) runLaterLocked(key Key, state *keyState, delay time.Duration) {
-	var timer *time.Timer
-	timer = time.AfterFunc(delay, func() {
-		rec.mu.Lock()
-		defer rec.mu.Unlock()
-		switch {
-		case state.timer != timer: // cancelTimer came after the timer had fired
-		case state.failures == 0:
-			rec.enqueueLocked(key)
-		default:
-			state.due, rec.retries.keys = true, append(rec.retries.keys, key)
-			rec.nextRetryLocked()
-		}
-	})
-	state.timer = timer
-}
-
-func (s *keyState) cancelTimer() {
-	if s.timer != nil {
-		s.timer.Stop()
-		s.timer = nil
+// dueLocked queues a requeue or a resync at once, and puts a retry in line.
+func (rec *reconciler) dueLocked(key Key, state *keyState) {
+	if state.failures == 0 {
+		rec.enqueueLocked(key)
+		return
 	}
+	state.due, rec.retries.keys = true, append(rec.retries.keys, key)
+	rec.nextRetryLocked()
 }
 
 // nextRetryLocked moves the oldest retry into the Queue, if its turn has come.
@@ -568,9 +554,7 @@ func (rec *reconciler) nextRetryLocked() {
 // paceRetriesLocked gives the next retry its turn after retryInterval.
 func (rec *reconciler) paceRetriesLocked() {
 	rec.retries.current = nil
-	time.AfterFunc(retryInterval, func() {
-		rec.mu.Lock()
-		defer rec.mu.Unlock()
+	afterFuncWithLock(&rec.mu, retryInterval, func() {
 		rec.retries.busy = false
 		rec.nextRetryLocked()
 	})

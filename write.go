@@ -25,16 +25,8 @@ import (
 // is the name from WithName; obj itself is never changed. Create leaves out any
 // resourceVersion.
 func (r Resource[T]) Create(ctx context.Context, obj T, opts ...Option) (created T, err error) {
-	o, err := gatherOptions("Create", opts, "Strict")
-	if err != nil {
-		return created, err
-	}
 	// The address lets MarshalJSON methods with pointer receivers run.
-	req, err := r.objectRequest(http.MethodPost, &obj, o)
-	if err != nil {
-		return created, err
-	}
-	return r.write(ctx, req, o)
+	return r.writeObject(ctx, "Create", http.MethodPost, &obj, opts)
 }
 
 // Replace overwrites a whole object, which is why it takes an [Object]: fields
@@ -42,15 +34,7 @@ func (r Resource[T]) Create(ctx context.Context, obj T, opts ...Option) (created
 // error is [ErrConflict]; without one, most built-in kinds are overwritten blindly.
 // To change some fields, use [Resource.Update].
 func (r Resource[T]) Replace(ctx context.Context, obj Object, opts ...Option) (replaced T, err error) {
-	o, err := gatherOptions("Replace", opts, "Strict")
-	if err != nil {
-		return replaced, err
-	}
-	req, err := r.objectRequest(http.MethodPut, obj, o)
-	if err != nil {
-		return replaced, err
-	}
-	return r.write(ctx, req, o)
+	return r.writeObject(ctx, "Replace", http.MethodPut, obj, opts)
 }
 
 // Delete starts the deletion of an object. Finalizers or a grace period may keep the
@@ -163,6 +147,18 @@ func Propagation(policy PropagationPolicy) Option {
 // rounded up to seconds; zero means at once.
 func GracePeriod(d time.Duration) Option {
 	return Option{"GracePeriod", func(o *options) { o.grace = &d }}
+}
+
+func (r Resource[T]) writeObject(ctx context.Context, verb, method string, obj any, opts []Option) (written T, err error) {
+	o, err := gatherOptions(verb, opts, "Strict")
+	if err != nil {
+		return written, err
+	}
+	req, err := r.objectRequest(method, obj, o)
+	if err != nil {
+		return written, err
+	}
+	return r.write(ctx, req, o)
 }
 
 // write sends a request whose response is the written object.
