@@ -891,6 +891,9 @@ func TestOwnWritesToAPodDoNotCutTheBackoff(t *testing.T) {
 		"Evict, again and again": {podOnANode, func(ctx context.Context, r pods) error {
 			return errors.Join(r.Evict(ctx, "web"), r.Evict(ctx, "web"))
 		}},
+		"a Binding": {podJSON, func(ctx context.Context, r pods) error {
+			return errOf(r.Subresource("binding").Create(ctx, kube.Object{"target": kube.Object{"name": "node"}}))
+		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, r := startWithPods(t)
