@@ -73,7 +73,7 @@ func (c *Client) Close() {
 // breaks later. The timeout for the method runs until the response headers arrive. After
 // that only the request's context counts.
 //
-// An upgrade to WebSocket just works; any other needs HTTP/2 turned off in [Config].TLS.
+// A request with an Upgrade header gets an HTTP/1.1 connection of its own.
 // The body of a 101 response is the connection. Cancelling the context leaves that
 // connection open: close the body, or the Client, to end it.
 func (c *Client) Do(req *http.Request) (*http.Response, error) {
@@ -91,9 +91,6 @@ func (c *Client) Do(req *http.Request) (*http.Response, error) {
 		return nil, r.wrap(err)
 	}
 	ctx, clock := c.timeoutFor(r.method).start(req.Context())
-	if isUpgrade(req) && r.method == http.MethodGet && !hasBody(req) {
-		ctx = onNewConnection(ctx)
-	}
 	req = req.Clone(context.WithValue(ctx, requestKey{}, r))
 	req.URL, req.Host = target, ""
 	if req.Header == nil {

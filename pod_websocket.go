@@ -47,7 +47,7 @@ func (r Resource[T]) streamRequest(subresource, name string) (*request, error) {
 func (c *Client) upgrade(ctx context.Context, r *request, protocols ...string) (*webSocket, error) {
 	ctx, clock := c.timeouts.stream.start(ctx)
 	defer clock.stop()
-	req, err := http.NewRequestWithContext(onNewConnection(ctx), r.method, c.server.String()+r.path+"?"+r.query.Encode(), nil)
+	req, err := http.NewRequestWithContext(ctx, r.method, c.server.String()+r.path+"?"+r.query.Encode(), nil)
 	if err != nil {
 		return nil, r.wrap(err)
 	}

@@ -179,6 +179,15 @@ func (t *transport) release(p *pool, mayBeDead bool) {
 // openPool starts a pool for req and the later requests, which go to the same server.
 func (t *transport) openPool(req *http.Request) *pool {
 	alive, closeAll := context.WithCancel(t.ctx)
+	shared := t.httpTransport(alive, req)
+	shared.ForceAttemptHTTP2 = offersHTTP2(t.tls)
+	upgrades := t.httpTransport(alive, req)
+	upgrades.TLSClientConfig.NextProtos, upgrades.DisableKeepAlives = nil, true
+	return newPool(shared, upgrades, closeAll, &t.http1)
+}
+
+// httpTransport returns an HTTP/1.1 transport whose connections are closed when alive ends.
+func (t *transport) httpTransport(alive context.Context, req *http.Request) *http.Transport {
 	transport := &http.Transport{
 		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			limitWait(ctx)
@@ -190,13 +199,12 @@ func (t *transport) openPool(req *http.Request) *pool {
 		DisableCompression:  !t.compression,
 		MaxIdleConnsPerHost: 100,
 		IdleConnTimeout:     90 * time.Second,
-		ForceAttemptHTTP2:   offersHTTP2(t.tls),
 		HTTP2:               &http.HTTP2Config{SendPingTimeout: 30 * time.Second, PingTimeout: 15 * time.Second},
 	}
 	if proxy, _ := t.proxy(req); proxy != nil && proxy.Scheme == "https" { // net/http reports the error
 		transport.DialTLSContext = proxyDialer(transport.DialContext, t.tls)
 	}
-	return newPool(transport, closeAll, &t.http1)
+	return transport
 }
 
 // proxyDialer connects to an https proxy. Left alone, net/http would expect the API server's
@@ -258,6 +266,10 @@ type pool struct {
 	closeAll  context.CancelFunc
 	requests  int // guarded by the mutex of the kube transport
 
+	// upgrades gives each upgrade a new HTTP/1.1 connection. HTTP/2 has no upgrades, and net/http
+	// resends a GET when a reused connection breaks, though the server may have started a command.
+	upgrades *http.Transport
+
 	// dialing holds a value for each request that has no connection yet. Left alone,
 	// net/http would dial once for each request of a burst, although one HTTP/2
 	// connection carries a hundred. So the channel has room for one request, until
@@ -267,8 +279,8 @@ type pool struct {
 	http1   *atomic.Bool // the latest connection, of this pool or an earlier one, was not HTTP/2
 }
 
-func newPool(transport *http.Transport, closeAll context.CancelFunc, http1 *atomic.Bool) *pool {
-	p := &pool{transport: transport, closeAll: closeAll, http1: http1, dialing: make(chan struct{}, http1Dials)}
+func newPool(transport, upgrades *http.Transport, closeAll context.CancelFunc, http1 *atomic.Bool) *pool {
+	p := &pool{transport: transport, upgrades: upgrades, closeAll: closeAll, http1: http1, dialing: make(chan struct{}, http1Dials)}
 	for range http1Dials - 1 {
 		p.dialing <- struct{}{}
 	}
@@ -277,31 +289,24 @@ func newPool(transport *http.Transport, closeAll context.CancelFunc, http1 *atom
 }
 
 func (p *pool) roundTrip(req *http.Request) (*http.Response, error) {
+	if isUpgrade(req) {
+		return newDelivery(req.Context(), req, true, func(bool) {}).send(p.upgrades)
+	}
 	dialed, err := p.waitToDial(req)
 	if err != nil {
 		closeBody(req)
 		return nil, unsentError{err}
 	}
 	defer dialed()
-	d := newDelivery(context.WithValue(req.Context(), dialedKey{}, dialed), req, p.http1.Load() || isUpgrade(req), func(http2 bool) {
-		if !isUpgrade(req) {
-			p.noteProtocol(http2)
-		}
+	return newDelivery(context.WithValue(req.Context(), dialedKey{}, dialed), req, p.http1.Load(), func(http2 bool) {
+		p.noteProtocol(http2)
 		dialed()
-	})
-	resp, err := p.transport.RoundTrip(d.req)
-	if err != nil {
-		return nil, d.explain(err)
-	}
-	return resp, nil
+	}).send(p.transport)
 }
 
 // waitToDial returns when req may look for a connection. The caller then calls
 // dialed, at least once.
 func (p *pool) waitToDial(req *http.Request) (dialed func(), err error) {
-	if isUpgrade(req) { // it needs a connection of its own
-		return func() {}, nil
-	}
 	select {
 	case p.dialing <- struct{}{}:
 	case <-req.Context().Done():
@@ -333,17 +338,6 @@ func (p *pool) noteProtocol(http2 bool) {
 }
 
 func isUpgrade(req *http.Request) bool { return req.Header.Get("Upgrade") != "" }
-
-// onNewConnection keeps net/http from sending a GET for an upgrade twice. It resends a GET when
-// a reused connection breaks, though the server may have started a command. So each reused
-// connection is closed before anything is written, and net/http takes another.
-func onNewConnection(ctx context.Context) context.Context {
-	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) {
-		if got.Reused && !isHTTP2(got.Conn) { // HTTP/2 refuses the upgrade, and carries other requests
-			_ = got.Conn.Close()
-		}
-	}})
-}
 
 func isHTTP2(conn net.Conn) bool {
 	secured, isTLS := conn.(*tls.Conn)
@@ -403,6 +397,14 @@ func newDelivery(ctx context.Context, req *http.Request, expectHTTP1 bool, onCon
 		}
 	}
 	return d
+}
+
+func (d *delivery) send(transport *http.Transport) (*http.Response, error) {
+	resp, err := transport.RoundTrip(d.req)
+	if err != nil {
+		return nil, d.explain(err)
+	}
+	return resp, nil
 }
 
 // explain turns net/http's error into an unsentError, if no handler can have seen the request.
