@@ -79,7 +79,7 @@ func TestCheckTypeAcceptsAPITypes(t *testing.T) {
 		for _, finding := range a.check(a.typ) {
 			path, problem, _ := strings.Cut(finding, ": ")
 			sent := strings.ReplaceAll(path, "[]", "[0]")
-			_, err := kube.For[kube.Object](c, a.kind).WithName("x").Create(t.Context(), objectWith(path), kube.Strict(), kube.DryRun())
+			_, err := kube.For[kube.Object](c, a.kind).WithName("x").Create(t.Context(), objectWith(path), kube.DryRun())
 			if !strings.HasPrefix(problem, "the schema has no") || err == nil || !strings.Contains(err.Error(), "unknown field") ||
 				!strings.Contains(err.Error(), sent) {
 				t.Errorf("%s: got the finding %q; want none, or that the server does not know the field, but it says: %v", a.kind, finding, err)

@@ -34,10 +34,9 @@ type family struct {
 var families = map[string]family{
 	"watch":      {[]string{"watch*"}, nil, []string{"Resource.Watch", "Resource.Wait", "feed.follow"}},
 	"plugin":     {[]string{"plugin*"}, nil, []string{"pluginRunner.run"}},
-	"strict":     {[]string{"strict*"}, nil, []string{"Strict", "isStored"}},
 	"yaml":       {[]string{"yaml*"}, nil, []string{"parseYAML", "yamlValue.tree"}},
 	"kubeconfig": {[]string{"kubeconfig*"}, []string{"yaml", "plugin"}, []string{"Connect", "ParseKubeconfig", "oidcSession.fetch"}},
-	"update":     {[]string{"update*"}, []string{"strict"}, []string{"Resource.Update", "Resource.AddFinalizer", "diffOps"}},
+	"update":     {[]string{"update*"}, nil, []string{"Resource.Update", "Resource.AddFinalizer", "diffOps"}},
 	"cache":      {[]string{"cache*"}, []string{"watch"}, []string{"NewCache", "Cache.Run", "Cache.Index", "Index.Get"}},
 	"controller": {[]string{"controller*"}, []string{"cache"}, []string{"Resource.Handle", "Resource.Reconcile", "NewQueue"}},
 	"lease":      {[]string{"lease*"}, nil, []string{"Client.Lead"}},
@@ -109,7 +108,7 @@ func TestUncalledFeaturesAreNotLinked(t *testing.T) {
 			t.Errorf("a program that uses %s lacks %q, so their absence from another proves nothing", name, missing)
 		}
 	}
-	uncalled := []string{"strict", "kubeconfig", "update", "controller", "lease", "events", "discovery", "manifest", "pod"}
+	uncalled := []string{"kubeconfig", "update", "controller", "lease", "events", "discovery", "manifest", "pod"}
 	for program, want := range map[string]struct{ present, absent []string }{
 		// The linker keeps a few small methods of Cache, such as Len and Err, because an
 		// interface has their names. So only the cache's named symbols must be absent.

@@ -13,7 +13,7 @@ func main() {
 	cache := kube.NewCache(pods, nil)
 	index := cache.Index(nil)
 	fmt.Println([]any{
-		pods.List, pods.Apply, pods.Watch, pods.Wait, kube.Strict, kube.Connect, kube.ParseKubeconfig,
+		pods.List, pods.Apply, pods.Watch, pods.Wait, kube.Connect, kube.ParseKubeconfig,
 		pods.Update, pods.AddFinalizer, cache.Run, cache.Snapshot, index.Get, pods.Handle, pods.Reconcile, kube.NewQueue,
 		c.Lead, c.RecordEvent, c.Resolve, c.Discover, kube.ParseManifest, c.ApplyManifest,
 		pods.Logs, pods.Evict, pods.Exec, pods.Attach, pods.Dial,
