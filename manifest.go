@@ -51,7 +51,7 @@ var ErrNotChecked = errors.New("kube: the dry run could not check every object")
 // ApplyManifest applies objects by server-side apply, as [Resource.Apply] does, in
 // an order that works on an empty cluster. Namespaces and CRDs go first, and it waits
 // until the CRDs are served. Webhooks, admission policies and APIServices go last.
-// It takes [DryRun], [Force] and [Strict], and never changes the caller's objects.
+// It takes [DryRun] and [Force], and never changes the caller's objects.
 //
 // An object without a namespace goes into the client's, and a namespace on a
 // cluster-scoped object is ignored. Nothing is written unless every object has a

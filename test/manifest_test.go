@@ -65,7 +65,7 @@ func TestApplyManifestInstallsABundleInAnyOrder(t *testing.T) {
 	t.Parallel()
 	c, requests := spiedClient(t)
 	objects := parsed(t, bundleText(t, c))
-	first := must(c.ApplyManifest(t.Context(), "test", objects, kube.Strict()))(t)
+	first := must(c.ApplyManifest(t.Context(), "test", objects))(t)
 	equal(t, resourcesSent(requests, http.MethodPatch), "namespaces namespaces customresourcedefinitions serviceaccounts configmaps gadgets pods validatingwebhookconfigurations")
 	equal(t, kindsOf(first), kindsOf(objects))
 	equal(t, field(t, first[1], "spec"), `{"size":9007199254740993}`)
@@ -98,16 +98,15 @@ func TestApplyManifestReturnsWhatWasAppliedBeforeAFailure(t *testing.T) {
 
 func TestApplyManifestOptions(t *testing.T) {
 	t.Parallel()
-	c, requests := spiedClient(t)
+	c := kubetest.Client(t)
 	ctx, theirs, ours := t.Context(), parsed(t, plainMap+"data: {k: theirs}"), parsed(t, plainMap+"data: {k: ours}")
 	must(c.ApplyManifest(ctx, "them", theirs))(t)
 	fails(t, errOf(c.ApplyManifest(ctx, "us", ours)), kube.ErrConflict, "them")
 	must(c.ApplyManifest(ctx, "us", ours, kube.Force(), kube.DryRun()))(t)
 	equal(t, must(configMaps(c).Get(ctx, "a"))(t).Data["k"], "theirs")
-	must(c.ApplyManifest(ctx, "us", ours, kube.Force(), kube.Strict()))(t)
+	must(c.ApplyManifest(ctx, "us", ours, kube.Force()))(t)
 	equal(t, must(configMaps(c).Get(ctx, "a"))(t).Data["k"], "ours")
-	equal(t, requests.count(func(req *http.Request) bool { return req.URL.Query().Get("fieldValidation") == "Strict" }), 1)
-	fails(t, errOf(c.ApplyManifest(ctx, "us", parsed(t, plainMap+"dta: {}"), kube.Strict())), nil, "dta")
+	fails(t, errOf(c.ApplyManifest(ctx, "us", parsed(t, plainMap+"dta: {}"))), nil, "dta")
 }
 
 func TestApplyManifestAppliesTheLastCopyOfAnObject(t *testing.T) {

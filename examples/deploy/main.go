@@ -65,7 +65,7 @@ func deploy(ctx context.Context, c *kube.Client, objects []kube.Object, dryRun, 
 		}
 		return nil
 	}
-	results, err := c.ApplyManifest(ctx, "deploy", objects, append(opts, kube.Strict())...)
+	results, err := c.ApplyManifest(ctx, "deploy", objects, opts...)
 	for i, result := range results {
 		switch {
 		case result != nil:

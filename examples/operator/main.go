@@ -174,7 +174,7 @@ func (o *operator) reconcile(ctx context.Context, key kube.Key, site *website) e
 		}
 		changed = kube.SetCondition(&w.Status.Conditions, ready)
 		return nil
-	}, same, kube.Strict())
+	}, same)
 	if err != nil || !changed {
 		return err
 	}
