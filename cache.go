@@ -61,7 +61,8 @@ func (c *Cache[T]) Run(ctx context.Context) error {
 }
 
 // WaitSynced blocks until the cache has its first complete state. It returns an
-// error if Run returns, ctx ends or the client is closed before that.
+// error if Run returns, ctx ends or the client is closed before that. If it has
+// waited for 5 s and Run has not been called, it logs a warning.
 func (c *Cache[T]) WaitSynced(ctx context.Context) error {
 	if c.isZero() {
 		return errZeroCache
@@ -161,6 +162,8 @@ func (x *Index[T]) Keys(value string) []Key {
 	keys, _ := x.find(value)
 	return keys
 }
+
+var errNotRun = errors.New("it has not synced yet, because its Run has not been called")
 
 var errZeroCache = errors.New("kube: the Cache was not made by NewCache")
 
@@ -308,10 +311,8 @@ func (s *store) listen(listener func(batch)) (stop func()) {
 }
 
 func (s *store) waitSynced(ctx context.Context) error {
-	err := s.source.check()
-	if err != nil {
-		return err
-	}
+	defer s.warnUnlessRun(ctx)()
+	var err error
 	select {
 	case <-s.ready:
 	case <-s.ended:
@@ -329,6 +330,15 @@ func (s *store) waitSynced(ctx context.Context) error {
 	}
 }
 
+// warnUnlessRun logs a warning if a wait goes on for a cache whose Run has not been called.
+func (s *store) warnUnlessRun(ctx context.Context) (stop func() bool) {
+	return time.AfterFunc(5*time.Second, func() {
+		if kind := s.source.kind.String(); errors.Is(s.err(), errNotRun) {
+			s.source.client.log.warn(ctx, "waiting for a cache whose Run has not been called", kind, "kind", kind)
+		}
+	}).Stop
+}
+
 // endErr returns the error of run, or nil if run has not returned.
 func (s *store) endErr() error {
 	select {
@@ -343,6 +353,8 @@ func (s *store) err() error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	switch {
+	case !s.started:
+		return &StaleError{s.madeAt, errNotRun}
 	case s.entries == nil:
 		return &StaleError{s.madeAt, cmp.Or(s.outage.err, errors.New("it has not synced yet"))}
 	case s.outage.err != nil:

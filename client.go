@@ -29,7 +29,7 @@ type Client struct {
 	namespace string
 	header    http.Header // sent with every request
 	timeouts  timeoutSet
-	log       *slog.Logger
+	log       logger
 	auth      *authenticator
 	transport *transport
 	http      *http.Client
@@ -118,15 +118,12 @@ func (c *Client) Do(req *http.Request) (*http.Response, error) {
 	return resp, nil
 }
 
-// noLogger is the logger of a Client whose Config has none.
-var noLogger = slog.New(slog.DiscardHandler)
-
 func newClient(config Config) (c *Client, err error) {
 	c = &Client{
 		namespace: cmp.Or(config.Namespace, "default"),
 		header:    config.header(),
 		timeouts:  config.Timeouts.withDefaults(),
-		log:       cmp.Or(config.Logger, noLogger),
+		log:       newLogger(config.Logger),
 	}
 	if c.server, err = parseServer(config.Server); err != nil {
 		return nil, err
@@ -404,11 +401,12 @@ func (c *Client) roundTrip(r *request, req *http.Request) (*http.Response, error
 		// The *url.Error around the cause would repeat the method and the path.
 		return nil, r.wrap(cmp.Or(cause, context.Cause(c.transport.ctx), errors.Unwrap(err), err))
 	}
-	if c.log.Enabled(ctx, slog.LevelDebug) {
-		c.log.DebugContext(ctx, "request", "method", r.method, "path", r.path, "status", resp.StatusCode, "took", time.Since(start))
+	if c.log.enabled(ctx, slog.LevelDebug) {
+		c.log.debug(ctx, "request", "method", r.method, "path", r.path, "status", resp.StatusCode, "took", time.Since(start))
 	}
 	for _, header := range resp.Header["Warning"] {
-		c.log.WarnContext(ctx, "server warning", "method", r.method, "path", r.path, "warning", r.warning(header))
+		text := r.warning(header)
+		c.log.warnEvery(ctx, forever, "server warning", text, "method", r.method, "path", r.path, "warning", text)
 	}
 	return resp, nil
 }

@@ -59,8 +59,8 @@ type Config struct {
 	DisableCompression bool   // do not ask for gzip
 	UserAgent          string // "kube-go" if empty; up to a slash, it is the field manager of writes other than Apply
 	Timeouts           Timeouts
-	// Logger gets the server's warnings, and requests at debug level. If it is nil those are
-	// dropped, and errors that a program would otherwise never learn of go to [slog.Default].
+	// Logger gets warnings, such as the server's own or that a watch keeps failing, and each
+	// request at debug level. If it is nil, the warnings go to [slog.Default].
 	Logger *slog.Logger
 
 	provider authProvider // from a kubeconfig; nil for none

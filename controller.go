@@ -180,8 +180,7 @@ type controller struct {
 	cancel  context.CancelCauseFunc
 	queue   *Queue
 	kind    Kind
-	log     *slog.Logger
-	hasLog  bool           // the client was given a Logger
+	log     logger
 	pending sync.WaitGroup // its tasks, waiting or running
 
 	reporting sync.Mutex // held to call onError
@@ -202,7 +201,8 @@ func (s scope) newController(ctx context.Context, queue *Queue, workers int, onE
 	case workers != 0:
 		return nil, s.errorf("Workers cannot apply to a Queue that is given; set it in QueueOptions")
 	}
-	ctl := &controller{queue: queue, kind: s.kind, log: s.client.log.With("queue", queue.name), hasLog: s.client.log != noLogger, onError: onError}
+	ctl := &controller{queue: queue, kind: s.kind, log: s.client.log.with("queue", queue.name), onError: onError}
+	ctl.log.hasOnError = onError != nil
 	ctl.ctx, ctl.cancel = context.WithCancelCause(ctx)
 	unhook := context.AfterFunc(s.client.transport.ctx, func() { ctl.cancel(fmt.Errorf("kube: %w", errClosed)) })
 	context.AfterFunc(ctl.ctx, func() { unhook() })
@@ -237,13 +237,11 @@ func (ctl *controller) failed(kind Kind, object Key, err error) {
 	if ctl.ctx.Err() != nil && (errors.Is(err, ctl.ctx.Err()) || errors.Is(err, context.Cause(ctl.ctx))) {
 		return
 	}
-	attrs := []any{"kind", kind.String(), "object", object.String(), "error", err}
-	ctl.log.WarnContext(ctl.ctx, "callback failed", attrs...)
-	// The user's Logger may discard an error, but a panic must show somewhere.
-	hidden := !ctl.hasLog || errors.Is(err, errPanic) && !ctl.log.Enabled(ctl.ctx, slog.LevelWarn)
-	if ctl.onError == nil && hidden {
-		slog.ErrorContext(ctl.ctx, "kube: callback failed", attrs...)
+	log := ctl.log
+	if errors.Is(err, errPanic) && !log.enabled(ctl.ctx, slog.LevelWarn) && ctl.onError == nil {
+		log.configured = nil // the user's Logger may discard an error, but a panic must show somewhere
 	}
+	log.warn(ctl.ctx, "callback failed", kind.String()+" "+object.String(), "kind", kind.String(), "object", object.String(), "error", err)
 	ctl.report(fmt.Errorf("kube: %s %s: %w", kind, object, err))
 }
 
@@ -275,9 +273,9 @@ type task struct {
 
 // debug logs a step in a task's life. Depth counts the other tasks that wait.
 func (q *Queue) debug(message, key string, t *task, attrs ...any) {
-	if ctl := t.controller; ctl.log.Enabled(ctl.ctx, slog.LevelDebug) {
+	if ctl := t.controller; ctl.log.enabled(ctl.ctx, slog.LevelDebug) {
 		attrs = append(attrs, "kind", ctl.kind.String(), "object", t.object.String(), "key", key, "depth", q.Stats().Depth)
-		ctl.log.DebugContext(ctl.ctx, message, attrs...)
+		ctl.log.debug(ctl.ctx, message, attrs...)
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"net/http"
 	"os"
@@ -31,7 +30,7 @@ import (
 // was lost, and else the result of lead. If it never led, it returns the cause of
 // ctx, or a permanent error, such as [ErrForbidden], from its first read or from any
 // write. Closing the client ends the wait, and loses a Lease that is held. Other failures
-// are retried, and go to the Logger. Without one, [slog.Default] is told if they last.
+// are retried, and logged if they last.
 func (c *Client) Lead(ctx context.Context, opts LeaseOptions, lead func(context.Context) error) (err error) {
 	e, err := c.newElector(opts)
 	if err != nil {
@@ -43,7 +42,7 @@ func (c *Client) Lead(ctx context.Context, opts LeaseOptions, lead func(context.
 	if err := e.acquire(ctx); err != nil {
 		return err
 	}
-	e.log.InfoContext(ctx, "leading")
+	e.log.info(ctx, "leading")
 	term, endTerm := context.WithCancelCause(context.WithoutCancel(ctx))
 	work, stopWork := mergeCancel(ctx, term)
 	defer stopWork()
@@ -88,7 +87,8 @@ const microTime = "2006-01-02T15:04:05.000000Z07:00"
 type elector struct {
 	LeaseOptions
 	leases Resource[Object]
-	log    *slog.Logger
+	key    string // of the Lease
+	log    logger
 
 	// The goroutine that renews owns these during a term, and Lead's at other times.
 	lease       Object    // as last read or written; nil if there is none
@@ -111,7 +111,7 @@ func (c *Client) newElector(opts LeaseOptions) (*elector, error) {
 	}
 	leases = leases.InNamespace(cmp.Or(opts.Namespace, c.namespace))
 	key, err := leases.locate(Key{Name: opts.Name})
-	return &elector{LeaseOptions: opts, leases: leases, log: c.log.With("lease", key.String(), "identity", opts.Identity)}, err
+	return &elector{LeaseOptions: opts, leases: leases, key: key.String(), log: c.log.with("lease", key.String(), "identity", opts.Identity)}, err
 }
 
 func (e *elector) period() time.Duration        { return e.Duration / 15 * 2 }
@@ -148,11 +148,11 @@ func (e *elector) finishing(ctx context.Context) (context.Context, context.Cance
 
 // acquire returns nil once the Lease is ours.
 func (e *elector) acquire(ctx context.Context) error {
-	outages, workedAt := outageLog{what: "leader election", subject: slog.String("lease", e.Name)}, time.Now()
+	outages, workedAt := outageLog{log: e.log, what: "leader election", cause: e.key}, time.Now()
 	for first := true; ; first = false {
 		won, err := e.tryAcquire(ctx)
 		if err == nil {
-			outages.over()
+			outages.over(ctx)
 			workedAt = time.Now()
 		}
 		method := statusOf(err).Method
@@ -165,10 +165,8 @@ func (e *elector) acquire(ctx context.Context) error {
 		// A server that is starting may refuse a read, but then no write is tried.
 		case isPermanent(err) && (first || writeRefused) || errors.Is(err, errClosed):
 			return err
-		case err != nil && e.leases.client.log == noLogger:
-			outages.failing(workedAt, err)
 		case err != nil:
-			e.log.WarnContext(ctx, "cannot contend for the lease", "error", err)
+			outages.failing(ctx, workedAt, err)
 		}
 		if err := e.leases.client.sleep(ctx, randomBetween(e.period(), e.period()*3/2)); err != nil {
 			return cmp.Or(context.Cause(ctx), fmt.Errorf("kube: waiting for the lease: %w", err))
@@ -293,7 +291,7 @@ func (e *elector) renew(term context.Context, end context.CancelCauseFunc) {
 		case errors.Is(err, ErrLeaseLost):
 			end(err)
 		case term.Err() == nil:
-			e.log.WarnContext(term, "cannot renew the lease", "error", err)
+			e.log.warn(term, "cannot renew the lease", e.key, "error", err)
 			pause, e.failure = e.period()/4, err
 		}
 	}
@@ -317,6 +315,6 @@ func (e *elector) release(ctx context.Context) {
 	ctx, cancel := e.finishing(ctx)
 	defer cancel()
 	if err := e.update(ctx, Object{"holderIdentity": "", "leaseDurationSeconds": 1}); err != nil {
-		e.log.WarnContext(ctx, "cannot release the lease", "error", err)
+		e.log.warn(ctx, "cannot release the lease", e.key, "error", err)
 	}
 }

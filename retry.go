@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"math"
 	"math/rand/v2"
 	"net"
@@ -247,7 +246,7 @@ func (c *Client) retry(ctx context.Context, clock *stopwatch, r *request, attemp
 		if pause >= clock.remaining() {
 			return err
 		}
-		c.log.DebugContext(ctx, "retrying a request", "error", err, "delay", pause)
+		c.log.debug(ctx, "retrying a request", "error", err, "delay", pause)
 		if cause := c.sleep(ctx, pause); cause != nil {
 			return fmt.Errorf("%w while waiting to retry: %w", cause, err)
 		}
@@ -260,28 +259,6 @@ func (c *Client) sleep(ctx context.Context, d time.Duration) error {
 	ctx, stop := mergeCancel(ctx, c.transport.ctx)
 	defer stop()
 	return sleep(ctx, d)
-}
-
-// An outageLog tells slog.Default of an outage that has lasted 15 s, at most once a minute,
-// and of its end. It is for retries that a program would otherwise never learn of.
-type outageLog struct {
-	what     string
-	subject  slog.Attr
-	loggedAt time.Time // of the last line about this outage
-}
-
-func (l *outageLog) failing(since time.Time, err error) {
-	if time.Since(since) >= 15*time.Second && time.Since(l.loggedAt) >= time.Minute {
-		slog.Error("kube: "+l.what+" is failing, and keeps retrying", l.subject, "since", since, "error", err)
-		l.loggedAt = time.Now()
-	}
-}
-
-func (l *outageLog) over() {
-	if !l.loggedAt.IsZero() {
-		slog.Info("kube: "+l.what+" works again", l.subject)
-		l.loggedAt = time.Time{}
-	}
 }
 
 // causeOf is context.Cause, except that it hides a StatusError from errors.As. An

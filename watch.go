@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"log/slog"
 	"math/rand/v2"
 	"net/http"
 	"net/url"
@@ -46,10 +45,6 @@ type WatchEvent[T any] struct {
 
 // WatchOptions tunes a watch. OnError and OnReport are called one at a time, in
 // order with the events, by the goroutine that runs the watch.
-//
-// If there is no OnError and the client has no Logger, [slog.Default] is told of each
-// object that does not decode, and of an outage that has lasted 15 s and its end.
-// An outage gets at most one line a minute.
 type WatchOptions struct {
 	// MaxRetries ends the watch when that many retries in a row have failed.
 	// Zero means never.
@@ -74,7 +69,8 @@ type WatchOptions struct {
 	SendSynced bool
 	// OnError receives the errors that do not end the watch: each failure that is retried,
 	// each version of an object that does not decode into T, and a notice when streams
-	// keep ending early without an event.
+	// keep ending early without an event. It takes the place of [log/slog.Default], which is
+	// otherwise told of those that last.
 	OnError func(error)
 	// OnReport is told what the watch does, for metrics.
 	OnReport func(WatchReport)
@@ -305,11 +301,8 @@ type watcher struct {
 	source source
 	opts   WatchOptions
 	id     string
-	log    *slog.Logger
+	log    logger
 	calls  chan func() error // from the feeds to the caller's goroutine
-	// unheard is true if there is neither an OnError nor a Logger, so that what the
-	// program must learn goes to slog.Default.
-	unheard bool
 
 	// Only the caller's goroutine uses these.
 	consume   func(batch) error
@@ -335,10 +328,11 @@ func (s source) watch(ctx context.Context, opts WatchOptions, consume func(batch
 	w := &watcher{
 		ctx: ctx, source: s, opts: opts.withDefaults(), id: fmt.Sprintf("%08x", rand.Uint32()),
 		calls: make(chan func() error, 32), consume: consume, unsynced: len(s.listNamespaces()),
-		unheard: opts.OnError == nil && s.client.log == noLogger, skipped: map[Key]string{}, outages: map[string]outage{},
-		outageLog: outageLog{what: "watch", subject: slog.String("kind", s.kind.String())},
+		skipped: map[Key]string{}, outages: map[string]outage{},
 	}
-	w.log = s.client.log.With("watch", w.id, "kind", s.kind.String())
+	w.log = s.client.log.with("watch", w.id, "kind", s.kind.String())
+	w.log.hasOnError = opts.OnError != nil
+	w.outageLog = outageLog{log: w.log, what: "watch", cause: s.kind.String()}
 	for _, namespace := range s.listNamespaces() {
 		feeds.Go((&feed{watcher: w, namespace: namespace}).run)
 	}
@@ -407,18 +401,16 @@ func (w *watcher) skip(key Key, version string, err error) {
 		}
 		if last, ok := w.skipped[key]; !ok || last != version {
 			w.skipped[key] = version
-			if w.unheard {
-				slog.Error("kube: watch skips an object", "error", err)
-			}
-			w.warnNow("watch skips an object", err)
+			w.warn("watch skips an object", key, err)
 		}
 		return nil
 	})
 }
 
-// warnNow reports a problem that is no outage. It runs in the caller's goroutine.
-func (w *watcher) warnNow(message string, err error) {
-	w.log.WarnContext(w.ctx, message, "error", err)
+// warn reports a problem with an object or a namespace that is no outage. It runs in the
+// caller's goroutine.
+func (w *watcher) warn(message string, about Key, err error) {
+	w.log.warn(w.ctx, message, w.source.kind.String()+" "+about.String(), "error", err)
 	w.opts.OnError(err)
 }
 
@@ -429,8 +421,8 @@ func (w *watcher) setOutage(namespace string, o outage) {
 		if w.source.onOutage != nil {
 			w.source.onOutage(w.oldestOutage())
 		}
-		if w.unheard && o.err != nil {
-			w.outageLog.failing(o.since, o.err)
+		if o.err != nil {
+			w.outageLog.failing(w.ctx, o.since, o.err)
 		}
 	})
 }
@@ -448,7 +440,7 @@ func (w *watcher) oldestOutage() (oldest outage) {
 func (w *watcher) logRecovery() {
 	w.tell(func() {
 		if w.oldestOutage().err == nil {
-			w.outageLog.over()
+			w.outageLog.over(w.ctx)
 		}
 	})
 }
@@ -457,12 +449,8 @@ func (w *watcher) logRecovery() {
 // the same call, so that no other feed's report comes after it.
 func (w *watcher) report(namespace string, r WatchReport) {
 	r.ID, r.Kind, r.Namespace = w.id, w.source.kind, namespace
-	level := slog.LevelDebug
-	if r.Delay > 0 || r.Type == WatchGaveUp {
-		level = slog.LevelWarn
-	}
 	w.post(func() error {
-		w.log.Log(w.ctx, level, "watch "+string(r.Type), "namespace", r.Namespace, "error", r.Err, "delay", r.Delay, "missed", r.Missed)
+		w.log.debug(w.ctx, "watch "+string(r.Type), "namespace", r.Namespace, "error", r.Err, "delay", r.Delay, "missed", r.Missed)
 		w.opts.OnReport(r)
 		if r.Type == WatchGaveUp {
 			return r.Err

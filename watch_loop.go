@@ -571,7 +571,7 @@ func (f *feed) advanceCheck() error {
 		f.noteFailedList(c.list, c.err)
 		f.check = nil
 		f.checkWithin(max(min(f.opts.Relist, maxRetryDelay), retryAfter(c.err)))
-		f.tell(func() { f.warnNow("watch cannot check for missed changes", c.err) })
+		f.tell(func() { f.warn("watch cannot check for missed changes", Key{Namespace: f.namespace}, c.err) })
 	}
 	return nil
 }

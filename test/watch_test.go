@@ -11,7 +11,6 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -313,27 +312,6 @@ func defaultLog(t *testing.T) *logbook {
 	return logs
 }
 
-func TestSkippedObjectGoesToTheDefaultLogOnceForEachVersion(t *testing.T) {
-	c, logs := kubetest.Client(t), defaultLog(t)
-	r := kube.For[sized](c, widgets(t, c))
-	setSize(t, r, "bad", `"big"`)
-	var checks atomic.Int32
-	cache := kube.NewCache(r, &kube.WatchOptions{Relist: 50 * time.Millisecond, OnReport: func(r kube.WatchReport) {
-		if r.Type == kube.WatchRelisted {
-			checks.Add(1)
-		}
-	}})
-	testkit.Go(t, cache.Run)
-	for versions, next := range []string{`"huge"`, "1"} {
-		eventually(t, "a line", func() bool { return len(logs.all()) > versions })
-		before := checks.Load()
-		eventually(t, "three checks", func() bool { return checks.Load() >= before+3 })
-		equal(t, len(logs.all()), versions+1)
-		contains(t, logs.all()[versions], "/bad does not fit", "size")
-		setSize(t, r, "bad", next)
-	}
-}
-
 func TestOutageGoesToTheDefaultLog(t *testing.T) {
 	for name, tc := range map[string]struct {
 		lasts     time.Duration
@@ -357,7 +335,7 @@ func TestOutageGoesToTheDefaultLog(t *testing.T) {
 					case isWatch(req):
 						return hanging(req.Context(), "")
 					}
-					return respond(200, pageJSON("1", ""), "Warning", `299 - "deprecated"`)
+					return respond(200, pageJSON("1", ""))
 				}, func(c *kube.Config) {
 					if tc.config != nil {
 						tc.config(c)
