@@ -21,9 +21,6 @@ import (
 // If none is served the error is [ErrNotServed]. Any other failure, a 403 for
 // one, is returned at once, since it leaves open whether the candidate is served.
 func (c *Client) Resolve(ctx context.Context, candidates ...Kind) (Kind, error) {
-	if len(candidates) == 0 {
-		return Kind{}, errors.New("kube: Resolve needs a candidate")
-	}
 	for _, k := range candidates {
 		if k.Name == "" && k.Plural == "" {
 			return Kind{}, errors.New("kube: a candidate for Resolve needs a Name or a Plural")
@@ -61,11 +58,12 @@ func (c *Client) ResourceFor(ctx context.Context, obj Object) (Resource[Object],
 	if err != nil {
 		return Resource[Object]{}, fmt.Errorf("kube: %w", err)
 	}
-	if kind, err = c.Resolve(ctx, kind); err != nil {
+	kind, err = c.Resolve(ctx, kind)
+	if err != nil {
 		return Resource[Object]{}, err
 	}
 	r := c.resourceIn(kind, key.Namespace)
-	return r, r.check()
+	return r, r.err
 }
 
 // Version is the release of an API server.
@@ -175,8 +173,8 @@ func (k Kind) describes(other Kind) bool {
 }
 
 // findResource returns the resource that k describes in k's group and version. A
-// server may have several for one kind, as OpenShift has templates, which it stores,
-// and processedtemplates, which can only be created.
+// server may have several for one kind. OpenShift 4 has templates, which it stores, and
+// processedtemplates, which it does not: see openshift-apiserver's pkg/template/apiserver/apiserver.go.
 func findResource(resources []APIResource, k Kind) (found Kind, ok bool) {
 	for _, r := range resources {
 		if r.Kind.Group != k.Group || r.Kind.Version != k.Version || !k.describes(r.Kind) {
@@ -307,7 +305,8 @@ func (c *Client) discoverAll(ctx context.Context) (*discovery, error) {
 	return d, nil
 }
 
-// Kubernetes 1.27 to 1.29 serve aggregated discovery as v2beta1, in the same form as v2.
+// Kubernetes 1.29 serves aggregated discovery only as v2beta1, in the same form as v2.
+// See k8s.io/apiserver/pkg/endpoints/discovery/aggregated/negotiation.go.
 const acceptDiscovery = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList," +
 	"application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json"
 
@@ -360,7 +359,8 @@ func (group aggregatedGroup) versions() (versions []groupVersion) {
 			}
 		}
 		for _, r := range v.Resources {
-			// An entry without a kind only holds subresources.
+			// In both versions, an entry without a kind only holds subresources. See
+			// convertAPIResource in k8s.io/client-go/discovery/aggregated_discovery.go.
 			if g.err == nil && r.ResponseKind.Kind != "" {
 				g.resources = append(g.resources, r.in(g.id))
 			}
@@ -425,8 +425,8 @@ func (c *Client) readGroup(ctx context.Context, id Kind) ([]APIResource, error) 
 	ctx, clock := short.start(ctx)
 	defer clock.stop()
 	resources, err := c.groupResources(ctx, &request{method: http.MethodGet, path: groupPath(id), once: true}, id)
-	// A 503 means that the group's own server is down, which outlasts our retries.
-	if err == nil || errors.Is(err, ErrUnavailable) || errors.Is(err, ErrTimeout) || isPermanent(err) {
+	groupIsDown := errors.Is(err, ErrUnavailable) || errors.Is(err, ErrTimeout) // which would outlast our retries
+	if err == nil || groupIsDown || isPermanent(err) {
 		return resources, err
 	}
 	return c.groupResources(ctx, &request{method: http.MethodGet, path: groupPath(id)}, id)

@@ -1,8 +1,6 @@
 package kube
 
-import (
-	"slices"
-)
+import "slices"
 
 // Kind says where the API serves one type of object. A custom resource is a Kind
 // that you write yourself, or that [Client.Resolve] completes.

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -80,7 +81,8 @@ func checkSegments(names ...string) error {
 
 // checkSegment refuses what would address something else: the server decodes
 // %2F before routing, and takes a DELETE of the empty name for the whole
-// collection. It allows all else, because RBAC names may hold nearly anything.
+// collection. It allows all else, because RBAC names may hold nearly anything. No version
+// stores what it refuses: see k8s.io/apimachinery/pkg/api/validation/path/name.go.
 func checkSegment(what, name string) error {
 	switch {
 	case name == "":
@@ -104,8 +106,7 @@ func parsePath(path string) (Ref, error) {
 	default:
 		return r, errors.New("it must start with /api/VERSION/PLURAL or /apis/GROUP/VERSION/PLURAL")
 	}
-	// A Namespace's own subresources look like collections inside it.
-	if len(parts) >= 3 && parts[0] == "namespaces" && parts[2] != "status" && parts[2] != "finalize" {
+	if len(parts) >= 3 && parts[0] == "namespaces" && !isNamespaceSubresource(parts[2]) {
 		r.Namespace, r.Kind.Namespaced, parts = parts[1], true, parts[2:]
 	}
 	if len(parts) > 3 {
@@ -119,6 +120,10 @@ func parsePath(path string) (Ref, error) {
 	return r, r.check()
 }
 
+// A Namespace's own subresources look like collections inside it. Kubernetes 1.29 and 1.34
+// tell them by name too, in k8s.io/apiserver/pkg/endpoints/request/requestinfo.go.
+func isNamespaceSubresource(name string) bool { return name == "status" || name == "finalize" }
+
 func splitPath(path string) ([]string, error) {
 	rest, ok := strings.CutPrefix(path, "/")
 	if !ok {
@@ -126,13 +131,11 @@ func splitPath(path string) ([]string, error) {
 	}
 	parts := strings.Split(rest, "/")
 	for i, part := range parts {
-		var err error
-		if parts[i], err = url.PathUnescape(part); err != nil {
+		segment, err := url.PathUnescape(part)
+		if err := cmp.Or(err, checkSegment("segment", segment)); err != nil {
 			return nil, err
 		}
-		if err := checkSegment("segment", parts[i]); err != nil {
-			return nil, err
-		}
+		parts[i] = segment
 	}
 	return parts, nil
 }

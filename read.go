@@ -147,8 +147,7 @@ func (r Resource[T]) collectPage(ctx context.Context, p *pager, expected int) ([
 	return items, err
 }
 
-// yieldPage reads the page ahead of the loop, because the server breaks off a
-// response that is not read within a minute.
+// yieldPage reads the page ahead of the loop, which may take longer than responseTimeLimit.
 func (r Resource[T]) yieldPage(ctx context.Context, p *pager, yield func(T, error) bool) error {
 	reading, stop := context.WithCancel(ctx)
 	ahead := make(chan T, pageSize)
@@ -193,6 +192,10 @@ func (r Resource[T]) collector(add func(T)) func(*item) error {
 
 const pageSize = 500
 
+// responseTimeLimit is when the server, by default, breaks off a response that has not been read.
+// It is RequestTimeout in k8s.io/apiserver/pkg/server/config.go, the same in 1.29 and 1.34.
+const responseTimeLimit = time.Minute
+
 var errPageCycle = errors.New("kube: the server sends the same page of a list again and again")
 
 // A pageQuery selects one page of a list.
@@ -213,7 +216,7 @@ type pager struct {
 	// server encodes two pages at a time. Built-in kinds send the token before their items.
 	overlap bool
 
-	fast    bool // the last page was; see isFast
+	fast    bool // isFast held for the last page
 	next    pageQuery
 	done    bool
 	version string          // of the first page, in case they differ
@@ -280,7 +283,8 @@ func (p *pager) read(ctx context.Context, visit func(*item) error, rewind func()
 		return errPageCycle
 	}
 	p.seen[meta.Continue] = true
-	p.next, p.done, p.version = pageAfter(meta), meta.Continue == "", cmp.Or(p.version, meta.ResourceVersion)
+	p.next, p.done = pageAfter(meta), meta.Continue == ""
+	p.version = cmp.Or(p.version, meta.ResourceVersion)
 	if p.ahead != nil && p.ahead.query != p.next {
 		p.dropAhead()
 	}
@@ -322,15 +326,15 @@ func (p *pager) attempt(ctx context.Context, current *page, visit func(*item) er
 	return meta, nil
 }
 
-// isFast reports whether a page has so far taken less than an eighth of its timeout, and
-// of the minute that the server gives a response. Two pages share the link's bandwidth, so
-// they overlap only while pages are fast.
+// isFast reports whether a page has so far taken less than an eighth of our timeout and of
+// the server's. Two pages share the link's bandwidth, so they overlap only while pages are fast.
 func (p *pager) isFast(started time.Time) bool {
-	return time.Since(started) < min(orForever(p.scope.client.timeouts.read.after), time.Minute)/8
+	return time.Since(started) < min(orForever(p.scope.client.timeouts.read.after), responseTimeLimit)/8
 }
 
 func (p *pager) requestAhead(ctx context.Context, meta listMeta) {
-	if !p.overlap || !p.fast || p.ahead != nil || meta.Continue == "" || p.seen[meta.Continue] {
+	hasNewPage := meta.Continue != "" && !p.seen[meta.Continue]
+	if !p.overlap || !p.fast || !hasNewPage || p.ahead != nil {
 		return
 	}
 	ahead := p.newPage(ctx, pageAfter(meta))
@@ -383,8 +387,8 @@ func (g *page) close() {
 
 // checkCollection returns the mistake, if any, that keeps the scope from being listed.
 func (s scope) checkCollection() error {
-	if err := s.check(); err != nil {
-		return err
+	if s.err != nil {
+		return s.err
 	}
 	if s.subresource != "" {
 		return s.errorf("subresource %q belongs to one object, not to a collection", s.subresource)
@@ -394,7 +398,8 @@ func (s scope) checkCollection() error {
 }
 
 // collection starts a list or a watch of a scope that has passed checkCollection.
-// If T declares only metadata, it asks for the kind partialKind.
+// If T declares only metadata, it asks for the kind partialKind, and the pruner
+// puts the Name of the real kind back.
 func (s scope) collection(namespace, partialKind string, query url.Values) *request {
 	req, _ := s.request(http.MethodGet, Key{Namespace: namespace}) // InNamespace has checked the name
 	req.query = s.selectors()
@@ -421,7 +426,8 @@ func (r Resource[T]) fetch(ctx context.Context, req *request) (obj T, err error)
 	if !ok {
 		space = &scratch{}
 	}
-	if err = r.client.call(ctx, req, intoBuffer(&space.body)); err == nil {
+	err = r.client.call(ctx, req, intoBuffer(&space.body))
+	if err == nil {
 		obj, err = r.parseWith(space, space.body.Bytes())
 	}
 	if space.body.Cap() <= 1<<20 {

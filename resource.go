@@ -46,19 +46,15 @@ type Resource[T any] struct {
 // nor kept. If it declares only metadata, lists and watches fetch only that.
 // Fields that you write need json tags, because the server is case-sensitive.
 func For[T any](c *Client, kind Kind) Resource[T] {
-	r := Resource[T]{scope: scope{client: c, kind: kind}}
-	if c != nil {
-		r.target = c.targetOf(reflect.TypeFor[T]())
-		r.shape = r.target.shape
-	}
-	return r
+	target := c.targetOf(reflect.TypeFor[T]())
+	return Resource[T]{scope: scope{client: c, kind: kind, shape: target.shape, target: target}}
 }
 
 // As returns the same objects, seen as values of type U. All filters still apply.
 func As[U, T any](r Resource[T]) Resource[U] {
 	u := Resource[U]{scope: r.scope}
-	plain := For[U](r.client, r.kind)
-	u.shape, u.target = plain.shape, plain.target
+	u.target = r.client.targetOf(reflect.TypeFor[U]())
+	u.shape = u.target.shape
 	if len(r.where) > 0 {
 		u.filters = appendCopy(u.filters, func(it *item) (bool, error) {
 			obj, err := r.parse(it.found[atRoot])
@@ -158,8 +154,8 @@ func (s scope) listNamespaces() []string {
 // oneNamespace returns the namespace for a verb that needs one. The namespace
 // in the object wins over the client's, but may not contradict InNamespace.
 func (s scope) oneNamespace(own string) (string, error) {
-	if err := s.check(); err != nil || !s.kind.Namespaced {
-		return "", err
+	if s.err != nil || !s.kind.Namespaced {
+		return "", s.err
 	}
 	switch namespaces := s.listNamespaces(); {
 	case len(namespaces) > 1 || namespaces[0] == "":
@@ -179,7 +175,8 @@ func (s scope) request(method string, key Key) (*request, error) {
 
 // locate checks that a verb may address the object of that name, and returns its key.
 func (r Resource[T]) locate(key Key) (_ Key, err error) {
-	if key.Namespace, err = r.oneNamespace(key.Namespace); err != nil {
+	key.Namespace, err = r.oneNamespace(key.Namespace)
+	if err != nil {
 		return key, err
 	}
 	if r.name != "" && key.Name != r.name {

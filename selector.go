@@ -2,7 +2,6 @@ package kube
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -18,7 +17,8 @@ func (r Resource[T]) WithLabel(key, value string) Resource[T] {
 }
 
 // WithLabelSelector selects by an expression such as "tier in (web,api),!canary".
-// An empty one selects everything.
+// An empty one selects everything. Give text from elsewhere to [Resource.WithLabel]
+// instead, where it cannot add a term.
 func (r Resource[T]) WithLabelSelector(expr string) Resource[T] {
 	if strings.TrimSpace(expr) == "" {
 		return r
@@ -39,9 +39,6 @@ func (r Resource[T]) WithoutField(path, value string) Resource[T] {
 // WithAnnotation keeps objects that have the annotation with exactly this value.
 // The client filters, whatever T declares.
 func (r Resource[T]) WithAnnotation(key, value string) Resource[T] {
-	if key == "" {
-		return r.withErr(errors.New("WithAnnotation needs a key"))
-	}
 	r.filters = appendCopy(r.filters, func(it *item) (bool, error) {
 		var annotations map[string]string
 		_ = json.Unmarshal(it.found[atAnnotations], &annotations) // none, if they are absent
@@ -61,9 +58,6 @@ func (r Resource[T]) WithDeletionTimestamp() Resource[T] {
 // Where keeps objects for which keep returns true. The client filters. The result
 // should depend on the object alone, and keep may be called concurrently.
 func (r Resource[T]) Where(keep func(T) bool) Resource[T] {
-	if keep == nil {
-		return r.withErr(errors.New("Where needs a function"))
-	}
 	r.where = appendCopy(r.where, keep)
 	return r
 }
@@ -75,7 +69,7 @@ func (r Resource[T]) withField(path, operator, value string) Resource[T] {
 		r = r.withNameFilter(value, operator == "=")
 	}
 	r.fields = appendCopy(r.fields, path+operator+escapeFieldValue(value))
-	return r.withErr(checkFieldPath(path))
+	return r.withErr(checkKey("field path", path))
 }
 
 func (r Resource[T]) passes(obj T) bool {
@@ -101,8 +95,9 @@ func (s scope) passesFilters(it *item) (bool, error) {
 	return true, nil
 }
 
-// withNameFilter repeats a selector on the name in the client, because some aggregated
-// servers ignore field selectors.
+// withNameFilter repeats a selector on the name in the client, because an aggregated server
+// may ignore field selectors. OpenShift 4 does so in lists of Projects: see List in
+// openshift-apiserver's pkg/project/apiserver/registry/project/proxy/proxy.go.
 func (r Resource[T]) withNameFilter(name string, equal bool) Resource[T] {
 	r.nameFilters = appendCopy(r.nameFilters, func(it *item) (bool, error) { return (it.text(atName) == name) == equal, nil })
 	return r
@@ -134,88 +129,36 @@ func escapeFieldValue(value string) string {
 	return value
 }
 
-func checkFieldPath(path string) error {
-	if path == "" || !consistsOf(path, alphanumeric+"._-/") {
-		return fmt.Errorf("invalid field path %q", path)
+const labelCharacters = alphanumeric + "._-"
+
+// checkKey refuses a label's key or a field's path that could add a term to a selector.
+func checkKey(what, key string) error {
+	if key == "" || !consistsOf(key, labelCharacters+"/") {
+		return fmt.Errorf("invalid %s %q", what, key)
 	}
 	return nil
 }
 
-// isLabelValue guards selectors. They have no escaping, so any other text is refused.
-func isLabelValue(s string) bool {
-	return len(s) <= 63 && consistsOf(s, alphanumeric+"._-") && strings.Trim(s, "._-") == s
+// checkLabel refuses text that could add a term, since label selectors have no escaping.
+// The server enforces the other rules for labels.
+func checkLabel(key, value string) error {
+	if !consistsOf(value, labelCharacters) {
+		return fmt.Errorf("invalid value %q for label %q: it takes only letters, digits and . _ -", value, key)
+	}
+	return checkKey("label key", key)
 }
 
-func checkLabel(key string, values ...string) error {
-	prefix, name, prefixed := strings.Cut(key, "/")
-	if !prefixed {
-		name = key
-	}
-	if name == "" || !isLabelValue(name) || prefixed && !isSubdomain(prefix) {
-		return fmt.Errorf("invalid label key %q", key)
-	}
-	for _, value := range values {
-		if !isLabelValue(value) {
-			return fmt.Errorf("invalid value %q for label %q: it takes up to 63 letters and digits, with . _ - between them", value, key)
-		}
-	}
-	return nil
-}
-
-func isSubdomain(s string) bool {
-	for part := range strings.SplitSeq(s, ".") {
-		if part == "" || !consistsOf(part, digits+lowercase+"-") || strings.Trim(part, "-") != part {
-			return false
-		}
-	}
-	return len(s) <= 253
-}
-
-// checkLabelSelector makes sure that expr is whole, so that it keeps its meaning
-// when it is joined to others.
+// checkLabelSelector refuses only what the server would accept with another meaning.
+// For Kubernetes 1.29 to 1.37, see Lex and parseValues in k8s.io/apimachinery/pkg/labels/selector.go.
 func checkLabelSelector(expr string) error {
-	start, inSet := 0, false
-	for i, c := range expr + "," {
-		switch {
-		case c == '(' || c == ')':
-			inSet = c == '('
-		case c == ',' && (!inSet || i == len(expr)):
-			if err := checkRequirement(strings.TrimSpace(expr[start:i])); err != nil {
-				return fmt.Errorf("label selector %q: %w", expr, err)
-			}
-			start = i + 1
-		}
+	compact := strings.Join(strings.Fields(expr), "")
+	switch {
+	case !consistsOf(compact, labelCharacters+"/=!<>(),"): // the server drops what follows a NUL
+		return fmt.Errorf("label selector %q has an invalid character", expr)
+	case strings.Count(expr, "(") != strings.Count(expr, ")"): // an open set would take in the next selector
+		return fmt.Errorf("label selector %q has unbalanced parentheses", expr)
+	case strings.Contains(compact, "()"):
+		return fmt.Errorf("label selector %q: the server takes an empty set for the empty value; write key= to match that", expr)
 	}
 	return nil
-}
-
-// checkRequirement checks one term of a label selector.
-func checkRequirement(term string) error {
-	if key, negated := strings.CutPrefix(term, "!"); negated {
-		return checkLabel(strings.TrimSpace(key))
-	}
-	end := strings.IndexAny(term, "=!<>( \t\r\n")
-	if end < 0 {
-		return checkLabel(term)
-	}
-	key, rest := term[:end], strings.TrimSpace(term[end:])
-	for _, operator := range []string{"==", "!=", "=", "<", ">"} {
-		if value, ok := strings.CutPrefix(rest, operator); ok {
-			return checkLabel(key, strings.TrimSpace(value))
-		}
-	}
-	operator, set, _ := strings.Cut(rest, "(")
-	set, closed := strings.CutSuffix(set, ")")
-	operator = strings.TrimSpace(operator)
-	if !closed || operator != "in" && operator != "notin" {
-		return fmt.Errorf("cannot read %q", term)
-	}
-	if strings.TrimSpace(set) == "" {
-		return errors.New("the server takes an empty set for the empty value; write key= to match that")
-	}
-	values := strings.Split(set, ",")
-	for i := range values {
-		values[i] = strings.TrimSpace(values[i])
-	}
-	return checkLabel(key, values...)
 }

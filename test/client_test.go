@@ -122,22 +122,6 @@ func TestDoUpgradesAConnection(t *testing.T) {
 	check(t, resp.Body.Close())
 }
 
-func TestZeroClientGivesErrors(t *testing.T) {
-	for _, c := range []*kube.Client{{}, nil} {
-		errs := []error{errOf(c.ServerVersion(t.Context())), errOf(c.Do(must(http.NewRequest("GET", "/", nil))(t)))}
-		for _, verb := range verbs(t.Context(), c) {
-			errs = append(errs, verb())
-		}
-		for _, err := range configMaps(c).Watch(t.Context(), nil) {
-			errs = append(errs, err)
-		}
-		for _, err := range errs {
-			fails(t, err, nil, "NewClient")
-		}
-		c.Close()
-	}
-}
-
 func TestWarningsAreLogged(t *testing.T) {
 	t.Parallel()
 	config, logs := kubetest.Config(t), &logbook{}

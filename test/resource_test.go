@@ -2,7 +2,6 @@ package kube_test
 
 import (
 	"net/http"
-	"strings"
 	"testing"
 
 	"github.com/kube/kube"
@@ -42,10 +41,10 @@ func TestRefusedBeforeAnyRequest(t *testing.T) {
 	for _, r := range filtered {
 		refused("would ignore", r.WithLabel("a", "b").DeleteAll(ctx), kube.As[kube.Object](r).WithLabel("a", "b").DeleteAll(ctx))
 	}
-	for _, expr := range []string{"a,", ",a", "a in ()", "a in (b", "a=b)", "a=b;c", "a b", "=b", "!", "a in (b) c", "a=(b,c)"} {
-		refused("label selector", errOf(maps.WithLabelSelector(expr).List(ctx)))
+	for _, expr := range []string{"a in ()", "a notin ( )", "a in (b", "a=b)", "a=b;c", "\x00", "a \x00"} {
+		refused("label selector", errOf(maps.WithLabelSelector(expr).List(ctx)), maps.WithLabelSelector(expr).WithLabel("b", "c").DeleteAll(ctx))
 	}
-	for _, value := range []string{"b,c", "b c", `b\`, "b=c", "-b", strings.Repeat("b", 64)} {
+	for _, value := range []string{"b,c", "b c", `b\`, "b=c", "!b", "b\x00"} {
 		refused("label", errOf(maps.WithLabel("a", value).List(ctx)), errOf(maps.WithLabel(value, "a").List(ctx)))
 	}
 	refused("field path", errOf(maps.WithField("a=b,c", "d").List(ctx)))
@@ -66,6 +65,4 @@ func TestRefusedBeforeAnyRequest(t *testing.T) {
 	refused(`kind is "Secret"`, errOf(maps.Apply(ctx, "m", object(t, `{"kind":"Secret","metadata":{"name":"a"}}`))))
 	refused("only pods", errOf(maps.Logs(ctx, "a", nil)))
 	refused("Resolve", errOf(kube.For[configMap](c, kube.Kind{Name: "Widget"}).List(ctx)))
-	var zero kube.Resource[configMap]
-	refused("no client", append(named(zero, "a"), errOf(zero.List(ctx)), errOf(zero.Get(ctx, "a")), kube.NewCache(zero, nil).Run(ctx))...)
 }

@@ -70,6 +70,24 @@ func TestUnusualLabelSelectorsAreAccepted(t *testing.T) {
 	}
 }
 
+func TestServerRefusesAMalformedLabelSelector(t *testing.T) {
+	t.Parallel()
+	maps, ctx := configMaps(kubetest.Client(t)), t.Context()
+	must(maps.Create(ctx, configMap{Metadata: kube.ObjectMeta{Name: "a", Labels: map[string]string{"a": "b"}}}))(t)
+	malformed := []kube.Resource[configMap]{maps.WithLabel("a", "-b"), maps.WithLabel("a", strings.Repeat("b", 64)), maps.WithLabel("a/b/c", "d")}
+	for _, expr := range []string{"a,", ",a", ",", "a b", "=b", "!", "a in", "a in (b) c", "a=(b,c)", "b), a in (b"} {
+		// A selector that is joined to it must not make it valid.
+		alone := maps.WithLabelSelector(expr)
+		malformed = append(malformed, alone, alone.WithLabelSelector("a"), maps.WithLabelSelector("a").WithLabelSelector(expr))
+	}
+	for _, r := range malformed {
+		fails(t, errOf(r.List(ctx)), kube.ErrInvalid)
+		fails(t, r.DeleteAll(ctx), kube.ErrInvalid)
+		fails(t, startWatch(t, r, kube.WatchOptions{}).end(), kube.ErrInvalid)
+	}
+	equal(t, names(must(maps.List(ctx))(t)), []string{"a"})
+}
+
 func TestNameSelectorThatTheServerIgnores(t *testing.T) {
 	maps := configMaps(faulty(t, func(*http.Request) (*http.Response, error) {
 		return respond(200, pageJSON("1", "", itemJSON("a", "1"), itemJSON("b", "1")))
