@@ -35,6 +35,8 @@ type Client struct {
 	http      *http.Client
 	targets   sync.Map  // reflect.Type to *target
 	scratch   sync.Pool // of *scratch
+
+	inlineStatus sync.Map // Kind to whether its status is written with the object, as last discovered
 }
 
 // NewClient checks config and reads the files that it names. It makes no request
@@ -221,7 +223,7 @@ func (c *Client) call(ctx context.Context, r *request, read bodyReader) error {
 	}
 	ctx, clock := c.timeoutFor(r.method).start(ctx)
 	defer clock.stop()
-	err := c.retry(ctx, clock, r, func() error {
+	return c.retry(ctx, clock, r, func() error {
 		body, err := c.attempt(ctx, r)
 		if err != nil {
 			return err
@@ -236,7 +238,6 @@ func (c *Client) call(ctx context.Context, r *request, read bodyReader) error {
 			return r.wrap(cmp.Or(r.interruption(ctx), err))
 		}
 	})
-	return c.checkSubresource(ctx, r, err)
 }
 
 // A bodyReader reads the body of a successful response. A retry calls it again.

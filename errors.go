@@ -3,7 +3,6 @@ package kube
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -105,10 +104,7 @@ func (e *StatusError) Is(target error) bool {
 // leaves its body alone. For any other status it reads and closes the body, and
 // returns a [*StatusError], without the secrets that the body may quote.
 func CheckResponse(resp *http.Response) error {
-	switch {
-	case resp == nil:
-		return errors.New("kube: CheckResponse needs a response")
-	case resp.StatusCode/100 == 2:
+	if resp.StatusCode/100 == 2 {
 		return nil
 	}
 	if resp.StatusCode == http.StatusSwitchingProtocols && resp.Body != nil { // its body is a connection, with no end
@@ -202,6 +198,9 @@ func (r *request) responseError(resp *http.Response) *StatusError {
 	defer drain(resp.Body)
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, 8<<20)) // the status code stands even if the body breaks off
 	e := r.parseStatus(resp.StatusCode, body)
+	if kind := r.ref.Kind; e.Is(ErrNotServed) && kind.Plural != "" && !kind.isBuiltIn() {
+		e.Message += "; is the kind installed, and are the Group, Version, Plural and Namespaced of its Kind right?"
+	}
 	if location, err := resp.Location(); err == nil && resp.StatusCode/100 == 3 {
 		e.Message = "refusing to follow a redirect to " + location.Scheme + "://" + location.Host + location.Path
 	}
@@ -311,7 +310,8 @@ func ignoreMissing(err error) error {
 	return err
 }
 
-// classifyNotFound says what a 404 with this Status is about.
+// classifyNotFound says what a 404 with this Status is about. The forms are those of NewNotFound
+// and NewGenericServerResponse in pkg/api/errors/errors.go in k8s.io/apimachinery (all versions).
 func (r *request) classifyNotFound(s status) (missing, notServed bool) {
 	ref, unknownPath := r.ref, strings.HasPrefix(s.Message, "the server could not find")
 	if s.Details == nil { // some aggregated servers send only the usual message
@@ -324,9 +324,12 @@ func (r *request) classifyNotFound(s status) (missing, notServed bool) {
 		return false, true
 	case details.Kind == Namespaces.Plural && details.Name == ref.Namespace:
 		return true, false
-	default:
-		return details.Name == ref.Name && ref.isKind(details.Group, details.Kind), false
+	case details.Name != ref.Name:
+		return false, false
 	}
+	// An aggregated server may serve its kind from another, and pass on that one's 404. See Get in
+	// pkg/project/apiserver/registry/project/proxy/proxy.go in openshift/openshift-apiserver (4.x).
+	return ref.isKind(s.Details.Group, s.Details.Kind) || !ref.Kind.isBuiltIn(), false
 }
 
 // isKind reports whether a Status may mean the kind of r by this group and kind. Either
@@ -335,38 +338,6 @@ func (r Ref) isKind(group, kind string) bool {
 	kind, _, _ = strings.Cut(kind, "/")
 	return (group == "" || group == r.Kind.Group || r.Subresource == "scale") &&
 		(kind == "" || strings.EqualFold(kind, r.Kind.Plural) || strings.EqualFold(kind, r.Kind.Name))
-}
-
-// checkSubresource corrects the result of r if a custom resource lacks the subresource
-// that r is for. The server answers that exactly as it does a missing object.
-func (c *Client) checkSubresource(ctx context.Context, r *request, err error) error {
-	if r.ref.Subresource == "" || !isMissing(err) {
-		return err
-	}
-	if _, builtIn := findKind(r.ref.Kind.is); builtIn {
-		return err
-	}
-	served, discoveryErr := c.servesSubresource(ctx, r.ref.Kind, r.ref.Subresource)
-	if served {
-		return err
-	}
-	object := r.ref
-	object.Subresource = ""
-	objectErr := c.call(ctx, &request{method: http.MethodGet, path: r.path[:strings.LastIndex(r.path, "/")], ref: object}, discard)
-	if isMissing(objectErr) || objectErr != nil && discoveryErr != nil {
-		return err
-	}
-	e := statusOf(err)
-	e.missing, e.notServed = false, true
-	e.Message = fmt.Sprintf("%s has no subresource %q; its CustomResourceDefinition must declare it", r.ref.Kind, r.ref.Subresource)
-	return err
-}
-
-// servesSubresource asks the discovery of the kind's version, which every user may read.
-func (c *Client) servesSubresource(ctx context.Context, k Kind, name string) (bool, error) {
-	var served struct{ Resources []struct{ Name string } }
-	err := c.call(ctx, &request{method: http.MethodGet, path: groupPath(k)}, intoJSON(&served))
-	return slices.Contains(served.Resources, struct{ Name string }{k.Plural + "/" + name}), err
 }
 
 const withheld = "(the text is withheld because it may quote a secret)"

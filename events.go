@@ -37,6 +37,7 @@ func (c *Client) RecordEvent(ctx context.Context, kind Kind, about ObjectMeta, e
 	case event.Reason == "":
 		return errors.New("kube: an Event needs a Reason")
 	}
+	event.Message = strings.ToValidUTF8(event.Message, "\ufffd") // it often quotes a program's output
 	typ, now := "Normal", time.Now().UTC().Format(time.RFC3339)
 	if event.Warning {
 		typ = "Warning"

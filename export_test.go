@@ -1,5 +1,7 @@
 package kube
 
+import "cmp"
+
 var (
 	BuiltinKinds = builtinKinds
 	PodConfig    = podConfig
@@ -31,12 +33,20 @@ func CheckDecodes[T any](c *Client, data []byte) error {
 var DiffOps = diffOps
 
 // Merged returns the object that Update would write for a change, without a server.
-func Merged[T any](stored Object, keepZeros bool, change func(*T)) (Object, error) {
+// Its zeros are those of a custom resource, or else of a built-in kind.
+func Merged[T any](stored Object, custom bool, change func(*T)) (Object, error) {
+	r := For[T](&Client{}, Kind{Plural: Pods.Plural})
+	if custom {
+		r.kind.Group = "example.com"
+	}
 	body, err := encode(stored)
+	p := r.pruner()
+	if err := cmp.Or(err, p.readObject(body)); err != nil {
+		return nil, err
+	}
+	e, err := updater[T]{r: r, change: func(obj *T) error { change(obj); return nil }}.merge(&p.item)
 	if err != nil {
 		return nil, err
 	}
-	u := updater[T]{r: For[T](&Client{}, Kind{}), opts: options{keepZeros: keepZeros}, change: func(obj *T) error { change(obj); return nil }}
-	e, err := u.edit(body, stored)
-	return e.merged, err
+	return toObject(e.merged)
 }

@@ -11,10 +11,11 @@ import (
 
 // A target says how to decode JSON into one Go type.
 type target struct {
-	method  decodeMethod
-	typ     reflect.Type
-	shape   *shape
-	pointee *target // of a pointer
+	method      decodeMethod
+	typ         reflect.Type
+	shape       *shape
+	pointee     *target // of a pointer
+	hasUntagged bool    // some field in it, at any depth, lacks a json tag; only targetOf sets this
 }
 
 type decodeMethod uint8
@@ -69,7 +70,70 @@ func (t *target) unmarshal(text string, ptr reflect.Value) error {
 		return nil
 	}
 	ptr.Elem().SetZero()
-	return json.Unmarshal([]byte(text), ptr.Interface())
+	return unmarshalKeepingDigits(text, ptr)
+}
+
+// unmarshalKeepingDigits is json.Unmarshal, except that in an interface, an integer that
+// a float64 would change is a json.Number.
+func unmarshalKeepingDigits(text string, ptr reflect.Value) error {
+	if !hasLongNumber(text) {
+		return json.Unmarshal([]byte(text), ptr.Interface())
+	}
+	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder.UseNumber()
+	err := decoder.Decode(ptr.Interface())
+	restoreFloats(ptr)
+	return err
+}
+
+// hasLongNumber reports whether text has as many digits in a row as 2^53 has.
+func hasLongNumber(text string) bool {
+	run := 0
+	for i := 0; i < len(text) && run < 16; i++ {
+		run++
+		if text[i] < '0' || text[i] > '9' {
+			run = 0
+		}
+	}
+	return run == 16
+}
+
+// restoreFloats turns each json.Number in an interface into a float64, unless it is an
+// integer that would then be written with other digits.
+func restoreFloats(v reflect.Value) {
+	if !v.IsValid() || v.Kind() != reflect.Interface && decodesItself(v.Type()) {
+		return
+	}
+	switch v.Kind() {
+	case reflect.Interface:
+		number, isNumber := v.Interface().(json.Number)
+		f, err := number.Float64()
+		isExact := strings.ContainsAny(string(number), ".eE") || strconv.FormatFloat(f, 'f', -1, 64) == string(number)
+		if !isNumber {
+			restoreFloats(v.Elem())
+		} else if err == nil && isExact {
+			v.Set(reflect.ValueOf(f))
+		}
+	case reflect.Pointer:
+		restoreFloats(v.Elem())
+	case reflect.Struct:
+		for i := range v.NumField() {
+			if v.Field(i).CanSet() || v.Type().Field(i).Anonymous && v.Field(i).Kind() == reflect.Struct {
+				restoreFloats(v.Field(i))
+			}
+		}
+	case reflect.Slice, reflect.Array:
+		for i := range v.Len() {
+			restoreFloats(v.Index(i))
+		}
+	case reflect.Map:
+		element := reflect.New(v.Type().Elem()).Elem() // a map's own elements cannot be set
+		for _, key := range v.MapKeys() {
+			element.Set(v.MapIndex(key))
+			restoreFloats(element)
+			v.SetMapIndex(key, element)
+		}
+	}
 }
 
 // fits reports whether unmarshal would certainly succeed, without building the value.
@@ -141,7 +205,7 @@ func (t *target) decodeWhole(text string, v reflect.Value) bool {
 	if t.method == viaUnmarshaler && text != "null" {
 		return v.Addr().Interface().(json.Unmarshaler).UnmarshalJSON([]byte(text)) == nil
 	}
-	return json.Unmarshal([]byte(text), v.Addr().Interface()) == nil
+	return unmarshalKeepingDigits(text, v.Addr()) == nil
 }
 
 func (d *decoder) object(sh *shape, v reflect.Value) bool {

@@ -19,12 +19,13 @@ import (
 // from the type, once. A pruner then copies what the shape wants from each object of a
 // response, and records the metadata that the library needs.
 
-// A shape says which parts of a JSON value json.Unmarshal would use for a Go
-// type. It may keep too much, never too little: wherever the rules are subtle,
-// it is nil, which keeps the whole value and leaves the rules to encoding/json.
+// A shape says which parts of a JSON value belong to a Go type. It follows json.Unmarshal,
+// except that a field with a name in its tag has exactly that key, as in Kubernetes. Wherever
+// the rules are subtle, it is nil, which keeps the whole value and leaves them to encoding/json.
 type shape struct {
 	typ        reflect.Type
-	fields     map[string]*field // of a struct, by name and by folded name
+	fields     map[string]*field // of a struct, by name
+	untagged   map[string]*field // those that match in any case, by folded name
 	elem       *shape            // of a map, slice or array
 	elemTarget *target           // likewise
 	initials   uint32            // a bit for the first letter of each field, which rules most other keys out
@@ -44,7 +45,12 @@ type field struct {
 func (c *Client) targetOf(t reflect.Type) *target {
 	known, ok := c.targets.Load(t)
 	if !ok {
-		known, _ = c.targets.LoadOrStore(t, newTarget(t, shapes{}.of(t)))
+		seen := shapes{}
+		to := newTarget(t, seen.of(t))
+		for _, s := range seen {
+			to.hasUntagged = to.hasUntagged || len(s.untagged) > 0
+		}
+		known, _ = c.targets.LoadOrStore(t, to)
 	}
 	return known.(*target)
 }
@@ -66,7 +72,7 @@ func (seen shapes) of(t reflect.Type) *shape {
 		s.elem = seen.of(t.Elem())
 		s.elemTarget = newTarget(t.Elem(), s.elem)
 	case reflect.Struct:
-		s := &shape{typ: t, fields: map[string]*field{}, direct: true}
+		s := &shape{typ: t, fields: map[string]*field{}, untagged: map[string]*field{}, direct: true}
 		if !s.collectFields(t, nil, map[reflect.Type]bool{}) {
 			return nil
 		}
@@ -94,6 +100,7 @@ func (s *shape) collectFields(t reflect.Type, index []int, embedded map[reflect.
 		return true
 	}
 	embedded[t] = true
+	defer delete(embedded, t)
 	for i := range t.NumField() {
 		f := t.Field(i)
 		inner := f.Type
@@ -119,19 +126,24 @@ func (s *shape) collectFields(t reflect.Type, index []int, embedded map[reflect.
 	return true
 }
 
-// addField adds a field. Names that differ only in case share the first such field.
+// addField adds a field. Of those that share a name, the least deeply embedded one counts.
 func (s *shape) addField(name string, f *field) {
 	folded := string(fold(nil, []byte(name)))
-	first, taken := s.fields[folded]
-	if taken || f.quoted {
+	rival, taken := s.fields[name]
+	if taken || f.quoted || f.untagged && s.untagged[folded] != nil {
 		s.direct = false
 	}
-	if !taken {
-		first = f
-	} else if first.typ != f.typ {
-		first.typ = nil
+	switch {
+	case !taken:
+		s.fields[name] = f
+	case len(f.index) < len(rival.index):
+		*rival = *f
+	case len(f.index) == len(rival.index) && rival.typ != f.typ:
+		rival.typ = nil
 	}
-	s.fields[name], s.fields[folded] = first, first
+	if f.untagged && s.untagged[folded] == nil {
+		s.untagged[folded] = s.fields[name]
+	}
 	s.initials |= initial(folded[0])
 }
 
@@ -141,7 +153,7 @@ func isPlainTag(name, options string) bool {
 			return false
 		}
 	}
-	return consistsOf(name, alphanumeric+"$-./:@_")
+	return consistsOf(name, alphanumeric+"!#$%&()*+-./:;<=>?@[]^_{|}~ ")
 }
 
 // fold appends a form of name that is the same for all names that
@@ -182,11 +194,11 @@ func (s *shape) member(key []byte) (field, bool) {
 
 // field returns the field of a struct that a key is decoded into, or nil.
 func (s *shape) field(key []byte) *field {
-	if f := s.fields[string(key)]; f != nil {
+	if f := s.fields[string(key)]; f != nil || len(s.untagged) == 0 {
 		return f
 	}
 	var space [64]byte
-	return s.fields[string(fold(space[:0], key))]
+	return s.untagged[string(fold(space[:0], key))]
 }
 
 func (s *shape) element() *shape {

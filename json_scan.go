@@ -212,40 +212,6 @@ func unquote(raw []byte) []byte {
 	return []byte(text)
 }
 
-// tree reads one value and returns it as json.Decoder.UseNumber would.
-func (s *scanner) tree() any {
-	switch c := s.peek(); c {
-	case '{':
-		members := map[string]any{}
-		for more := s.open('{', '}'); more; more = s.more('}') {
-			key := string(unquote(s.key()))
-			members[key] = s.tree()
-		}
-		return members
-	case '[':
-		elements := []any{}
-		for more := s.open('[', ']'); more; more = s.more(']') {
-			elements = append(elements, s.tree())
-		}
-		return elements
-	case '"':
-		return string(unquote(s.raw()))
-	case 't', 'f':
-		s.skip()
-		return c == 't'
-	case 'n':
-		s.skip()
-		return nil
-	}
-	return json.Number(s.raw())
-}
-
-func parseTree(data []byte) (any, error) {
-	s := scanner{buf: data}
-	tree := s.tree()
-	return tree, s.finish()
-}
-
 // The endOf functions check the JSON that starts at text[i], and return the index
 // after it. For a syntax error they return the complement of its index, which is negative.
 // An error at len(text) means that the value may go on in text that is yet to come.

@@ -31,6 +31,8 @@ func (k Kind) String() string {
 // is reports whether k and other name the same objects, in whatever version.
 func (k Kind) is(other Kind) bool { return k.Group == other.Group && k.Plural == other.Plural }
 
+func (k Kind) isBuiltIn() bool { return slices.ContainsFunc(builtinKinds, k.is) }
+
 // LookupKind returns the built-in kind of an object with this apiVersion and kind.
 func LookupKind(apiVersion, kind string) (Kind, bool) {
 	return findKind(func(k Kind) bool { return k.Name == kind && k.APIVersion() == apiVersion })

@@ -66,7 +66,7 @@ func (c *Client) ApplyManifest(ctx context.Context, manager string, objects []Ob
 	if manager == "" {
 		return nil, errors.New("kube: ApplyManifest needs the name of a field manager")
 	}
-	o, err := gatherOptions("ApplyManifest", opts, "Force", "Strict")
+	o, err := gatherOptions("ApplyManifest", opts, "Force", "Lenient")
 	if err != nil {
 		return nil, err
 	}

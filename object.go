@@ -1,14 +1,9 @@
 package kube
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 )
@@ -62,7 +57,7 @@ func NewOwnerReference(kind Kind, owner ObjectMeta) (OwnerReference, error) {
 }
 
 // Object is a whole object of any kind. Decoded, it holds map[string]any, []any,
-// string, bool, nil, and [json.Number] so that numbers stay exact.
+// string, bool, nil, and [encoding/json.Number] so that numbers stay exact.
 type Object map[string]any
 
 // UnmarshalJSON replaces o by a JSON object.
@@ -128,8 +123,8 @@ func (o Object) GetInt(path ...string) (int64, bool) {
 // changes nothing if value does not encode, or if the path leads through a value
 // that is no JSON object.
 func (o Object) Set(value any, path ...string) error {
-	if o == nil || len(path) == 0 {
-		return errors.New("kube: Set needs an Object that is not nil, and a path")
+	if len(path) == 0 {
+		return errors.New("kube: Set needs a path")
 	}
 	tree, err := toTree(value)
 	if err != nil {
@@ -189,9 +184,6 @@ type Condition struct {
 // c brings a new time. The Message is cut to 32,768 characters, since the standard
 // schema refuses a longer one.
 func SetCondition(conditions *[]Condition, c Condition) (changed bool) {
-	if conditions == nil {
-		return false
-	}
 	message := []rune(c.Message)
 	c.Message = string(message[:min(len(message), 32768)])
 	i := conditionIndex(*conditions, c.Type)
@@ -254,92 +246,4 @@ func setMember(members map[string]any, path []string, depth int, tree any) error
 
 func conditionIndex(conditions []Condition, typ string) int {
 	return slices.IndexFunc(conditions, func(c Condition) bool { return c.Type == typ })
-}
-
-// convert copies one Go value into another by way of JSON.
-func convert(from, to any) error {
-	data, err := json.Marshal(from)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(data, to)
-}
-
-// toObject returns v as JSON sees it, sharing no memory with v.
-func toObject(v any) (Object, error) {
-	tree, err := toTree(v)
-	if err != nil {
-		return nil, fmt.Errorf("kube: encoding %T: %w", v, err)
-	}
-	members, ok := tree.(map[string]any)
-	if !ok {
-		return nil, fmt.Errorf("kube: this %T does not encode as a JSON object; pass JSON text as a json.RawMessage", v)
-	}
-	return members, nil
-}
-
-func toTree(v any) (any, error) {
-	data, err := json.Marshal(v)
-	if err != nil {
-		return nil, err
-	}
-	return parseTree(data)
-}
-
-// toBody is toObject for a value to send, whose type has the shape sh.
-func toBody(sh *shape, v any) (Object, error) {
-	obj, err := toObject(v)
-	if err != nil {
-		return nil, err
-	}
-	return obj, checkTags(sh, "", map[string]any(obj))
-}
-
-// checkTags refuses a field that is set and has no json tag. Such a field can be
-// read, but the server would drop it from a write without an error.
-func checkTags(sh *shape, path string, tree any) error {
-	if sh == nil {
-		return nil
-	}
-	elements, _ := tree.([]any)
-	for i, element := range elements {
-		if err := checkTags(sh.elem, path+"/"+strconv.Itoa(i), element); err != nil {
-			return err
-		}
-	}
-	members, _ := tree.(map[string]any)
-	for _, key := range slices.Sorted(maps.Keys(members)) {
-		f, _ := sh.member([]byte(key))
-		if f.untagged && members[key] != nil {
-			if zero, _ := zeroTree(sh.typ).(map[string]any); !reflect.DeepEqual(members[key], zero[key]) {
-				return untaggedError(path + JSONPointer(key))
-			}
-		} else if f.shape != nil {
-			if err := checkTags(f.shape, path+JSONPointer(key), members[key]); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-func untaggedError(path string) error {
-	return fmt.Errorf("kube: the field %s needs a json tag, since the server ignores a key in another case", path)
-}
-
-// encode is json.Marshal without the escaping of HTML, which makes "<" six bytes
-// and can push a legal object past the server's limit on bodies.
-func encode(v any) ([]byte, error) {
-	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(v); err != nil {
-		return nil, fmt.Errorf("kube: encoding a request: %w", err)
-	}
-	return bytes.TrimSuffix(out.Bytes(), []byte("\n")), nil
-}
-
-func zeroTree(t reflect.Type) any {
-	tree, _ := toTree(reflect.New(t).Interface()) // if the zero value does not encode, nothing counts as zero
-	return tree
 }

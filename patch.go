@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/base64"
@@ -8,6 +9,7 @@ import (
 	"fmt"
 	"net/http"
 	"reflect"
+	"slices"
 	"strings"
 )
 
@@ -16,8 +18,17 @@ import (
 type Patch struct {
 	contentType string
 	body        []byte
+	members     Object // the body as a tree; of a JSON patch, just the top-level keys that it changes
 	err         error
 }
+
+// The content types of patches.
+const (
+	jsonPatch      = "application/json-patch+json"
+	mergePatch     = "application/merge-patch+json"
+	strategicPatch = "application/strategic-merge-patch+json"
+	applyPatch     = "application/apply-patch+yaml"
+)
 
 // PatchOp is one operation of a JSON patch (RFC 6902).
 type PatchOp struct {
@@ -34,7 +45,7 @@ func JSONPatch(ops ...PatchOp) Patch {
 	if len(ops) == 0 {
 		return Patch{err: errors.New("kube: a JSON patch needs at least one operation")}
 	}
-	list := make([]Object, len(ops))
+	list, changed := make([]Object, len(ops)), Object{}
 	for i, op := range ops {
 		list[i] = Object{"op": op.Op, "path": op.Path}
 		switch op.Op {
@@ -49,9 +60,15 @@ func JSONPatch(ops ...PatchOp) Patch {
 		if op.Path != "" && op.Path[0] != '/' {
 			return Patch{err: fmt.Errorf("kube: JSON patch path %q does not start with a slash", op.Path)}
 		}
+		if op.Op != "test" {
+			changed[firstKey(op.Path)] = map[string]any{}
+		}
+		if op.Op == "move" {
+			changed[firstKey(op.From)] = map[string]any{}
+		}
 	}
 	body, err := encode(list)
-	return Patch{"application/json-patch+json", body, err}
+	return Patch{jsonPatch, body, changed, err}
 }
 
 // JSONPointer joins keys into the path of a [PatchOp], escaping "/" and "~".
@@ -65,15 +82,15 @@ func JSONPointer(keys ...string) string {
 
 // MergePatch merges v, which must encode as a JSON object, into the object
 // (RFC 7386): null removes a field, and a list replaces the whole list.
-func MergePatch(v any) Patch { return objectPatch("application/merge-patch+json", v) }
+func MergePatch(v any) Patch { return objectPatch(mergePatch, v) }
 
 // StrategicPatch is like [MergePatch], but merges lists such as containers by
 // their keys. Custom resources do not support it.
-func StrategicPatch(v any) Patch { return objectPatch("application/strategic-merge-patch+json", v) }
+func StrategicPatch(v any) Patch { return objectPatch(strategicPatch, v) }
 
 // Patch changes an object and returns it.
 func (r Resource[T]) Patch(ctx context.Context, name string, patch Patch, opts ...Option) (patched T, err error) {
-	o, err := gatherOptions("Patch", opts, "Strict")
+	o, err := gatherOptions("Patch", opts, "Lenient")
 	if err != nil {
 		return patched, err
 	}
@@ -81,11 +98,8 @@ func (r Resource[T]) Patch(ctx context.Context, name string, patch Patch, opts .
 	if err := cmp.Or(err, patch.err); err != nil {
 		return patched, err
 	}
-	if patch.body == nil {
-		return patched, r.errorf("the Patch is the zero value")
-	}
 	req.query, req.contentType, req.body = o.query(), patch.contentType, patch.body
-	return r.write(ctx, req, o)
+	return r.write(ctx, req, patch.members, o)
 }
 
 // Apply declares the fields that manager wants an object to have, by server-side
@@ -93,29 +107,34 @@ func (r Resource[T]) Patch(ctx context.Context, name string, patch Patch, opts .
 // and now leaves out are removed; those of other managers are left alone.
 //
 // The manager owns every field that json.Marshal gives for obj, zero values too, so tag
-// the fields of a struct omitzero. Changing a field that another manager owns is
-// [ErrConflict], unless with [Force]; the error's Causes name each field and manager.
+// the fields of a struct omitzero, and make a bool or a number a pointer if its zero
+// matters. Changing a field that another manager owns is [ErrConflict], unless with
+// [Force]; the error's Causes name each field and manager.
 //
 // Apply leaves out metadata.managedFields, so obj may be an object that was read. It
 // leaves the rules of a ClusterRole with an aggregationRule to the control plane. It
 // sends a Secret's stringData as data, so that a key that is left out later is removed.
 // Unlike [Client.ApplyManifest], it succeeds on an object that is being deleted.
 func (r Resource[T]) Apply(ctx context.Context, manager string, obj any, opts ...Option) (applied T, err error) {
-	o, err := gatherOptions("Apply", opts, "Force", "Strict")
+	o, err := gatherOptions("Apply", opts, "Force", "Lenient")
 	if err != nil {
 		return applied, err
 	}
 	if manager == "" {
 		return applied, r.errorf("Apply needs the name of a field manager")
 	}
-	o.prepare = prepareApply
-	req, err := r.objectRequest(http.MethodPatch, obj, o)
+	body, err := r.client.toBody(obj)
+	if err != nil {
+		return applied, err
+	}
+	prepareApply(r.kind, body)
+	req, err := r.objectRequest(http.MethodPatch, body, o)
 	if err != nil {
 		return applied, err
 	}
 	req.query.Set("fieldManager", manager)
-	req.contentType, req.body = "application/apply-patch+yaml", escapeForYAML(req.body)
-	return r.write(ctx, req, o)
+	req.contentType, req.body = applyPatch, escapeForYAML(withPlainEscapes(req.body))
+	return r.write(ctx, req, body, o)
 }
 
 // prepareApply changes what the server would refuse, or record the wrong owner for.
@@ -132,30 +151,54 @@ func prepareApply(kind Kind, obj Object) {
 // moveStringData merges stringData into data. The server would do that too, but then
 // no manager would own the keys. What has the wrong type stays, for the server to refuse.
 func moveStringData(secret Object) {
-	texts, _ := secret["stringData"].(map[string]any)
+	texts, _ := whole(secret["stringData"]).(map[string]any)
 	for key, value := range texts {
 		text, isText := value.(string)
 		if (isText || value == nil) && secret.Set(base64.StdEncoding.EncodeToString([]byte(text)), "data", key) == nil {
 			delete(texts, key)
 		}
 	}
-	if texts != nil && len(texts) == 0 {
+	if len(texts) > 0 {
+		secret["stringData"] = texts
+	} else if texts != nil {
 		delete(secret, "stringData")
 	}
 }
 
 func objectPatch(contentType string, v any) Patch {
-	obj, err := toBody(shapes{}.of(reflect.TypeOf(v)), v)
+	obj, err := toTaggedObject(v, shapes{}.of(reflect.TypeOf(v)))
 	if err != nil {
 		return Patch{err: err}
 	}
 	body, err := encode(obj)
-	return Patch{contentType, body, err}
+	return Patch{contentType, body, obj, err}
 }
 
-// escapeForYAML escapes the characters that JSON allows in strings, but that the
-// server, which reads an applied object as YAML, would refuse or change.
+// firstKey returns the first key of a JSON Pointer, still escaped.
+func firstKey(pointer string) string {
+	key, _, _ := strings.Cut(strings.TrimPrefix(pointer, "/"), "/")
+	return key
+}
+
+// The server reads an applied object as YAML 1.1, which not all JSON is. See applyPatcher in
+// pkg/endpoints/handlers/patch.go in k8s.io/apiserver (all versions).
+
+// withPlainEscapes encodes JSON again if it may have an escaped slash or a surrogate pair,
+// which YAML refuses. Only a json.RawMessage or a MarshalJSON method brings those.
+func withPlainEscapes(text []byte) []byte {
+	if bytes.Contains(text, []byte(`\/`)) || bytes.Contains(text, []byte(`\u`)) {
+		tree, _ := parseTree(text) // we encoded it
+		text, _ = encode(tree)
+	}
+	return text
+}
+
+// escapeForYAML escapes the characters that JSON allows in strings, but that YAML
+// would refuse or change.
 func escapeForYAML(json []byte) []byte {
+	if !slices.ContainsFunc(json, func(c byte) bool { return c < ' ' || c > '~' }) {
+		return json
+	}
 	escaped := make([]byte, 0, len(json))
 	for _, r := range string(json) {
 		if isYAMLSafe(r) {

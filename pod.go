@@ -48,7 +48,7 @@ func (r Resource[T]) Evict(ctx context.Context, name string, opts ...Option) err
 	if !r.kind.is(Pods) {
 		return r.Delete(ctx, name, opts...)
 	}
-	o, optionsErr := gatherOptions("Evict", opts, "IfUID", "MustExist", "Propagation", "GracePeriod")
+	o, optionsErr := gatherOptions("Evict", opts, "IfUID", "IfResourceVersion", "MustExist", "Propagation", "GracePeriod")
 	req, err := r.Subresource("eviction").requestFor(http.MethodPost, name)
 	if err := cmp.Or(err, optionsErr, r.checkNoSubresource("Evict")); err != nil {
 		return err

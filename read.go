@@ -426,7 +426,7 @@ func (r Resource[T]) fetch(ctx context.Context, req *request) (obj T, err error)
 	if !ok {
 		space = &scratch{}
 	}
-	err = r.client.call(ctx, req, intoBuffer(&space.body))
+	err = r.call(ctx, req, intoBuffer(&space.body))
 	if err == nil {
 		obj, err = r.parseWith(space, space.body.Bytes())
 	}

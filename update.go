@@ -18,7 +18,13 @@ import (
 // Update reads an object, lets change edit it, and writes back what changed, as a
 // patch that is guarded by the resourceVersion. It returns the object as stored.
 // If nothing changed, nothing is written. It needs the permissions to get and patch,
-// and takes [DryRun], [IfUID], [Strict], [KeepZeros], [OrCreate] and [ByPut].
+// and takes [DryRun], [IfUID], [IfResourceVersion], [Lenient], [OrCreate] and [ByPut].
+//
+// After a conflict, change is called again with a fresh copy, until ctx or the Update
+// timeout ends. Time spent in change does not count against that timeout. An error from
+// change is returned as it is. If change leaves another resourceVersion in the object, as by
+// assigning an older copy, the error is [ErrConflict] at once. To put an older copy back
+// on purpose, clear its resourceVersion.
 //
 // Every field that T does not declare survives, also in the elements of a list
 // that change edits, moves or removes. If it is not certain which element is
@@ -27,31 +33,22 @@ import (
 // the declared fields of two elements without such a key counts as a move, so their
 // undeclared fields swap too.
 //
-// A zero value is written only if change put it in place of another value, or if
-// the server requires the field. So the server's default replaces a zero in a new
-// element, map entry or struct. If allow defaults to true, this stores true:
+// A zero that change puts in place of another value is written, and one that it leaves alone
+// is not. A list element, map entry or struct that change adds to a custom resource is written
+// as json.Marshal gives it. In a built-in kind its zeros are left out, unless they are
+// behind a pointer, since a zero such as runAsUser has a meaning of its own there.
 //
-//	p.Spec.Rules = append(p.Spec.Rules, Rule{Path: "/admin", Allow: false})
-//
-// To store false, pass [KeepZeros] or declare Allow as a pointer.
-//
-// After a conflict, change is called again with a fresh copy, until ctx or the
-// Update timeout ends. Time spent in change does not count against that timeout.
-// An error from change is returned as it is.
-//
-// With [Strict], a change that the server drops is [ErrInvalid], as far as Update can
-// tell. A change to the status without Subresource("status"), or to the spec with
-// it, is refused before anything is written.
+// A change to the status without Subresource("status"), or to the spec with it, is
+// [ErrInvalid], and nothing is written. If the response shows that the server dropped some
+// other change, Update returns the stored object with an error that is ErrInvalid.
 func (r Resource[T]) Update(ctx context.Context, name string, change func(*T) error, opts ...Option) (updated T, err error) {
-	o, optionsErr := gatherOptions("Update", opts, "IfUID", "Strict", "KeepZeros", "OrCreate", "ByPut")
+	o, optionsErr := gatherOptions("Update", opts, "IfUID", "IfResourceVersion", "Lenient", "OrCreate", "ByPut")
 	get, err := r.requestFor(http.MethodGet, name)
-	switch err := cmp.Or(err, optionsErr); {
-	case err != nil:
+	if err := cmp.Or(err, optionsErr); err != nil {
 		return updated, err
-	case change == nil:
-		return updated, r.errorf("Update needs a function")
-	case o.orCreate && (o.uid != nil || r.subresource != ""):
-		return updated, r.errorf("OrCreate goes with neither IfUID nor a subresource, which need an object that exists")
+	}
+	if o.orCreate && (o.uid != nil || o.version != nil || r.subresource != "") {
+		return updated, r.errorf("OrCreate does not go with IfUID, IfResourceVersion or a subresource, which need an object that exists")
 	}
 	// PUT and POST take their path from the body, which change must not point at another object.
 	r = r.WithName(name)
@@ -67,15 +64,10 @@ func (r Resource[T]) Update(ctx context.Context, name string, change func(*T) er
 // without the risk of losing fields that T does not declare.
 var ErrLossy = errors.New("kube: undeclared fields would be lost")
 
-// KeepZeros has Update write a new list element, map entry or struct just as
-// json.Marshal gives it. Without it, zero values in them are left out, and the
-// server may put its defaults in their place.
-func KeepZeros() Option { return Option{"KeepZeros", func(o *options) { o.keepZeros = true }} }
-
-// OrCreate has Update create an object that is missing. The function then starts
-// from the zero T or, if T is a map such as [Object], from an empty one. If another
-// writer creates the object first, the function is called again with that object.
-// It needs the permission to create, and goes with neither [IfUID] nor a subresource.
+// OrCreate has Update create an object that is missing, just as [Resource.Create] would. The
+// function then starts from the zero T or, if T is a map such as [Object], from an empty one.
+// If another writer creates the object first, the function is called again with that object.
+// It needs the permission to create, and does not go with a precondition or a subresource.
 func OrCreate() Option { return Option{"OrCreate", func(o *options) { o.orCreate = true }} }
 
 // ByPut has Update send the whole object with PUT, for roles that grant update but
@@ -94,11 +86,41 @@ func (r Resource[T]) AddFinalizer(ctx context.Context, name, finalizer string, o
 }
 
 // RemoveFinalizer makes sure that an object lacks a finalizer. A missing object is
-// success. It takes the options of [Resource.AddFinalizer].
+// success. It takes the options of [Resource.AddFinalizer]. A finalizer in a Namespace's
+// spec is [ErrInvalid], since only the subresource "finalize" can remove it.
 func (r Resource[T]) RemoveFinalizer(ctx context.Context, name, finalizer string, opts ...Option) error {
+	if r.kind.is(Namespaces) {
+		namespace, err := As[struct{ Spec finalizerList }](r).Get(ctx, name)
+		if err != nil {
+			return ignoreMissing(err)
+		}
+		if slices.Contains(namespace.Spec.Finalizers, finalizer) {
+			return fmt.Errorf(`%w: the finalizer %q is in the spec of Namespace %q; remove it there, with Subresource("finalize").Replace`,
+				ErrInvalid, finalizer, name)
+		}
+	}
 	return ignoreMissing(r.updateFinalizers(ctx, "RemoveFinalizer", name, opts, func(finalizers []string) []string {
 		return slices.DeleteFunc(finalizers, func(f string) bool { return f == finalizer })
 	}))
+}
+
+type finalizerList struct {
+	Finalizers []string `json:"finalizers,omitzero"`
+}
+
+type finalizerView struct {
+	Metadata finalizerList `json:"metadata"`
+}
+
+func (r Resource[T]) updateFinalizers(ctx context.Context, verb, name string, opts []Option, change func([]string) []string) error {
+	if _, err := gatherOptions(verb, opts, "IfUID", "IfResourceVersion", "Lenient", "ByPut"); err != nil {
+		return err
+	}
+	_, err := As[finalizerView](r).Update(ctx, name, func(obj *finalizerView) error {
+		obj.Metadata.Finalizers = change(obj.Metadata.Finalizers)
+		return nil
+	}, opts...)
+	return err
 }
 
 // An updater is one call of Update.
@@ -110,11 +132,10 @@ type updater[T any] struct {
 	clock  *stopwatch
 }
 
-// An edit is the outcome of one call of the caller's function, as JSON trees.
+// An edit is the outcome of one call of the caller's function, as partial trees.
 type edit struct {
-	stored map[string]any // the object as read, or nil if it is missing
-	view   map[string]any // T after the call
-	merged map[string]any // the object to write
+	stored Object // the object as read, or nil if it is missing
+	merged Object // the object to write, or nil if the function changed nothing
 }
 
 // run reads, edits and writes until no other writer gets in between.
@@ -122,7 +143,7 @@ func (u updater[T]) run(ctx context.Context) (updated T, err error) {
 	var refused error // the response to the last write
 	var refusedVersion string
 	for attempt := 1; ; attempt++ {
-		body, stored, err := u.read(ctx)
+		current, err := u.read(ctx)
 		if err != nil && ctx.Err() != nil && errors.Is(refused, ErrConflict) {
 			return updated, errors.Join(err, refused)
 		} else if err != nil {
@@ -130,21 +151,20 @@ func (u updater[T]) run(ctx context.Context) (updated T, err error) {
 		}
 		// The server refuses a patch that no longer fits the object before it checks the
 		// version, so only a new read tells a bad change from a lost race.
-		version := stored.GetString("metadata", "resourceVersion")
-		if errors.Is(refused, ErrInvalid) && version == refusedVersion {
+		if errors.Is(refused, ErrInvalid) && current.text(atVersion) == refusedVersion {
 			return updated, refused
 		}
 		u.clock.pause()
-		e, err := u.edit(body, stored)
+		e, err := u.edit(current)
 		u.clock.resume()
 		if err != nil {
 			return updated, err
 		}
-		if reflect.DeepEqual(e.stored, e.merged) {
-			return u.r.parse(body)
+		if e.merged == nil {
+			return u.r.decode(current.key(), string(current.pruned))
 		}
-		updated, refused = u.write(ctx, e)
-		refusedVersion = version
+		updated, refused = u.write(ctx, current, e)
+		refusedVersion = current.text(atVersion)
 		if !u.mayHaveLostRace(e, refused) {
 			return updated, refused
 		}
@@ -168,40 +188,74 @@ func (u updater[T]) mayHaveLostRace(e edit, err error) bool {
 	}
 }
 
-// read gets the object as text and as a tree, and checks the preconditions. Both
-// are nil if the object is to be created.
-func (u updater[T]) read(ctx context.Context) (body []byte, stored Object, err error) {
-	var buf bytes.Buffer
-	err = u.r.client.call(ctx, u.get, intoBuffer(&buf))
+// read gets the object, and checks the preconditions. The item is empty if the object is to be created.
+func (u updater[T]) read(ctx context.Context) (*item, error) {
+	var body bytes.Buffer
+	err := u.r.call(ctx, u.get, intoBuffer(&body))
 	if u.opts.orCreate && isMissing(err) {
-		return nil, nil, nil
+		return &item{}, nil
 	} else if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	if err := stored.UnmarshalJSON(buf.Bytes()); err != nil {
-		return nil, nil, fmt.Errorf("kube: reading a %s: %w", u.r.kind, err)
+	p := u.r.pruner()
+	if err := p.readObject(body.Bytes()); err != nil {
+		return nil, fmt.Errorf("kube: reading a %s: %w", u.r.kind, err)
 	}
-	switch meta, uid := stored.Meta(), u.opts.uid; {
-	case meta.ResourceVersion == "":
-		return nil, nil, u.r.errorf("%q has no resourceVersion to guard an update with", meta.Name)
-	case uid != nil && *uid != meta.UID:
-		message := fmt.Sprintf("the object's UID is %s, not %s", meta.UID, *uid)
-		return nil, nil, u.r.statusError(Key{meta.Namespace, meta.Name}, http.StatusConflict, message)
+	switch uid, version := p.text(atUID), p.text(atVersion); {
+	case version == "":
+		return nil, u.r.errorf("%q has no resourceVersion to guard an update with", u.r.name)
+	case u.opts.uid != nil && *u.opts.uid != uid:
+		return nil, u.conflict("the object's UID is %s, not %s", uid, *u.opts.uid)
+	case u.opts.version != nil && *u.opts.version != version:
+		return nil, u.conflict("the object's resourceVersion is %s, not %s", version, *u.opts.version)
 	}
-	return buf.Bytes(), stored, nil
+	return &p.item, nil
 }
 
-// edit runs the caller's function, and makes the same change to a copy of stored.
-func (u updater[T]) edit(body []byte, stored map[string]any) (e edit, err error) {
-	var obj T
-	var base any // stored, but a plain nil if the object is missing
-	if stored == nil {
-		// This makes a map or a pointer usable. A T that refuses it stays zero.
-		_ = json.Unmarshal([]byte("{}"), &obj)
-	} else if obj, err = u.r.parse(body); err != nil {
-		return e, err
+// conflict returns an ErrConflict that no retry can fix.
+func (u updater[T]) conflict(format string, args ...any) error {
+	return &StatusError{Method: u.get.method, Path: u.get.path, Code: http.StatusConflict, Message: fmt.Sprintf(format, args...)}
+}
+
+// edit runs the caller's function, and returns what to write.
+func (u updater[T]) edit(current *item) (e edit, err error) {
+	if current.pruned == nil {
+		e.merged, err = u.newObject()
 	} else {
-		base = stored
+		e, err = u.merge(current)
+	}
+	if err != nil || e.merged == nil {
+		return e, err
+	}
+	switch version := e.merged.GetString("metadata", "resourceVersion"); version {
+	case e.stored.GetString("metadata", "resourceVersion"):
+	case "":
+		err = e.merged.Set(current.text(atVersion), "metadata", "resourceVersion")
+	default:
+		err = u.conflict("Update's function left a copy with resourceVersion %s in the object, which would undo later writes; "+
+			"edit the object that the function is given", version)
+	}
+	if reflect.DeepEqual(e.stored, e.merged) {
+		e.merged = nil
+	}
+	return e, err
+}
+
+// newObject returns what the caller's function makes of nothing.
+func (u updater[T]) newObject() (Object, error) {
+	var obj T
+	_ = json.Unmarshal([]byte("{}"), &obj) // this makes a map or a pointer usable; a T that refuses it stays zero
+	if err := u.change(&obj); err != nil {
+		return nil, err
+	}
+	return u.r.client.toBody(&obj)
+}
+
+// merge lets the caller's function edit a T, and makes the same change to the whole object.
+func (u updater[T]) merge(current *item) (e edit, err error) {
+	obj, err := u.r.decode(current.key(), string(current.pruned))
+	if err != nil {
+		return e, err
 	}
 	before, err := toObject(&obj)
 	if err != nil {
@@ -214,61 +268,39 @@ func (u updater[T]) edit(body []byte, stored map[string]any) (e edit, err error)
 	if err != nil {
 		return e, err
 	}
-	merged, err := merger{u.opts.keepZeros}.merge(u.r.shape, "", base, map[string]any(before), map[string]any(after))
-	if err != nil {
+	if e.stored, err = parseObject(current.found[atRoot], u.r.shape); err != nil {
 		return e, err
 	}
-	return edit{stored, after, merged.(map[string]any)}, nil
+	e.merged, err = merger{keepZeros: !u.r.kind.isBuiltIn()}.mergeMembers(u.r.shape, "", e.stored, before, after)
+	return e, err
 }
 
 // write stores an edit, and returns the object as stored.
-func (u updater[T]) write(ctx context.Context, e edit) (updated T, err error) {
-	req, err := u.request(e)
-	if err == nil && u.opts.strict {
-		err = u.r.checkEndpoint(ctx, req, e)
-	}
+func (u updater[T]) write(ctx context.Context, current *item, e edit) (updated T, err error) {
+	req, err := u.request(current, e)
 	if err != nil {
 		return updated, err
 	}
-	body, err := u.send(ctx, req, e)
+	if e.stored == nil || u.opts.lenient {
+		return u.r.write(ctx, req, e.merged, u.opts)
+	}
+	if err := u.r.checkEdit(ctx, req, e); err != nil {
+		return updated, err
+	}
+	updated, result, err := u.r.fetchWithTree(ctx, req, u.r.shape)
 	if err != nil {
 		return updated, err
 	}
-	updated, err = u.r.parse(body)
-	if err == nil && u.opts.strict {
-		err = u.r.checkResult(e, body)
-	}
-	return updated, err
-}
-
-// send sends the request for an edit, and then others with more zeros for as long as
-// the server requires some that were left out.
-func (u updater[T]) send(ctx context.Context, req *request, e edit) ([]byte, error) {
-	for {
-		var body bytes.Buffer
-		err := u.r.client.call(ctx, req, intoBuffer(&body))
-		required := requiredFieldsOf(err, u.r.subresource)
-		if len(required) == 0 {
-			return body.Bytes(), err
-		}
-		filled := required.addZeros(u.r.shape, "", e.merged, e.view)
-		if reflect.DeepEqual(filled, e.merged) {
-			return nil, err
-		}
-		e.merged = filled.(map[string]any)
-		if req, err = u.request(e); err != nil {
-			return nil, err
-		}
-	}
+	return updated, u.r.checkResult(ctx, req, e, result)
 }
 
 // request returns the POST, PUT or PATCH that stores an edit.
-func (u updater[T]) request(e edit) (*request, error) {
+func (u updater[T]) request(current *item, e edit) (*request, error) {
 	switch {
 	case e.stored == nil:
 		return u.r.objectRequest(http.MethodPost, e.merged, u.opts)
 	case u.opts.byPut:
-		obj, err := e.withPreconditions()
+		obj, err := withUID(e.merged, current.text(atUID))
 		if err != nil {
 			return nil, err
 		}
@@ -278,122 +310,34 @@ func (u updater[T]) request(e edit) (*request, error) {
 	if err != nil {
 		return nil, err
 	}
-	if Object(e.merged).GetString("metadata", "name") != Object(e.stored).GetString("metadata", "name") {
+	if e.merged.GetString("metadata", "name") != e.stored.GetString("metadata", "name") {
 		// The server refuses this too, but its response does not point at the function.
-		message := "Update's function cleared or changed metadata.name; edit the object's fields, and keep its metadata"
-		return nil, &StatusError{Method: req.method, Path: req.path, Code: http.StatusBadRequest, Reason: "BadRequest", Message: message}
+		return nil, req.invalidError("metadata.name", "Update's function cleared or changed metadata.name; edit the object's fields, and keep its metadata")
 	}
-	version := Object(e.stored).GetString("metadata", "resourceVersion")
-	guard := PatchOp{Op: "replace", Path: "/metadata/resourceVersion", Value: version}
-	patch := JSONPatch(append(diffOps("", e.stored, e.merged), guard)...)
+	guard := PatchOp{Op: "replace", Path: "/metadata/resourceVersion", Value: current.text(atVersion)}
+	patch := JSONPatch(append(diffOps("", map[string]any(e.stored), map[string]any(e.merged)), guard)...)
 	req.query, req.contentType, req.body = u.opts.query(), patch.contentType, patch.body
 	return req, patch.err
 }
 
-// withPreconditions returns the object to PUT, with the resourceVersion and the UID
-// that were read, even if the caller's function cleared them. Without the UID, a PUT
-// would bring back a Lease or a Service that was deleted meanwhile.
-func (e edit) withPreconditions() (Object, error) {
-	stored := Object(e.stored).Meta()
-	if uid := Object(e.merged).GetString("metadata", "uid"); uid != "" && uid != stored.UID {
-		// The server would answer with a conflict, which no retry could fix.
-		return nil, fmt.Errorf("%w: the metadata.uid of %q cannot be changed", ErrInvalid, stored.Name)
+// withUID returns a copy of obj to PUT, with the UID that was read, even if the caller's function
+// cleared it. Without the UID, a PUT would bring back a Lease or a Service that was deleted meanwhile.
+func withUID(obj Object, uid string) (Object, error) {
+	if edited := obj.GetString("metadata", "uid"); edited != "" && edited != uid {
+		// The server would respond with a conflict, which no retry could fix.
+		return nil, fmt.Errorf("%w: metadata.uid cannot be changed", ErrInvalid)
 	}
-	obj, meta := maps.Clone(e.merged), map[string]any{}
-	edited, _ := obj["metadata"].(map[string]any)
-	maps.Copy(meta, edited)
-	meta["resourceVersion"], meta["uid"] = stored.ResourceVersion, stored.UID
-	obj["metadata"] = meta
-	return obj, nil
+	obj = maps.Clone(obj)
+	meta, _ := whole(obj["metadata"]).(map[string]any)
+	obj["metadata"] = maps.Clone(meta)
+	return obj, obj.Set(uid, "metadata", "uid")
 }
 
-// requiredFields is a set of fields that the server missed in a write. Each path
-// has a dot before every key and index, as in ".spec.rules.0.allow".
-type requiredFields map[string]bool
-
-// requiredFieldsOf returns the fields for which err says "Required value", or that a CEL rule
-// has failed to read.
-func requiredFieldsOf(err error, subresource string) requiredFields {
-	required := requiredFields{}
-	for _, cause := range statusOf(err).Causes {
-		path := dotted(cause.Field)
-		if _, rest, missed := strings.Cut(cause.Message, "no such key: "); missed {
-			key, _, _ := strings.Cut(rest, " ")
-			path += "." + key
-		} else if cause.Reason != "FieldValueRequired" {
-			continue
-		}
-		required[path] = true
-		if subresource == "status" { // older servers start a custom resource's paths below the status
-			required[".status"+path] = true
-		}
-	}
-	return required
-}
-
-// dotted puts a dot before a path, and spells "a[b]" as "a.b", since the server uses both forms.
-func dotted(path string) string {
-	return "." + strings.ReplaceAll(strings.ReplaceAll(path, "[", "."), "]", "")
-}
-
-// addZeros returns a copy of merged with the required fields that merged lacks and
-// view has. Those are zeros that the merge left out.
-func (required requiredFields) addZeros(sh *shape, path string, merged, view any) any {
-	switch merged := merged.(type) {
-	case map[string]any:
-		filled := maps.Clone(merged)
-		members, _ := view.(map[string]any)
-		for key, value := range members {
-			f, _ := sh.member([]byte(key))
-			name := keyAsSpelled(sh, key, merged)
-			if at := path + dotted(name); merged[name] != nil {
-				filled[name] = required.addZeros(f.shape, at, merged[name], value)
-			} else if zero := smallestZero(f.shape, value); required[at] && zero != nil {
-				filled[name] = zero
-			}
-		}
-		return filled
-	case []any:
-		filled := slices.Clone(merged)
-		elements, _ := view.([]any)
-		for i := range min(len(merged), len(elements)) {
-			filled[i] = required.addZeros(sh.element(), path+"."+strconv.Itoa(i), merged[i], elements[i])
-		}
-		return filled
-	}
-	return merged
-}
-
-// smallestZero returns what to write for a required field whose zero encodes as
-// value, or nil if there is nothing to write, as for a nil pointer.
-func smallestZero(sh *shape, value any) any {
-	switch {
-	case sh.isStruct() && value != nil:
-		return map[string]any{} // the server will say which of the struct's fields it requires
-	case sh == nil || value != nil:
-		return value
-	case sh.typ.Kind() == reflect.Map: // the server takes a null for no value
-		return map[string]any{}
-	case sh.typ.Kind() == reflect.Slice && sh.typ.Elem().Kind() == reflect.Uint8:
-		return ""
-	case sh.typ.Kind() == reflect.Slice:
-		return []any{}
-	}
-	return nil
-}
-
-// checkEndpoint refuses, before the write, a change that the endpoint is known to drop.
-func (s scope) checkEndpoint(ctx context.Context, req *request, e edit) error {
-	for _, key := range unionOfKeys(e.stored, e.merged) {
-		path := droppedPath(JSONPointer(key), e.stored[key], e.merged[key], e.stored[key], true)
-		if path == "" {
-			continue
-		}
-		drops := s.subresource == "status" && key != "status" && key != "metadata"
-		if s.subresource == "" && key == "status" {
-			drops, _ = s.dropsStatus(ctx, e.stored == nil) // if discovery fails, checkResult decides
-		}
-		if drops {
+// checkEdit refuses, before the write, a change that the endpoint is known to drop.
+func (s scope) checkEdit(ctx context.Context, req *request, e edit) error {
+	for _, key := range slices.DeleteFunc(unionOfKeys(e.stored, e.merged), func(key string) bool { return !s.isOtherHalf(key) }) {
+		path := s.droppedPath(JSONPointer(key), e.stored[key], e.merged[key], e.stored[key])
+		if path != "" && s.knownToDrop(ctx, key) {
 			return s.wouldDropError(req, path)
 		}
 	}
@@ -401,22 +345,32 @@ func (s scope) checkEndpoint(ctx context.Context, req *request, e edit) error {
 }
 
 // checkResult looks for a change that is missing from the server's response to a write.
-func (s scope) checkResult(e edit, body []byte) error {
-	var result Object
-	if err := result.UnmarshalJSON(body); err != nil {
-		return fmt.Errorf("kube: reading a %s: %w", s.kind, err)
-	}
+func (s scope) checkResult(ctx context.Context, req *request, e edit, result Object) error {
 	for _, key := range unionOfKeys(e.stored, e.merged) {
 		if key == "stringData" && s.kind.is(Secrets) {
 			continue // the server moves it to data
 		}
-		part := func(obj Object) any { return s.withoutResizable(obj[key], key) }
-		if path := droppedPath(JSONPointer(key), part(e.stored), part(e.merged), part(result), s.mayIgnore(key)); path != "" {
-			return fmt.Errorf("%w: %s %q: the server dropped the change to %s; it accepted the rest of the write",
-				ErrInvalid, s.kind, s.name, shorten(printable(path)))
+		path := s.droppedPath(JSONPointer(key), e.stored[key], e.merged[key], result[key])
+		if path != "" && !s.onlyRespelt(ctx, key) {
+			return s.droppedError(req, path)
 		}
 	}
 	return nil
+}
+
+// isForeign reports whether the value at path may not be the endpoint's to change.
+func (s scope) isForeign(path string) bool {
+	switch key := firstKey(path); s.subresource {
+	case "":
+		return s.isOtherHalf(key)
+	case "status":
+		return key != "status"
+	case "scale", "finalize":
+		return key != "spec"
+	case "resize":
+		return !strings.Contains(path, "/resources/")
+	}
+	return s.subresource == "ephemeralcontainers"
 }
 
 // droppedPath returns the path of a change from stored to sent that left no trace in
@@ -424,58 +378,55 @@ func (s scope) checkResult(e edit, body []byte) error {
 //
 // A value that was replaced or removed may come back because the server normalises
 // or defaults it, as when "1000m" replaces "1". So only what was added counts,
-// unless foreign says that the value is not the endpoint's to change.
-func droppedPath(path string, stored, sent, result any, foreign bool) string {
+// unless the value is foreign.
+func (s scope) droppedPath(path string, stored, sent, result any) string {
+	if reflect.DeepEqual(stored, sent) {
+		return ""
+	}
+	stored, result = whole(stored), whole(result)
 	if members, isMap := sent.(map[string]any); isMap {
 		storedMembers, _ := stored.(map[string]any)
 		resultMembers, _ := result.(map[string]any)
 		for _, key := range unionOfKeys(storedMembers, members) {
-			if found := droppedPath(path+JSONPointer(key), storedMembers[key], members[key], resultMembers[key], foreign); found != "" {
+			if found := s.droppedPath(path+JSONPointer(key), storedMembers[key], members[key], resultMembers[key]); found != "" {
 				return found
 			}
 		}
 		return ""
 	}
-	if reflect.DeepEqual(stored, sent) || !reflect.DeepEqual(stored, result) || countsAsUnset(stored) && countsAsUnset(sent) {
-		return ""
-	}
-	if foreign || stored == nil {
-		return path
-	}
 	storedList, _ := stored.([]any)
 	sentList, _ := sent.([]any)
-	return droppedFromList(path, storedList, sentList)
+	resultList, _ := result.([]any)
+	switch {
+	case s.isForeign(path) && len(sentList) > 0 && len(storedList) == len(sentList) && len(resultList) == len(sentList):
+		return s.droppedFromElements(path, storedList, sentList, resultList)
+	case !reflect.DeepEqual(stored, result) || countsAsUnset(stored) && countsAsUnset(sent):
+		return ""
+	case s.isForeign(path) || stored == nil:
+		return path
+	}
+	return s.droppedFromList(path, storedList, sentList)
 }
 
-// droppedFromList is droppedPath for a list that the server left as it was.
-func droppedFromList(path string, stored, sent []any) string {
-	known := indexes(stored, jsonText)
-	for i, element := range sent {
-		switch {
-		case known[jsonText(element)] != nil: // the server may sort a list, and remove duplicates
-		case len(sent) > len(stored):
-			return path
-		case len(sent) == len(stored):
-			if found := droppedPath(path+"/"+strconv.Itoa(i), stored[i], element, stored[i], false); found != "" {
-				return found
-			}
+// droppedFromElements is droppedPath for three lists of one length.
+func (s scope) droppedFromElements(path string, stored, sent, result []any) string {
+	for i := range sent {
+		if found := s.droppedPath(path+"/"+strconv.Itoa(i), stored[i], sent[i], result[i]); found != "" {
+			return found
 		}
 	}
 	return ""
 }
 
-// metadataView declares the metadata of an object, and nothing else.
-type metadataView struct {
-	Metadata ObjectMeta `json:"metadata"`
-}
-
-func (r Resource[T]) updateFinalizers(ctx context.Context, verb, name string, opts []Option, change func([]string) []string) error {
-	if _, err := gatherOptions(verb, opts, "IfUID", "Strict", "KeepZeros", "ByPut"); err != nil {
-		return err
+// droppedFromList is droppedPath for a list that the server left as it was. The server
+// may sort a list and remove duplicates, so only elements that are new count.
+func (s scope) droppedFromList(path string, stored, sent []any) string {
+	known := indexes(stored, jsonText)
+	switch hasNew := slices.ContainsFunc(sent, func(element any) bool { return known[jsonText(element)] == nil }); {
+	case hasNew && len(sent) > len(stored):
+		return path
+	case hasNew && len(sent) == len(stored):
+		return s.droppedFromElements(path, stored, sent, stored)
 	}
-	_, err := As[metadataView](r).Update(ctx, name, func(obj *metadataView) error {
-		obj.Metadata.Finalizers = change(obj.Metadata.Finalizers)
-		return nil
-	}, opts...)
-	return err
+	return ""
 }

@@ -16,18 +16,23 @@ import (
 // is which. The result becomes a JSON patch.
 
 // A merger carries an edit over from the declared fields, the view, to the whole object.
-type merger struct{ keepZeros bool }
+type merger struct {
+	// keepZeros writes what the edit adds just as it encodes. That is wrong for built-in kinds,
+	// which give many zeros a meaning that an untouched field must not have: runAsUser 0 is root.
+	keepZeros bool
+}
 
-// merge returns stored with the edit made. It gets three JSON trees, and changes none
-// of them: stored is what the server has (nil for nothing), and before and after are
-// the view as encoded before and after the edit.
+// merge returns a copy of stored with the edit made. It gets three trees: stored is what the
+// server has (nil for nothing), and before and after are the view as encoded before and after
+// the edit. Stored may be a partial tree.
 func (m merger) merge(sh *shape, path string, stored, before, after any) (any, error) {
 	if stored != nil && reflect.DeepEqual(before, after) {
 		return stored, nil
 	}
 	if stored == nil && m.keepZeros {
-		return after, checkTags(sh, path, after)
+		return after, dropUntagged(sh, path, after)
 	}
+	stored = whole(stored)
 	switch after := after.(type) {
 	case map[string]any:
 		storedMap, _ := stored.(map[string]any)
@@ -44,7 +49,7 @@ func (m merger) merge(sh *shape, path string, stored, before, after any) (any, e
 	return after, nil
 }
 
-func (m merger) mergeMembers(sh *shape, path string, stored, before, after map[string]any) (any, error) {
+func (m merger) mergeMembers(sh *shape, path string, stored, before, after map[string]any) (map[string]any, error) {
 	merged := map[string]any{}
 	maps.Copy(merged, stored)
 	for _, key := range unionOfKeys(before, after) {
@@ -92,14 +97,16 @@ func (f field) zeroHasMeaning() bool {
 	return kind == reflect.Struct && f.shape.isStruct() || reflect.Bool <= kind && kind <= reflect.Float64 && !f.quoted && !decodesItself(f.typ)
 }
 
-// keyAsSpelled returns the key in members that a struct field reads. It may differ
-// from the field's own key, since encoding/json matches in any case.
+// keyAsSpelled returns the key in members that belongs to the same struct field as key.
+// The two differ only for a field without a tag, which matches in any case.
 func keyAsSpelled(sh *shape, key string, members map[string]any) string {
-	if _, exact := members[key]; !exact && sh.isStruct() {
-		for _, name := range unionOfKeys(members, nil) {
-			if strings.EqualFold(name, key) {
-				return name
-			}
+	_, exact := members[key]
+	if f, _ := sh.member([]byte(key)); exact || !f.untagged {
+		return key
+	}
+	for _, name := range unionOfKeys(members, nil) {
+		if sh.field([]byte(name)) == sh.field([]byte(key)) {
+			return name
 		}
 	}
 	return key
@@ -107,7 +114,7 @@ func keyAsSpelled(sh *shape, key string, members map[string]any) string {
 
 // hasUndeclaredFields reports whether stored holds anything that the view would not write back.
 func hasUndeclaredFields(sh *shape, stored, view any) bool {
-	switch stored := stored.(type) {
+	switch stored := whole(stored).(type) {
 	case map[string]any:
 		members, _ := view.(map[string]any)
 		for key, value := range stored {
@@ -463,7 +470,7 @@ func diffOps(path string, from, to any) (ops []PatchOp) {
 	toMap, isMap := to.(map[string]any)
 	fromList, wasList := from.([]any)
 	toList, isList := to.([]any)
-	whole := []PatchOp{{Op: "replace", Path: path, Value: to}}
+	replacement := []PatchOp{{Op: "replace", Path: path, Value: to}}
 	switch {
 	case wasMap && isMap:
 		for _, key := range unionOfKeys(fromMap, toMap) {
@@ -473,7 +480,7 @@ func diffOps(path string, from, to any) (ops []PatchOp) {
 				ops = append(ops, PatchOp{Op: "remove", Path: path + JSONPointer(key)})
 			case !had || old == nil && value != nil:
 				ops = append(ops, PatchOp{Op: "add", Path: path + JSONPointer(key), Value: value})
-			default:
+			case !reflect.DeepEqual(old, value):
 				ops = append(ops, diffOps(path+JSONPointer(key), old, value)...)
 			}
 		}
@@ -482,10 +489,10 @@ func diffOps(path string, from, to any) (ops []PatchOp) {
 			ops = append(ops, diffOps(path+"/"+strconv.Itoa(i), fromList[i], toList[i])...)
 		}
 	case !reflect.DeepEqual(from, to):
-		return whole
+		return replacement
 	}
 	if len(ops) > maxPatchOps {
-		return whole
+		return replacement
 	}
 	return ops
 }

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -9,7 +10,6 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
-	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -19,14 +19,23 @@ import (
 // writes. Patch and Apply are in patch.go.
 
 // Create stores a new object, which has a name or a generateName, and returns it
-// as stored. The error is [ErrAlreadyExists] if the name is taken.
+// as stored. The error is [ErrAlreadyExists] if the name is taken. Create leaves out any
+// resourceVersion. If obj has a namespace, Create follows that rather than the client's.
 //
-// Here and in the other writes, apiVersion, kind and namespace are filled in, as
-// is the name from WithName; obj itself is never changed. Create leaves out any
-// resourceVersion.
+// Here and in the other writes, apiVersion, kind and namespace are filled in, as is the name
+// from WithName; obj itself is never changed.
+//
+// A write stores what was written, or fails. An unknown field and a string that is not UTF-8
+// are [ErrInvalid]. So is a status that is sent without Subresource("status"), if the kind has
+// that, and a spec that is sent through it. An object that was read may be sent back or copied
+// with both halves. If you changed its other half, the rest is stored, and the object is
+// returned with the error.
 func (r Resource[T]) Create(ctx context.Context, obj T, opts ...Option) (created T, err error) {
-	// The address lets MarshalJSON methods with pointer receivers run.
-	return r.writeObject(ctx, "Create", http.MethodPost, &obj, opts)
+	o, err := gatherOptions("Create", opts, "Lenient")
+	if err != nil {
+		return created, err
+	}
+	return r.writeObject(ctx, http.MethodPost, &obj, o) // the address lets MarshalJSON methods with pointer receivers run
 }
 
 // Replace overwrites a whole object, which is why it takes an [Object]: fields
@@ -34,7 +43,11 @@ func (r Resource[T]) Create(ctx context.Context, obj T, opts ...Option) (created
 // error is [ErrConflict]; without one, most built-in kinds are overwritten blindly.
 // To change some fields, use [Resource.Update].
 func (r Resource[T]) Replace(ctx context.Context, obj Object, opts ...Option) (replaced T, err error) {
-	return r.writeObject(ctx, "Replace", http.MethodPut, obj, opts)
+	o, err := gatherOptions("Replace", opts, "Lenient")
+	if err != nil {
+		return replaced, err
+	}
+	return r.writeObject(ctx, http.MethodPut, obj, o)
 }
 
 // Delete starts the deletion of an object. Finalizers or a grace period may keep the
@@ -46,7 +59,7 @@ func (r Resource[T]) Replace(ctx context.Context, obj Object, opts ...Option) (r
 // background. For a Job or a ReplicationController, Delete reads the object to tell
 // which applies, and assumes the latter if it has no permission to.
 func (r Resource[T]) Delete(ctx context.Context, name string, opts ...Option) error {
-	o, err := gatherOptions("Delete", opts, "IfUID", "MustExist", "Propagation", "GracePeriod")
+	o, err := gatherOptions("Delete", opts, "IfUID", "IfResourceVersion", "MustExist", "Propagation", "GracePeriod")
 	if err := cmp.Or(err, r.checkNoSubresource("Delete")); err != nil {
 		return err
 	}
@@ -67,6 +80,7 @@ func (r Resource[T]) Delete(ctx context.Context, name string, opts ...Option) er
 
 // DeleteAll deletes the objects in one namespace that the selectors or the name
 // select. It refuses to run without any, and with filters that the server cannot apply.
+// It takes a name only for a built-in kind, since the server of another may ignore the name.
 // It treats dependents as [Resource.Delete] does, for which it lists Jobs and
 // ReplicationControllers first.
 func (r Resource[T]) DeleteAll(ctx context.Context, opts ...Option) error {
@@ -79,6 +93,8 @@ func (r Resource[T]) DeleteAll(ctx context.Context, opts ...Option) error {
 		return r.errorf("DeleteAll would ignore filters that run in the client; List, then Delete each")
 	case len(r.selectors()) == 0:
 		return r.errorf("DeleteAll needs a selector")
+	case len(r.nameFilters) > 0 && !r.kind.isBuiltIn():
+		return r.errorf("DeleteAll cannot select by name, since a server that ignores it would delete every object; use Delete")
 	case o.policy == "" && orphansByDefault(r.kind):
 		return deleteByFinalizers(ctx, As[finalized](r), o)
 	}
@@ -115,6 +131,11 @@ type Option struct {
 // takes it.
 func DryRun() Option { return Option{"DryRun", func(o *options) { o.dryRun = true }} }
 
+// Lenient lets the server drop what it does not take from a write, as when it is older than
+// the caller's struct. That covers unknown fields, and a status or a spec that is sent to the
+// wrong endpoint. The server refuses an unknown field in an Apply all the same.
+func Lenient() Option { return Option{"Lenient", func(o *options) { o.lenient = true }} }
+
 // Force has Apply take over fields that other managers own.
 func Force() Option { return Option{"Force", func(o *options) { o.force = true }} }
 
@@ -127,6 +148,12 @@ func MustExist() Option { return Option{"MustExist", func(o *options) { o.mustEx
 // IfUID makes Delete, Evict or Update fail with [ErrConflict] if the name now
 // belongs to an object with another UID.
 func IfUID(uid string) Option { return Option{"IfUID", func(o *options) { o.uid = &uid }} }
+
+// IfResourceVersion makes Delete, Evict or Update fail with [ErrConflict] if the object
+// has another version.
+func IfResourceVersion(version string) Option {
+	return Option{"IfResourceVersion", func(o *options) { o.version = &version }}
+}
 
 // PropagationPolicy says what a deletion does to the objects that the deleted one owns.
 type PropagationPolicy string
@@ -149,8 +176,8 @@ func GracePeriod(d time.Duration) Option {
 	return Option{"GracePeriod", func(o *options) { o.grace = &d }}
 }
 
-func (r Resource[T]) writeObject(ctx context.Context, verb, method string, obj any, opts []Option) (written T, err error) {
-	o, err := gatherOptions(verb, opts, "Strict")
+func (r Resource[T]) writeObject(ctx context.Context, method string, value any, o options) (written T, err error) {
+	obj, err := r.client.toBody(value)
 	if err != nil {
 		return written, err
 	}
@@ -158,34 +185,46 @@ func (r Resource[T]) writeObject(ctx context.Context, verb, method string, obj a
 	if err != nil {
 		return written, err
 	}
-	return r.write(ctx, req, o)
+	return r.write(ctx, req, obj, o)
 }
 
-// write sends a request whose response is the written object.
-func (r Resource[T]) write(ctx context.Context, req *request, o options) (obj T, err error) {
-	if o.checkWrite != nil {
-		if err := o.checkWrite(r.scope, ctx, req); err != nil {
-			return obj, err
-		}
+// write sends a request whose response is the written object. Sent is the tree of its body.
+func (r Resource[T]) write(ctx context.Context, req *request, sent Object, o options) (written T, err error) {
+	if o.lenient {
+		return r.fetch(ctx, req)
 	}
-	return r.fetch(ctx, req)
-}
-
-// objectRequest starts a write whose body is a completed copy of value.
-func (r Resource[T]) objectRequest(method string, value any, o options) (*request, error) {
-	if err := cmp.Or(r.check(), r.checkNoSelectors()); err != nil {
-		return nil, err
-	}
-	obj, err := toBody(r.client.targetOf(reflect.TypeOf(value)).shape, value)
+	doubtful, err := r.checkBody(ctx, req, sent)
 	if err != nil {
-		return nil, err
+		return written, err
 	}
+	if len(doubtful) == 0 {
+		return r.fetch(ctx, req)
+	}
+	written, stored, err := r.fetchWithTree(ctx, req, nil)
+	if err != nil {
+		return written, err
+	}
+	return written, r.checkStored(ctx, req, sent, stored, doubtful)
+}
+
+// fetchWithTree is fetch that also returns the response as a tree of what sh declares.
+func (r Resource[T]) fetchWithTree(ctx context.Context, req *request, sh *shape) (obj T, tree Object, err error) {
+	var body bytes.Buffer
+	if err := r.call(ctx, req, intoBuffer(&body)); err != nil {
+		return obj, nil, err
+	}
+	if obj, err = r.parse(body.Bytes()); err != nil {
+		return obj, nil, err
+	}
+	tree, err = parseObject(body.Bytes(), sh)
+	return obj, tree, err
+}
+
+// objectRequest completes obj, and starts a write that has it as the body.
+func (r Resource[T]) objectRequest(method string, obj Object, o options) (*request, error) {
 	key, err := r.complete(obj, method)
-	if err != nil {
+	if err := cmp.Or(err, r.checkNoSelectors()); err != nil {
 		return nil, err
-	}
-	if o.prepare != nil {
-		o.prepare(r.kind, obj)
 	}
 	if method == http.MethodPost && r.subresource == "" {
 		key.Name = ""
@@ -348,18 +387,13 @@ func (s *scaleSelector) UnmarshalJSON(data []byte) error {
 }
 
 type options struct {
-	force, dryRun              bool
-	strict, mustExist          bool
-	keepZeros, orCreate, byPut bool // of Update
-	uid                        *string
-	policy                     PropagationPolicy
-	hasPolicy                  bool
-	grace                      *time.Duration
-
-	// These run before a write. They are function values, so that they are linked only into
-	// programs that use them, and strict.go can be deleted.
-	prepare    func(Kind, Object)                           // of Apply; it edits the object to send
-	checkWrite func(scope, context.Context, *request) error // of Strict
+	force, dryRun      bool
+	lenient, mustExist bool
+	orCreate, byPut    bool // of Update
+	uid, version       *string
+	policy             PropagationPolicy
+	hasPolicy          bool
+	grace              *time.Duration
 }
 
 // gatherOptions reads the options of a verb that takes DryRun and those named.
@@ -376,6 +410,8 @@ func gatherOptions(verb string, given []Option, takes ...string) (o options, err
 	switch {
 	case o.uid != nil && *o.uid == "":
 		return o, fmt.Errorf("kube: %s: the UID of IfUID is empty", verb)
+	case o.version != nil && *o.version == "":
+		return o, fmt.Errorf("kube: %s: the version of IfResourceVersion is empty", verb)
 	case o.grace != nil && *o.grace < 0:
 		return o, fmt.Errorf("kube: %s: the GracePeriod is negative", verb)
 	case o.hasPolicy && o.policy != Background && o.policy != Foreground && o.policy != Orphan:
@@ -389,7 +425,7 @@ func (o options) query() url.Values {
 	if o.dryRun {
 		query.Set("dryRun", "All")
 	}
-	if o.strict {
+	if !o.lenient {
 		query.Set("fieldValidation", "Strict")
 	}
 	if o.force {
@@ -408,8 +444,8 @@ func (o options) deletion() Object {
 	if o.dryRun {
 		body["dryRun"] = []string{"All"}
 	}
-	if o.uid != nil {
-		body["preconditions"] = Object{"uid": *o.uid}
+	if o.uid != nil || o.version != nil {
+		body["preconditions"] = Object{"uid": o.uid, "resourceVersion": o.version} // null is no condition
 	}
 	if o.grace != nil {
 		body["gracePeriodSeconds"] = wholeSeconds(*o.grace)

@@ -30,7 +30,7 @@ func Apply(t testing.TB, c *kube.Client, paths ...string) {
 		}
 		all = append(all, objects...)
 	}
-	_, err := c.ApplyManifest(t.Context(), manager, all, kube.Force(), kube.Strict())
+	_, err := c.ApplyManifest(t.Context(), manager, all, kube.Force())
 	check(t, err)
 	for _, obj := range all {
 		if obj.GetString("apiVersion") == kube.CustomResourceDefinitions.APIVersion() {

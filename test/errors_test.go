@@ -90,6 +90,29 @@ func TestOnlyTheObjectsOwn404IsGone(t *testing.T) {
 	}
 }
 
+// OpenShift serves Projects from Namespaces, and passes their 404 on.
+func TestA404MayNameTheKindBehindAWrappedOne(t *testing.T) {
+	kind := kube.Kind{Group: "project.openshift.io", Version: "v1", Name: "Project", Plural: "projects"}
+	projects := kube.For[kube.Object](faulty(t, func(*http.Request) (*http.Response, error) {
+		return respond(404, statusJSON(404, "NotFound", `namespaces "shop" not found`, `{"name":"shop","kind":"namespaces"}`))
+	}), kind)
+	check(t, projects.Delete(t.Context(), "shop"))
+	fails(t, projects.Delete(t.Context(), "another"), kube.ErrNotFound)
+}
+
+func TestAWrongPluralIsSuggested(t *testing.T) {
+	t.Parallel()
+	c, ctx := kubetest.Client(t), t.Context()
+	for _, kind := range []kube.Kind{widgets(t, c), kube.NetworkPolicies} {
+		kind.Plural += "s"
+		r := kube.For[kube.Object](c, kind)
+		for _, err := range []error{errOf(r.Get(ctx, "a")), errOf(r.List(ctx)), errOf(r.WithName("a").Create(ctx, kube.Object{})), r.Delete(ctx, "a")} {
+			fails(t, err, kube.ErrNotServed, "Plural")
+		}
+	}
+	lacks(t, fmt.Sprint(errOf(kube.For[kube.Object](c, widgets(t, c)).Get(ctx, "a"))), "Plural")
+}
+
 func TestMissingSubresourceIsNotServed(t *testing.T) {
 	t.Parallel()
 	c, ctx := kubetest.Client(t), t.Context()
@@ -234,7 +257,7 @@ func TestRefusedSecretKeepsWhatHelps(t *testing.T) {
 
 func TestErrorLeadsWithItsCause(t *testing.T) {
 	t.Parallel()
-	c, ctx, strict := kubetest.Client(t), t.Context(), kube.Strict()
+	c, ctx := kubetest.Client(t), t.Context()
 	leadsWith := func(err error, cause string) {
 		t.Helper()
 		fails(t, err, kube.ErrInvalid, cause)
@@ -245,11 +268,11 @@ func TestErrorLeadsWithItsCause(t *testing.T) {
 	bad := must(deployments.Create(ctx, good))(t)
 	check(t, bad.Set(2, "spec", "replicass"))
 	const misspelt = `{"spec":{"replicass":2}}`
-	patchErr := errOf(deployments.Patch(ctx, "web", merge(misspelt), strict))
+	patchErr := errOf(deployments.Patch(ctx, "web", merge(misspelt)))
 	for _, err := range []error{
-		patchErr, errOf(deployments.Create(ctx, bad, strict)), errOf(deployments.Replace(ctx, bad, strict)),
-		errOf(deployments.Apply(ctx, "m", bad, strict)), errOf(deployments.Patch(ctx, "web", kube.StrategicPatch(bad), strict)),
-		errOf(deployments.Update(ctx, "web", setting(t, misspelt), strict)),
+		patchErr, errOf(deployments.Create(ctx, bad)), errOf(deployments.Replace(ctx, bad)),
+		errOf(deployments.Apply(ctx, "m", bad)), errOf(deployments.Patch(ctx, "web", kube.StrategicPatch(bad))),
+		errOf(deployments.Update(ctx, "web", setting(t, misspelt))),
 	} {
 		leadsWith(err, "spec.replicass")
 	}

@@ -108,7 +108,7 @@ func TestConditionSurvivesTheServer(t *testing.T) {
 	var want service
 	ready := kube.Condition{Type: "Ready", Status: "True", Reason: "Done", Message: "all is well", ObservedGeneration: 3}
 	kube.SetCondition(&want.Status.Conditions, ready)
-	got := must(kube.For[service](c, kube.Services).Subresource("status").Patch(ctx, "a", kube.MergePatch(want), kube.Strict()))(t)
+	got := must(kube.For[service](c, kube.Services).Subresource("status").Patch(ctx, "a", kube.MergePatch(want)))(t)
 	equal(t, got, want)
 	if kube.SetCondition(&got.Status.Conditions, ready) {
 		t.Errorf("setting the stored condition again changed it to %+v", got.Status.Conditions)

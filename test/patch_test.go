@@ -66,7 +66,7 @@ func TestApplyRemovesAKeyThatLeavesStringData(t *testing.T) {
 	secrets, ctx := kube.For[kube.Object](kubetest.Client(t), kube.Secrets).WithName("login"), t.Context()
 	apply := func(text string, opts ...kube.Option) string {
 		given := object(t, text)
-		applied := must(secrets.Apply(ctx, "m", given, append(opts, kube.Strict())...))(t)
+		applied := must(secrets.Apply(ctx, "m", given, opts...))(t)
 		equal(t, given, object(t, text))
 		return field(t, applied, "data")
 	}
@@ -119,7 +119,7 @@ func TestApplyLeavesAggregatedRulesToTheControlPlane(t *testing.T) {
 	eventually(t, "the rules to be aggregated", func() bool { return field(t, must(roles.Get(ctx, "whole"))(t), "rules") == rules })
 
 	for _, given := range []string{"[]", "null", strings.Replace(rules, "get", "list", 1)} {
-		for _, option := range []kube.Option{kube.Strict(), kube.Force()} {
+		for _, option := range []kube.Option{kube.DryRun(), kube.Force()} {
 			equal(t, field(t, must(roles.Apply(ctx, "m", object(t, whole(given)), option))(t), "rules"), rules)
 			equal(t, field(t, must(c.ApplyManifest(ctx, "m", parsed(t, whole(given)), option))(t)[0], "rules"), rules)
 		}

@@ -167,15 +167,6 @@ func TestUpdateOrCreate(t *testing.T) {
 	equal(t, names(must(maps.List(ctx))(t)), []string{"new", "raced", "whole"})
 }
 
-func TestUpdateNeedsAClient(t *testing.T) {
-	ctx := t.Context()
-	for _, r := range []kube.Resource[configMap]{{}, configMaps(&kube.Client{}), kube.For[configMap](&kube.Client{}, kube.Nodes)} {
-		fails(t, errOf(r.Update(ctx, "a", putKey("k"), kube.OrCreate())), nil, "kube: ")
-		fails(t, r.AddFinalizer(ctx, "a", "a.io/one"), nil, "kube: ")
-		fails(t, r.RemoveFinalizer(ctx, "a", "a.io/one"), nil, "kube: ")
-	}
-}
-
 // alwaysConflicts answers a read with an object, and a write with a conflict.
 func alwaysConflicts(req *http.Request) (*http.Response, error) {
 	if isPatch(req) {
@@ -299,24 +290,8 @@ type (
 		Message string `json:"message"` // required
 		Allow   bool   `json:"allow"`   // true by default
 	}
-	policyQuota struct {
-		Rule   policyRule        `json:"rule"` // required, as are the next three
-		Hosts  []string          `json:"hosts"`
-		Labels map[string]string `json:"labels"`
-		Seed   []byte            `json:"seed"`
-		Other  policyRule        `json:"other"`
-	}
-	policyOwner struct {
-		Name string `json:"name,omitempty"` // required, as is the next
-		ID   *int   `json:"id"`
-	}
 	policyBody struct {
-		Rules  []policyRule            `json:"rules,omitempty"`
-		ByHost map[string][]policyRule `json:"byHost,omitempty"`
-		ByName map[string]policyRule   `json:"byName,omitempty"`
-		Main   policyRule              `json:"main"`
-		Quota  *policyQuota            `json:"quota,omitempty"`
-		Owner  *policyOwner            `json:"owner,omitempty"`
+		Rules []policyRule `json:"rules,omitempty"`
 	}
 	rulePolicy struct {
 		Spec   policyBody `json:"spec"`
@@ -331,12 +306,7 @@ func rulePolicies(t *testing.T, c *kube.Client, version string) kube.Resource[ru
 			"path":{"type":"string"},"message":{"type":"string"},"allow":{"type":"boolean","default":true}}}`
 		rules = `{"type":"array","items":` + rule + `}`
 		body  = `{"type":"object","properties":{"rules":` + rules + `,"main":` + rule + `,
-			"byHost":{"type":"object","additionalProperties":` + rules + `},
-			"byName":{"type":"object","additionalProperties":` + rule + `},
-			"quota":{"type":"object","required":["rule","hosts","labels","seed"],"properties":{"rule":` + rule + `,"other":` + rule + `,
-				"hosts":{"type":"array","items":{"type":"string"}},"seed":{"type":"string"},
-				"labels":{"type":"object","additionalProperties":{"type":"string"}}}},
-			"owner":{"type":"object","required":["name","id"],"properties":{"name":{"type":"string"},"id":{"type":"integer"}}}}}`
+			"byHost":{"type":"object","additionalProperties":` + rules + `}}}`
 		schema = `"schema":{"openAPIV3Schema":{"type":"object","properties":{"spec":` + body + `,"status":` + body + `}}}`
 	)
 	must(kube.For[kube.Object](c, kube.CustomResourceDefinitions).Apply(t.Context(), "test", object(t, `{
@@ -350,56 +320,131 @@ func rulePolicies(t *testing.T, c *kube.Client, version string) kube.Resource[ru
 	return r
 }
 
-func TestUpdateWritesRequiredZeros(t *testing.T) {
+func TestUpdateStoresTheZerosThatItAdds(t *testing.T) {
 	t.Parallel()
-	r, ctx := rulePolicies(t, kubetest.Client(t), "v1"), t.Context()
+	type body struct {
+		Rules  []policyRule            `json:"rules,omitzero"`
+		ByHost map[string][]policyRule `json:"byHost,omitzero"`
+		Main   policyRule              `json:"main,omitzero"`
+	}
+	type policy struct {
+		Spec   body `json:"spec,omitzero"`
+		Status body `json:"status,omitzero"`
+	}
+	r, ctx := kube.As[policy](rulePolicies(t, kubetest.Client(t), "v1")), t.Context()
 	whole := kube.As[kube.Object](r)
-	const empty = `{"message":"","allow":true}` // the server's default replaces the zero that it does not require
+	const empty = `{"path":"","message":"","allow":false}` // though allow defaults to true
 	for i, tc := range []struct {
-		edit func(*policyBody)
+		edit func(*body)
 		want string
 	}{
-		{func(b *policyBody) { b.Rules = []policyRule{{Message: "m"}, {}} }, `"rules":[{"message":"m","allow":true},` + empty + `]`},
-		{func(b *policyBody) { b.ByName = map[string]policyRule{"a.b/c[0]": {}} }, `"byName":{"a.b/c[0]":` + empty + `}`},
-		{func(b *policyBody) { b.ByHost = map[string][]policyRule{"a.io": {{}}} }, `"byHost":{"a.io":[` + empty + `]}`},
-		{func(b *policyBody) { b.Main.Path = "/" }, `"main":{"path":"/","message":"","allow":true}`},
-		{func(b *policyBody) { b.Quota = &policyQuota{} }, `"quota":{"rule":` + empty + `,"hosts":[],"labels":{},"seed":""}`},
+		{func(b *body) { b.Rules = []policyRule{{}} }, `"rules":[` + empty + `]`},
+		{func(b *body) { b.ByHost = map[string][]policyRule{"a.io": {{}}} }, `"byHost":{"a.io":[` + empty + `]}`},
+		{func(b *body) { b.Main.Path = "/" }, `"main":{"path":"/","message":"","allow":false}`},
 	} {
 		want := field(t, object(t, `{`+tc.want+`}`))
 		for method, option := range map[string]kube.Option{"patch": {}, "put": kube.ByPut(), "create": kube.OrCreate()} {
-			name, calls := fmt.Sprint(method, i), 0
+			name := fmt.Sprint(method, i)
 			t.Run(name, func(t *testing.T) {
 				if method != "create" {
 					must(whole.WithName(name).Create(ctx, kube.Object{}))(t)
-				}
-				must(r.Update(ctx, name, func(p *rulePolicy) error { calls++; tc.edit(&p.Spec); return nil }, option, kube.Strict()))(t)
-				equal(t, calls, 1)
-				if method != "create" {
-					must(r.Subresource("status").Update(ctx, name, func(p *rulePolicy) error { tc.edit(&p.Status); return nil }, option, kube.Strict()))(t)
+					must(r.Subresource("status").Update(ctx, name, func(p *policy) error { tc.edit(&p.Status); return nil }, option))(t)
 					equal(t, field(t, must(whole.Get(ctx, name))(t), "status"), want)
 				}
+				must(r.Update(ctx, name, func(p *policy) error { tc.edit(&p.Spec); return nil }, option))(t)
 				equal(t, field(t, must(whole.Get(ctx, name))(t), "spec"), want)
 			})
 		}
 	}
 
-	// A nil pointer and a field under omitempty have no zero to write.
-	_, err := r.Update(ctx, "patch0", func(p *rulePolicy) error { p.Spec.Owner, p.Spec.Main.Path = &policyOwner{}, "/"; return nil })
-	fails(t, err, kube.ErrInvalid, "spec.owner.name: Required", "spec.owner.id: Required")
-	lacks(t, fmt.Sprint(err), "spec.main.message")
+	// An element that was there keeps lacking what the function did not touch.
+	must(whole.WithName("old").Create(ctx, object(t, `{"spec":{"rules":[{"message":"m"}]}}`)))(t)
+	must(r.Update(ctx, "old", func(p *policy) error { p.Spec.Rules[0].Allow = false; return nil }))(t)
+	equal(t, field(t, must(whole.Get(ctx, "old"))(t), "spec"), `{"rules":[{"allow":false,"message":"m"}]}`)
 }
 
-func TestUpdateKeepZeros(t *testing.T) {
+func TestUpdateOfABuiltInKindStoresANewZeroOnlyThroughAPointer(t *testing.T) {
 	t.Parallel()
-	r, ctx := rulePolicies(t, kubetest.Client(t), "v1"), t.Context()
-	deny := func(p *rulePolicy) error {
-		p.Spec.Rules = append(p.Spec.Rules, policyRule{Path: "/admin", Allow: false})
-		return nil
+	type container struct {
+		Name     string `json:"name"`
+		Image    string `json:"image"`
+		Security struct {
+			RunAsUser  int   `json:"runAsUser"`
+			Privileged *bool `json:"privileged,omitzero"`
+		} `json:"securityContext"`
 	}
-	equal(t, must(r.Update(ctx, "a", deny, kube.OrCreate(), kube.KeepZeros()))(t).Spec.Rules, []policyRule{{Path: "/admin", Allow: false}})
-	must(r.Update(ctx, "a", deny))(t)
-	equal(t, must(r.Update(ctx, "a", deny, kube.KeepZeros()))(t).Spec.Rules,
-		[]policyRule{{Path: "/admin", Allow: false}, {Path: "/admin", Allow: true}, {Path: "/admin", Allow: false}})
+	type template struct {
+		Template struct {
+			Spec struct {
+				Containers []container `json:"containers"`
+			} `json:"spec"`
+		} `json:"template"`
+	}
+	r, ctx := kube.For[template](kubetest.Client(t), kube.PodTemplates), t.Context()
+	add := func(name string) string {
+		must(r.Update(ctx, "a", func(p *template) error {
+			c := container{Name: name, Image: "x"}
+			c.Security.Privileged = new(bool)
+			p.Template.Spec.Containers = append(p.Template.Spec.Containers, c)
+			return nil
+		}, kube.OrCreate()))(t)
+		stored, _ := must(kube.As[kube.Object](r).Get(ctx, "a"))(t).Get("template", "spec", "containers")
+		return field(t, stored.([]any)[len(stored.([]any))-1].(map[string]any), "securityContext")
+	}
+	equal(t, add("created"), `{"privileged":false,"runAsUser":0}`) // as Create stores it
+	equal(t, add("appended"), `{"privileged":false}`)
+}
+
+func TestUpdateRefusesAnOlderCopy(t *testing.T) {
+	t.Parallel()
+	config, ctx := kubetest.Config(t), t.Context()
+	sent := spy(config)
+	maps := configMaps(kubetest.Connect(t, config))
+	old := must(maps.Create(ctx, newMap("a", "k", "old")))(t)
+	current := must(maps.Patch(ctx, "a", merge(`{"metadata":{"finalizers":["a.io/b"]},"data":{"theirs":"v"}}`)))(t)
+	restore := func(m *configMap) error { *m = old; return nil }
+
+	before := len(sent.all())
+	fails(t, errOf(maps.Update(ctx, "a", restore)), kube.ErrConflict, "resourceVersion")
+	fails(t, errOf(maps.Update(ctx, "a", restore, kube.ByPut())), kube.ErrConflict, "resourceVersion")
+	fails(t, errOf(maps.Update(ctx, "a", restore, kube.Lenient())), kube.ErrConflict, "resourceVersion")
+	fails(t, errOf(maps.Update(ctx, "missing", restore, kube.OrCreate())), kube.ErrConflict, "resourceVersion")
+	equal(t, len(sent.all())-before, 4) // one read each
+	equal(t, must(maps.Get(ctx, "a"))(t), current)
+
+	old.Metadata.ResourceVersion = ""
+	equal(t, must(maps.Update(ctx, "a", restore))(t).Data, old.Data)
+	patches := sent.count(isPatch)
+	must(maps.Update(ctx, "a", restore))(t)
+	equal(t, sent.count(isPatch), patches)
+}
+
+func TestIfResourceVersion(t *testing.T) {
+	t.Parallel()
+	c, ctx := kubetest.Client(t), t.Context()
+	pods := kube.For[kube.Object](c, kube.Pods)
+	for verb, call := range map[string]func(name string, opts ...kube.Option) error{
+		"delete":    func(name string, opts ...kube.Option) error { return pods.Delete(ctx, name, opts...) },
+		"evict":     func(name string, opts ...kube.Option) error { return pods.Evict(ctx, name, opts...) },
+		"finalizer": func(name string, opts ...kube.Option) error { return pods.AddFinalizer(ctx, name, "a.io/b", opts...) },
+		"update": func(name string, opts ...kube.Option) error {
+			return errOf(pods.Update(ctx, name, setting(t, `{"metadata":{"labels":{"c":"d"}}}`), opts...))
+		},
+	} {
+		judged := must(pods.WithName(verb).Create(ctx, object(t, `{"spec":{"containers":[{"name":"a","image":"a"}]}}`)))(t).Meta()
+		current := must(pods.Patch(ctx, verb, merge(`{"metadata":{"labels":{"a":"b"}}}`)))(t)
+		fails(t, call(verb, kube.IfResourceVersion(judged.ResourceVersion), kube.IfUID(judged.UID)), kube.ErrConflict)
+		fails(t, call(verb, kube.IfResourceVersion("")), nil, "IfResourceVersion is empty")
+		equal(t, must(pods.Get(ctx, verb))(t), current)
+		check(t, call(verb, kube.IfResourceVersion(current.Meta().ResourceVersion)))
+	}
+
+	// The condition still holds after a lost race.
+	version := must(pods.Get(ctx, "update"))(t).Meta().ResourceVersion
+	_, err := pods.Update(ctx, "update", func(o *kube.Object) error {
+		return errors.Join(errOf(pods.Patch(ctx, "update", merge(`{"metadata":{"labels":{"rival":"a"}}}`))), o.Set("a", "metadata", "labels", "mine"))
+	}, kube.IfResourceVersion(version))
+	fails(t, err, kube.ErrConflict, "resourceVersion")
 }
 
 func TestUpdateWritesAZeroThatARuleReads(t *testing.T) {
@@ -410,7 +455,8 @@ func TestUpdateWritesAZeroThatARuleReads(t *testing.T) {
   properties: {path: {type: string}, allow: {type: boolean}}, x-kubernetes-validations: [{rule: "!self.allow || self.path != '/'"}]}}}}}`
 	must(c.ApplyManifest(ctx, "test", parsed(t, strings.Replace(rivalCRD(kind.Group, kind.Plural, "kind: Gate", "v1"), "type: object", schema, 1))))(t)
 	r := kube.For[rulePolicy](c, kind)
-	must(r.Update(ctx, "a", func(p *rulePolicy) error { p.Spec.Rules = []policyRule{{Path: "/"}}; return nil }, kube.OrCreate()))(t)
+	must(kube.As[kube.Object](r).WithName("a").Create(ctx, kube.Object{}))(t)
+	must(r.Update(ctx, "a", func(p *rulePolicy) error { p.Spec.Rules = []policyRule{{Path: "/"}}; return nil }, kube.Lenient()))(t) // the schema has no message
 	equal(t, field(t, must(kube.As[kube.Object](r).Get(ctx, "a"))(t), "spec"), `{"rules":[{"allow":false,"path":"/"}]}`)
 }
 
@@ -430,16 +476,29 @@ func TestFinalizers(t *testing.T) {
 	fails(t, maps.AddFinalizer(ctx, "a", "a.io/one"), kube.ErrNotFound)
 }
 
+func TestRemoveFinalizerRefusesOneInANamespacesSpec(t *testing.T) {
+	t.Parallel()
+	c, ctx := kubetest.Client(t), t.Context()
+	namespaces := kube.For[kube.Object](c, kube.Namespaces)
+	fails(t, namespaces.RemoveFinalizer(ctx, c.Namespace(), "kubernetes"), kube.ErrInvalid, `Subresource("finalize")`)
+	check(t, namespaces.AddFinalizer(ctx, c.Namespace(), "a.io/b"))
+	check(t, namespaces.RemoveFinalizer(ctx, c.Namespace(), "a.io/b"))
+	check(t, namespaces.RemoveFinalizer(ctx, "absent", "kubernetes"))
+	stored := must(namespaces.Get(ctx, c.Namespace()))(t)
+	equal(t, field(t, stored, "spec"), `{"finalizers":["kubernetes"]}`)
+	equal(t, stored.Meta().Finalizers, nil)
+}
+
 func TestFinalizerOptions(t *testing.T) {
 	t.Parallel()
 	c, ctx := kubetest.Client(t), t.Context()
 	r := kube.For[kube.Object](c, widgets(t, c))
 	must(r.WithName("a").Create(ctx, kube.Object{}))(t)
-	fails(t, r.Subresource("status").AddFinalizer(ctx, "a", "a.io/one", kube.Strict()), kube.ErrInvalid, "/metadata/finalizers")
-	check(t, r.AddFinalizer(ctx, "a", "a.io/one", kube.Strict()))
-	fails(t, r.Subresource("status").RemoveFinalizer(ctx, "a", "a.io/one", kube.Strict()), kube.ErrInvalid, "/metadata/finalizers")
+	fails(t, r.Subresource("status").AddFinalizer(ctx, "a", "a.io/one"), kube.ErrInvalid, "/metadata/finalizers")
+	check(t, r.AddFinalizer(ctx, "a", "a.io/one"))
+	fails(t, r.Subresource("status").RemoveFinalizer(ctx, "a", "a.io/one"), kube.ErrInvalid, "/metadata/finalizers")
 	check(t, r.Delete(ctx, "a"))
-	check(t, r.RemoveFinalizer(ctx, "a", "a.io/one", kube.Strict()))
+	check(t, r.RemoveFinalizer(ctx, "a", "a.io/one"))
 	fails(t, r.AddFinalizer(ctx, "a", "a.io/one", kube.OrCreate()), nil, "AddFinalizer cannot honour the option OrCreate")
 	fails(t, r.RemoveFinalizer(ctx, "a", "a.io/one", kube.OrCreate()), nil, "RemoveFinalizer cannot honour the option OrCreate")
 	fails(t, errOf(r.Get(ctx, "a")), kube.ErrNotFound)
