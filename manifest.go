@@ -16,6 +16,7 @@ import (
 )
 
 // This file parses manifests, and applies or deletes their objects in an order that works.
+// The comments name source files under k8s.io. What they say holds from Kubernetes 1.29 on.
 
 // ParseManifest returns the objects that kubectl finds in YAML or JSON text, in
 // order. The text may hold several documents, or JSON objects one after another.
@@ -50,7 +51,7 @@ var ErrNotChecked = errors.New("kube: the dry run could not check every object")
 
 // ApplyManifest applies objects by server-side apply, as [Resource.Apply] does, in
 // an order that works on an empty cluster. Namespaces and CRDs go first, and it waits
-// until the CRDs are served. Webhooks, admission policies and APIServices go last.
+// until the CRDs are served. APIServices, webhooks and admission policies go last.
 // It takes [DryRun] and [Force], and never changes the caller's objects.
 //
 // An object without a namespace goes into the client's, and a namespace on a
@@ -61,7 +62,7 @@ var ErrNotChecked = errors.New("kube: the dry run could not check every object")
 // The result at index i is objects[i] as stored, or nil if it was not applied. The
 // first failure ends the call, with an error that names the object; what was applied
 // stays, and is returned. An object that is being deleted is a failure too. A dry run goes
-// on past the objects that it cannot check, and then names them in an error that is [ErrNotChecked].
+// on past the objects that it cannot check, leaves their results nil, and returns [ErrNotChecked].
 func (c *Client) ApplyManifest(ctx context.Context, manager string, objects []Object, opts ...Option) ([]Object, error) {
 	if manager == "" {
 		return nil, errors.New("kube: ApplyManifest needs the name of a field manager")
@@ -70,41 +71,45 @@ func (c *Client) ApplyManifest(ctx context.Context, manager string, objects []Ob
 	if err != nil {
 		return nil, err
 	}
-	entries, err := newEntries(objects)
-	if err != nil || len(entries) == 0 {
+	kinds := c.newKindFinder()
+	entries, err := kinds.plan(ctx, objects, kinds.resolve)
+	if err != nil {
 		return nil, err
 	}
-	a := &manifestApplier{client: c, manager: manager, opts: opts, dryRun: o.dryRun, results: make([]Object, len(objects))}
-	if err := a.plan(ctx, entries); err != nil {
-		return nil, err
-	}
-	return a.results, a.run(ctx, entries)
+	a := &manifestApplier{client: c, manager: manager, opts: opts, dryRun: o.dryRun, kinds: kinds}
+	a.results = make([]Object, len(objects))
+	return a.results, a.run(ctx, a.lastCopies(entries))
 }
 
 // DeleteManifest deletes objects in the reverse of the order in which
-// [Client.ApplyManifest] applies them. An object that is already gone is success,
-// also if its kind is no longer served, or is misspelt. It takes [DryRun], [Propagation]
+// [Client.ApplyManifest] applies them. An object that is already gone is success.
+// An object's uid, if it has one, works as [IfUID] does. It takes [DryRun], [Propagation]
 // and [GracePeriod]. Like [Resource.Delete], it does not wait for finalizers.
 //
-// Nothing is deleted unless every object has a name, an apiVersion and a kind. The
-// first failure ends the call, with an error that names the object.
+// Nothing is deleted unless every object has a name, an apiVersion and a kind. A kind
+// that is neither served nor defined by a CRD among the objects may be misspelt, so
+// DeleteManifest deletes the other objects and then returns [ErrNotServed].
+// Any other failure ends the call at once. The error names the object.
 func (c *Client) DeleteManifest(ctx context.Context, objects []Object, opts ...Option) error {
 	if _, err := gatherOptions("DeleteManifest", opts, "Propagation", "GracePeriod"); err != nil {
 		return err
 	}
-	entries, err := newEntries(objects)
-	if err != nil || len(entries) == 0 {
+	kinds := c.newKindFinder()
+	entries, err := kinds.plan(ctx, objects, kinds.resolveAnyVersion)
+	if err != nil {
 		return err
 	}
-	if entries, err = c.planDeletion(ctx, entries); err != nil {
-		return err
-	}
+	var firstNotServed error
 	for _, e := range slices.Backward(entries) {
-		if err := c.deleteEntry(ctx, e, opts); err != nil {
+		switch err := e.delete(ctx, kinds, opts); {
+		case err == nil:
+		case !errors.Is(err, ErrNotServed):
 			return e.wrap("deleting", err)
+		case !kinds.defines(e.kind): // otherwise the object goes with its CRD, or has gone with it
+			firstNotServed = cmp.Or(firstNotServed, e.wrap("deleting", err))
 		}
 	}
-	return nil
+	return firstNotServed
 }
 
 const (
@@ -128,7 +133,7 @@ func manifestText(data []byte) (string, error) {
 	if strings.ContainsFunc(text, func(r rune) bool { return !isYAMLSafe(r) }) && isJSONStream(text) {
 		text = string(escapeForYAML([]byte(text)))
 	}
-	// kubectl ends the last line, which shows in a block scalar.
+	// kubectl ends the last line, which shows in a block scalar. See apimachinery/pkg/util/yaml/decoder.go.
 	if !strings.HasSuffix(text, "\n") {
 		text += "\n"
 	}
@@ -156,8 +161,10 @@ func appendObjects(objects []Object, value *yamlValue, implied typeMeta) ([]Obje
 		return nil, err
 	}
 	// kubectl takes anything with items for a list, and so loses a custom resource that has such a field.
+	// See decode in apimachinery/pkg/apis/meta/v1/unstructured/helpers.go.
 	itemKind, endsInList := strings.CutSuffix(meta.Kind, "List")
-	if _, items := value.member("items"); items != nil && (endsInList || !hasName(value)) {
+	_, items := value.member("items")
+	if items != nil && (endsInList || !hasName(value)) {
 		return appendItems(objects, items, typeMeta{meta.APIVersion, itemKind})
 	}
 	tree, err := value.tree()
@@ -183,7 +190,8 @@ func appendItems(objects []Object, items *yamlValue, implied typeMeta) (_ []Obje
 		return nil, fmt.Errorf("line %d: items must be a list, not %s", items.line, items.kind)
 	}
 	for _, item := range items.items {
-		if objects, err = appendObjects(objects, item, implied); err != nil {
+		objects, err = appendObjects(objects, item, implied)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -216,9 +224,8 @@ type manifestApplier struct {
 	opts    []Option
 	dryRun  bool
 
-	kinds   *kindFinder
-	defined []APIResource                 // by the manifest's CRDs
-	copies  map[objectID][]*manifestEntry // the entries of each object, in the order given
+	kinds  *kindFinder
+	copies map[objectID][]int // the indexes of each object among the caller's
 
 	results   []Object
 	unchecked []string // what a dry run had to leave out, and why
@@ -232,58 +239,29 @@ type objectID struct {
 
 func idOf(kind Kind, key Key) objectID { return objectID{kind.Group, kind.Plural, key} }
 
-// plan finds every entry's kind, and sorts the entries.
-func (a *manifestApplier) plan(ctx context.Context, entries []*manifestEntry) (err error) {
-	if a.kinds, err = a.client.newKindFinder(ctx); err != nil {
-		return err
-	}
+// lastCopies records the copies of each object, and returns the last. Applying
+// each copy in turn would change the object on every call.
+func (a *manifestApplier) lastCopies(entries []*manifestEntry) []*manifestEntry {
+	a.copies = map[objectID][]int{}
 	for _, e := range entries {
-		for _, kind := range e.definedKinds() {
-			a.defined = append(a.defined, APIResource{Kind: kind})
-		}
-	}
-	a.copies = map[objectID][]*manifestEntry{}
-	for _, e := range entries {
-		if err := a.findKind(ctx, e); err != nil {
-			return e.wrap("checking", err)
-		}
 		id := idOf(e.kind, e.key)
-		a.copies[id] = append(a.copies[id], e)
+		a.copies[id] = append(a.copies[id], e.index)
 	}
-	sortByStage(entries)
-	return nil
-}
-
-func (a *manifestApplier) findKind(ctx context.Context, e *manifestEntry) error {
-	if kind, ok := findResource(a.defined, e.kind); ok {
-		return e.setKind(a.client, kind)
-	}
-	kind, ok, err := a.kinds.find(ctx, e.kind)
-	if err != nil {
-		return err
-	}
-	if ok {
-		return e.setKind(a.client, kind)
-	}
-	message := fmt.Sprintf("the server does not serve %q, and no CRD in the manifest defines it", e.kind)
-	if other, ok := a.kinds.otherVersion(e.kind); ok {
-		message += "; the server has the kind in " + other.APIVersion()
-	}
-	return notServedError(message)
+	return slices.DeleteFunc(entries, func(e *manifestEntry) bool {
+		copies := a.copies[idOf(e.kind, e.key)]
+		return e.index != copies[len(copies)-1]
+	})
 }
 
 func (a *manifestApplier) run(ctx context.Context, entries []*manifestEntry) error {
 	first := 0
-	for first < len(entries) && stageOf(entries[first].kind) <= crdStage {
+	for first < len(entries) && stageOf(entries[first].kind, nil) <= crdStage {
 		first++
 	}
 	if err := a.applyEach(ctx, entries[:first]); err != nil {
 		return err
 	}
 	for _, e := range entries[:first] {
-		if a.dryRun || !a.isLastCopy(e) {
-			continue
-		}
 		if err := a.waitUntilServed(ctx, e); err != nil {
 			return e.wrap("waiting for", err)
 		}
@@ -291,21 +269,14 @@ func (a *manifestApplier) run(ctx context.Context, entries []*manifestEntry) err
 	if err := a.applyEach(ctx, entries[first:]); err != nil {
 		return err
 	}
-	return a.uncheckedError()
-}
-
-// isLastCopy is false if the manifest has the same object again later. Only the last
-// copy is applied, since applying each in turn would change the object on every call.
-func (a *manifestApplier) isLastCopy(e *manifestEntry) bool {
-	copies := a.copies[idOf(e.kind, e.key)]
-	return copies[len(copies)-1] == e
+	if len(a.unchecked) > 0 {
+		return shortened(fmt.Errorf("%w: %s", ErrNotChecked, strings.Join(a.unchecked, "; ")))
+	}
+	return nil
 }
 
 func (a *manifestApplier) applyEach(ctx context.Context, entries []*manifestEntry) error {
 	for _, e := range entries {
-		if !a.isLastCopy(e) {
-			continue
-		}
 		if a.dryRun && !a.kinds.serves(e.kind) {
 			a.unchecked = append(a.unchecked, fmt.Sprintf("%s (its CRD does not exist yet)", e))
 			continue
@@ -316,8 +287,8 @@ func (a *manifestApplier) applyEach(ctx context.Context, entries []*manifestEntr
 		} else if err != nil {
 			return e.wrap("applying", err)
 		}
-		for _, same := range a.copies[idOf(e.kind, e.key)] {
-			a.results[same.index] = applied
+		for _, index := range a.copies[idOf(e.kind, e.key)] {
+			a.results[index] = applied
 		}
 		if applied.GetString("metadata", "deletionTimestamp") != "" {
 			return e.wrap("applying", errors.New("it is being deleted; apply the manifest again when it is gone"))
@@ -327,43 +298,40 @@ func (a *manifestApplier) applyEach(ctx context.Context, entries []*manifestEntr
 }
 
 // apply retries if the server may not have noticed the manifest's CRD yet: discovery
-// does not show a change of schema, and another replica of the server may have answered.
-func (a *manifestApplier) apply(ctx context.Context, e *manifestEntry) (applied Object, err error) {
-	_, hasCRD := findResource(a.defined, e.kind)
-	err = a.client.retryBriefly(ctx, func() (done bool, err error) {
-		applied, err = e.resource.Apply(ctx, a.manager, e.object, a.opts...)
-		mayBeBehind := errors.Is(err, ErrNotServed) || errors.Is(err, ErrInvalid)
-		return a.dryRun || !hasCRD || !mayBeBehind, err
-	})
-	if err == nil && !a.dryRun && hasUnownedDefaults(applied) {
-		return e.resource.Apply(ctx, a.manager, e.object, a.opts...)
+// does not show a change of schema, and another replica of the server may have responded.
+// Each reads CRDs from a cache; see apiextensions-apiserver/pkg/apiserver/customresource_handler.go.
+func (a *manifestApplier) apply(ctx context.Context, e *manifestEntry) (Object, error) {
+	mayLag := !a.dryRun && a.kinds.defines(e.kind)
+	for attempt := 1; ; attempt++ {
+		applied, err := e.resource.Apply(ctx, a.manager, e.object, a.opts...)
+		if err == nil && !a.dryRun && hasUnownedDefaults(applied) {
+			return e.resource.Apply(ctx, a.manager, e.object, a.opts...)
+		}
+		refused := errors.Is(err, ErrNotServed) || errors.Is(err, ErrInvalid)
+		if !refused || !mayLag || attempt == maxAttempts {
+			return applied, err
+		}
+		if cause := a.client.sleep(ctx, requestBackoff(attempt, nil)); cause != nil {
+			return nil, fmt.Errorf("%w while waiting to retry: %w", cause, err)
+		}
 	}
-	return applied, err
 }
 
 // hasUnownedDefaults reports whether the next apply would change an object. One that
 // has only a name, as a Namespace often does, is created without managedFields. The
 // next apply then records an owner for its defaults, which makes a new resourceVersion.
+// See apimachinery/pkg/util/managedfields/internal/skipnonapplied.go.
 func hasUnownedDefaults(applied Object) bool {
 	_, hasOwners := applied.Get("metadata", "managedFields")
 	return !hasOwners && len(applied) > 3 // more than apiVersion, kind and metadata
 }
 
 // lacksNewNamespace reports whether err is for want of a namespace that the manifest creates.
+// The error is that of a Get, which apiserver/pkg/admission/plugin/namespace/lifecycle/admission.go passes on.
 func (a *manifestApplier) lacksNewNamespace(e *manifestEntry, err error) bool {
-	return errors.Is(err, ErrNotFound) && a.copies[idOf(Namespaces, Key{Name: e.key.Namespace})] != nil &&
-		strings.Contains(statusOf(err).Message, fmt.Sprintf("namespaces %q", e.key.Namespace))
-}
-
-func (a *manifestApplier) uncheckedError() error {
-	const most = 50
-	if len(a.unchecked) == 0 {
-		return nil
-	}
-	if more := len(a.unchecked) - most; more > 0 {
-		a.unchecked = append(a.unchecked[:most], fmt.Sprintf("and %d more", more))
-	}
-	return fmt.Errorf("%w: %s", ErrNotChecked, strings.Join(a.unchecked, "; "))
+	_, inManifest := a.copies[idOf(Namespaces, Key{Name: e.key.Namespace})]
+	namesIt := strings.Contains(statusOf(err).Message, fmt.Sprintf("namespaces %q", e.key.Namespace))
+	return inManifest && errors.Is(err, ErrNotFound) && namesIt
 }
 
 // crdFields is what a CustomResourceDefinition says about where its objects are served.
@@ -386,7 +354,8 @@ type crdNames struct {
 	ShortNames                       []string
 }
 
-// anyQuotedIn reports whether message has one of the names in quotes.
+// anyQuotedIn reports whether message has one of the names in quotes, as in `"gz" is already
+// in use`. See apiextensions-apiserver/pkg/controller/status/naming_controller.go.
 func (n crdNames) anyQuotedIn(message string) bool {
 	names := append([]string{n.Kind, n.ListKind, n.Plural, n.Singular}, n.ShortNames...)
 	return slices.ContainsFunc(names, func(name string) bool { return strings.Contains(message, strconv.Quote(name)) })
@@ -411,6 +380,9 @@ func (e *manifestEntry) definedKinds() (kinds []Kind) {
 // waitUntilServed waits until discovery lists the kinds of a CRD that was just
 // applied. The server lists them once the CRD is established.
 func (a *manifestApplier) waitUntilServed(ctx context.Context, crd *manifestEntry) error {
+	if a.dryRun {
+		return nil
+	}
 	kinds := crd.definedKinds()
 	isServed := func() bool { return !slices.ContainsFunc(kinds, func(k Kind) bool { return !a.kinds.serves(k) }) }
 	wait := a.client.timeouts.update
@@ -450,56 +422,6 @@ func (c *Client) checkNamesAccepted(ctx context.Context, name string) error {
 	return err
 }
 
-// planDeletion returns the entries whose kinds are still served, in the order of applying.
-func (c *Client) planDeletion(ctx context.Context, entries []*manifestEntry) (served []*manifestEntry, err error) {
-	kinds, err := c.newKindFinder(ctx)
-	if err != nil {
-		return nil, err
-	}
-	for _, e := range entries {
-		kind, ok, err := kinds.find(ctx, e.kind)
-		if err == nil && !ok {
-			kind, ok, err = kinds.stillServed(e.kind)
-		}
-		if ok {
-			served, err = append(served, e), e.setKind(c, kind)
-		}
-		if err != nil {
-			return nil, e.wrap("checking", err)
-		}
-	}
-	sortByStage(served)
-	return served, nil
-}
-
-// stillServed looks for k in every version, because objects outlive the version that
-// they were written in. It fails if a version of k's group could not be read.
-func (d *discovery) stillServed(k Kind) (Kind, bool, error) {
-	if other, ok := d.otherVersion(k); ok {
-		return other, true, nil
-	}
-	return Kind{}, false, d.failures(func(failed Kind) bool { return failed.Group == k.Group })
-}
-
-// deleteEntry takes ErrNotServed for success only once discovery agrees. The kind's CRD
-// may have gone a moment ago, but a proxy that has lost its cluster answers 404 as well.
-func (c *Client) deleteEntry(ctx context.Context, e *manifestEntry, opts []Option) error {
-	return c.retryBriefly(ctx, func() (done bool, err error) {
-		refusal := e.resource.Delete(ctx, e.key.Name, opts...)
-		if !errors.Is(refusal, ErrNotServed) {
-			return true, refusal
-		}
-		d, err := c.discoverAll(ctx)
-		if err != nil {
-			return true, err
-		}
-		if _, ok, err := d.stillServed(e.kind); !ok {
-			return true, err
-		}
-		return false, refusal
-	})
-}
-
 // A stage says when an object is applied. Deletion goes the other way.
 type stage int
 
@@ -509,10 +431,13 @@ const (
 	accountStage // what permits or limits later objects, such as a pod or a binding
 	configStage  // what a pod needs when it starts
 	mainStage
-	webhookStage // what could refuse other objects, or calls a service that is not up yet
+	apiServiceStage // until its service is up, an APIService fails discovery for everybody
+	aggregatedStage // what one of the manifest's APIServices serves, and cannot be deleted without it
+	webhookStage    // what could refuse other objects
 )
 
-func stageOf(k Kind) stage {
+// stageOf takes the groups that the manifest's APIServices serve.
+func stageOf(k Kind, aggregated map[string]bool) stage {
 	isAny := func(kinds ...Kind) bool { return slices.ContainsFunc(kinds, k.is) }
 	switch {
 	case k.is(Namespaces):
@@ -524,10 +449,27 @@ func stageOf(k Kind) stage {
 		return accountStage
 	case isAny(RoleBindings, ClusterRoleBindings, ConfigMaps, Secrets, Services):
 		return configStage
-	case k.is(APIServices), k.Group == ValidatingWebhookConfigurations.Group:
+	case k.is(APIServices):
+		return apiServiceStage
+	case k.Group == ValidatingWebhookConfigurations.Group:
 		return webhookStage
+	case aggregated[k.Group]:
+		return aggregatedStage
 	}
 	return mainStage
+}
+
+func sortByStage(entries []*manifestEntry) {
+	aggregated := map[string]bool{}
+	for _, e := range entries {
+		if e.kind.is(APIServices) {
+			_, group, _ := strings.Cut(e.key.Name, ".") // the name is always VERSION.GROUP
+			aggregated[group] = true
+		}
+	}
+	slices.SortStableFunc(entries, func(a, b *manifestEntry) int {
+		return cmp.Compare(stageOf(a.kind, aggregated), stageOf(b.kind, aggregated))
+	})
 }
 
 // A manifestEntry is one object of a manifest, checked and ready to send.
@@ -552,29 +494,18 @@ func (e *manifestEntry) wrap(step string, err error) error {
 	return shortened(fmt.Errorf("kube: %s %s: %w", step, e, err))
 }
 
-// newEntries copies the objects, and checks what needs no server.
-func newEntries(objects []Object) ([]*manifestEntry, error) {
-	entries := make([]*manifestEntry, len(objects))
-	for i, obj := range objects {
-		entries[i] = &manifestEntry{index: i}
-		if err := entries[i].read(obj); err != nil {
-			return nil, entries[i].wrap("checking", err)
-		}
-	}
-	return entries, nil
-}
-
+// read copies an object, and checks what needs no server.
 func (e *manifestEntry) read(obj Object) (err error) {
-	if obj == nil {
-		return errors.New("the object is nil")
-	}
-	if e.object, err = toObject(obj); err != nil {
+	e.object, err = toObject(obj)
+	if err != nil {
 		return err
 	}
-	if e.kind, err = declaredKind(e.object); err != nil {
+	e.kind, err = declaredKind(e.object)
+	if err != nil {
 		return err
 	}
-	if e.key, err = declaredKey(e.object); err != nil {
+	e.key, err = declaredKey(e.object)
+	if err != nil {
 		return err
 	}
 	if e.key.Name == "" {
@@ -597,20 +528,101 @@ func (e *manifestEntry) setKind(c *Client, kind Kind) error {
 	return err
 }
 
-func sortByStage(entries []*manifestEntry) {
-	slices.SortStableFunc(entries, func(a, b *manifestEntry) int { return cmp.Compare(stageOf(a.kind), stageOf(b.kind)) })
+func (e *manifestEntry) delete(ctx context.Context, kinds *kindFinder, opts []Option) error {
+	if e.kind.Plural == "" {
+		return kinds.notServed(e.kind)
+	}
+	if uid := e.object.GetString("metadata", "uid"); uid != "" {
+		opts = append(slices.Clip(opts), IfUID(uid))
+	}
+	return e.resource.Delete(ctx, e.key.Name, opts...)
 }
 
 // A kindFinder finds the kinds of a manifest's objects with one discovery.
 type kindFinder struct {
 	client *Client
 	*discovery
-	asked map[string]bool // the paths of the group versions that were asked directly
+	defined []APIResource   // by the manifest's CRDs
+	asked   map[string]bool // the paths of the group versions that were asked directly
 }
 
-func (c *Client) newKindFinder(ctx context.Context) (*kindFinder, error) {
-	d, err := c.discoverAll(ctx)
-	return &kindFinder{c, d, map[string]bool{}}, err
+func (c *Client) newKindFinder() *kindFinder {
+	return &kindFinder{client: c, asked: map[string]bool{}}
+}
+
+// plan returns an entry for each object, with the kind that resolve sets, in the order of applying.
+func (f *kindFinder) plan(ctx context.Context, objects []Object, resolve func(context.Context, *manifestEntry) error) (entries []*manifestEntry, err error) {
+	if len(objects) == 0 {
+		return nil, nil
+	}
+	for i, obj := range objects {
+		e := &manifestEntry{index: i}
+		if err := e.read(obj); err != nil {
+			return nil, e.wrap("checking", err)
+		}
+		entries = append(entries, e)
+		for _, kind := range e.definedKinds() {
+			f.defined = append(f.defined, APIResource{Kind: kind})
+		}
+	}
+	f.discovery, err = f.client.discoverAll(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, e := range entries {
+		if err := resolve(ctx, e); err != nil {
+			return nil, e.wrap("checking", err)
+		}
+	}
+	sortByStage(entries)
+	return entries, nil
+}
+
+func (f *kindFinder) serves(k Kind) bool {
+	_, ok := findResource(f.resources, k)
+	return ok
+}
+
+// defines reports whether one of the manifest's CRDs defines k, in any version.
+func (f *kindFinder) defines(k Kind) bool {
+	_, ok := inAnyVersion(f.defined, k)
+	return ok
+}
+
+// resolve sets the kind of an entry that is to be applied.
+func (f *kindFinder) resolve(ctx context.Context, e *manifestEntry) error {
+	if kind, ok := findResource(f.defined, e.kind); ok {
+		return e.setKind(f.client, kind)
+	}
+	kind, ok, err := f.find(ctx, e.kind)
+	if !ok {
+		return cmp.Or(err, f.notServed(e.kind))
+	}
+	return e.setKind(f.client, kind)
+}
+
+// resolveAnyVersion sets the kind of an entry that is to be deleted, since objects outlive the version
+// that they were written in. It leaves a kind that is not served, unless its group could not be read.
+func (f *kindFinder) resolveAnyVersion(ctx context.Context, e *manifestEntry) error {
+	kind, ok, err := f.find(ctx, e.kind)
+	if err != nil {
+		return err
+	}
+	if !ok {
+		kind, ok = inAnyVersion(f.resources, e.kind)
+	}
+	if !ok {
+		return f.failures(func(failed Kind) bool { return failed.Group == e.kind.Group })
+	}
+	return e.setKind(f.client, kind)
+}
+
+func (f *kindFinder) notServed(k Kind) error {
+	message := fmt.Sprintf("the server does not serve %q, and no CRD in the manifest defines it", k)
+	if other, ok := inAnyVersion(f.resources, k); ok {
+		message += "; the server has the kind in " + other.APIVersion()
+	}
+	return notServedError(message)
 }
 
 // find returns the resource of k's Group, Version and Name. If discovery lacks it, find
@@ -627,12 +639,12 @@ func (f *kindFinder) find(ctx context.Context, k Kind) (found Kind, ok bool, err
 	return found, ok, err
 }
 
-// otherVersion returns the resource of k's Group and Name, in any version that is served.
-func (d *discovery) otherVersion(k Kind) (Kind, bool) {
-	for _, r := range d.resources {
+// inAnyVersion returns the resource of k's Group and Name, in the first version that has it.
+func inAnyVersion(resources []APIResource, k Kind) (Kind, bool) {
+	for _, r := range resources {
 		if r.Kind.Group == k.Group && r.Kind.Name == k.Name {
 			k.Version = r.Kind.Version
-			return findResource(d.resources, k)
+			return findResource(resources, k)
 		}
 	}
 	return Kind{}, false
@@ -641,18 +653,4 @@ func (d *discovery) otherVersion(k Kind) (Kind, bool) {
 func (d *discovery) serves(k Kind) bool {
 	_, ok := findResource(d.resources, k)
 	return ok
-}
-
-// retryBriefly calls attempt until it is done, for a second or two. That is how long
-// an API server may take to notice that a CRD has changed.
-func (c *Client) retryBriefly(ctx context.Context, attempt func() (done bool, err error)) error {
-	for failures := 1; ; failures++ {
-		done, err := attempt()
-		if done || failures == maxAttempts {
-			return err
-		}
-		if cause := c.sleep(ctx, requestBackoff(failures, nil)); cause != nil {
-			return fmt.Errorf("%w while waiting to retry: %w", cause, err)
-		}
-	}
 }

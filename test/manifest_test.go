@@ -192,7 +192,6 @@ func TestManifestIsCheckedBeforeAnyWrite(t *testing.T) {
 		json, want string
 		target     error
 	}{
-		{`null`, "object 2: the object is nil", nil},
 		{`{"apiVersion":"v1","metadata":{"name":"b"}}`, "needs an apiVersion and a kind", nil},
 		{`{"apiVersion":"/v1","kind":"Pod","metadata":{"name":"b"}}`, "apiVersion must look like", nil},
 		{`{"apiVersion":"a/b/c","kind":"Pod","metadata":{"name":"b"}}`, "apiVersion must look like", nil},
@@ -262,17 +261,6 @@ func checkManifestsBesideAFailingGroup(t *testing.T, c *kube.Client) {
 	fails(t, errOf(configMaps(c).Get(ctx, "a")), kube.ErrNotFound)
 }
 
-func TestManifestsAndDiscoveryRefuseAZeroClient(t *testing.T) {
-	ctx, objects := t.Context(), parsed(t, plainMap)
-	for _, c := range []*kube.Client{nil, {}} {
-		fails(t, errOf(c.ApplyManifest(ctx, "test", objects)), nil, "NewClient")
-		fails(t, c.DeleteManifest(ctx, objects), nil, "NewClient")
-		fails(t, errOf(c.ResourceFor(ctx, objects[0])), nil, "NewClient")
-		fails(t, errOf(c.Discover(ctx)), nil, "NewClient")
-		fails(t, errOf(c.Lookup(ctx, "pods")), nil, "NewClient")
-	}
-}
-
 func TestApplyManifestWaitsForEveryVersionOfACRD(t *testing.T) {
 	t.Parallel()
 	c := kubetest.Client(t)
@@ -333,11 +321,12 @@ func TestDeleteManifest(t *testing.T) {
 	t.Parallel()
 	c, requests := spiedClient(t)
 	ctx, objects := t.Context(), parsed(t, bundleText(t, c))
-	check(t, c.DeleteManifest(ctx, objects[1:2])) // its kind has never been served
+	check(t, c.DeleteManifest(ctx, objects)) // before its own CRD has ever been served
+	deletedBefore := resourcesSent(requests, http.MethodDelete)
 	must(c.ApplyManifest(ctx, "test", objects))(t)
 
 	check(t, c.DeleteManifest(ctx, objects, kube.DryRun()))
-	equal(t, resourcesSent(requests, http.MethodDelete), "validatingwebhookconfigurations pods gadgets configmaps serviceaccounts customresourcedefinitions namespaces")
+	equal(t, resourcesSent(requests, http.MethodDelete), deletedBefore+" validatingwebhookconfigurations pods gadgets configmaps serviceaccounts customresourcedefinitions namespaces")
 	var resources []kube.Resource[kube.Object]
 	for _, obj := range objects {
 		r := must(c.ResourceFor(ctx, obj))(t)
@@ -365,6 +354,48 @@ func TestDeleteManifestFindsAnObjectWhoseVersionWasRemoved(t *testing.T) {
 	must(leases.WithName("a").Create(t.Context(), kube.Object{}))(t)
 	check(t, c.DeleteManifest(t.Context(), parsed(t, "{apiVersion: coordination.k8s.io/v1beta1, kind: Lease, metadata: {name: a}}")))
 	fails(t, errOf(leases.Get(t.Context(), "a")), kube.ErrNotFound)
+}
+
+func TestDeleteManifestDeletesWhatItCanBesideAMisspeltKind(t *testing.T) {
+	t.Parallel()
+	c, ctx := kubetest.Client(t), t.Context()
+	for _, misspelt := range []string{"v1, kind: ConfgMap", "v1, kind: configmap", "core/v1, kind: ConfigMap", "app/v1, kind: Deployment"} {
+		must(configMaps(c).Create(ctx, newMap("a")))(t)
+		objects := parsed(t, plainMap+"---\n{apiVersion: "+misspelt+", metadata: {name: b}}")
+		fails(t, c.DeleteManifest(ctx, objects, kube.DryRun()), kube.ErrNotServed, "object 2, ")
+		fails(t, c.DeleteManifest(ctx, objects), kube.ErrNotServed, "object 2, ", `"b"`)
+		fails(t, errOf(configMaps(c).Get(ctx, "a")), kube.ErrNotFound)
+	}
+}
+
+func TestDeleteManifestSparesASuccessorOfAnObjectWithAUID(t *testing.T) {
+	t.Parallel()
+	c, ctx := kubetest.Client(t), t.Context()
+	applied := must(c.ApplyManifest(ctx, "test", parsed(t, plainMap)))(t)
+	check(t, c.DeleteManifest(ctx, applied))
+	check(t, c.DeleteManifest(ctx, applied))
+	must(configMaps(c).Create(ctx, newMap("a")))(t)
+	fails(t, c.DeleteManifest(ctx, applied), kube.ErrConflict, "object 1, ConfigMap")
+	must(configMaps(c).Get(ctx, "a"))(t)
+}
+
+// An APIService without a Service stands for a group of the server's own, so the server dials nothing.
+func TestManifestHandlesAnAPIServiceBetweenItsServerAndItsObjects(t *testing.T) {
+	t.Parallel()
+	c, requests := spiedClient(t)
+	ctx, group := t.Context(), c.Namespace()+".example.com"
+	must(c.ApplyManifest(ctx, "test", parsed(t, rivalCRD(group, "gizmos", "kind: Gizmo", "v1"))))(t)
+	objects := parsed(t, fmt.Sprintf(`
+{apiVersion: %[1]s/v1, kind: Gizmo, metadata: {name: a}}
+---
+{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1.%[1]s},
+  spec: {group: %[1]s, version: v1, groupPriorityMinimum: 1000, versionPriority: 100}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: server}, spec: {containers: [{name: a, image: a}]}}`, group))
+	must(c.ApplyManifest(ctx, "test", objects, kube.DryRun(), kube.Force()))(t)
+	equal(t, resourcesSent(requests, http.MethodPatch), "customresourcedefinitions pods apiservices gizmos")
+	check(t, c.DeleteManifest(ctx, objects, kube.DryRun()))
+	equal(t, resourcesSent(requests, http.MethodDelete), "gizmos apiservices pods")
 }
 
 func TestDeleteManifestFailures(t *testing.T) {

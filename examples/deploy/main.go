@@ -51,17 +51,11 @@ func deploy(ctx context.Context, c *kube.Client, objects []kube.Object, dryRun, 
 		_, _ = fmt.Fprintf(out, "%s/%s %s%s\n", strings.ToLower(obj.GetString("kind")), obj.Meta().Name, outcome, note)
 	}
 	if remove {
-		outcomes := slices.Repeat([]string{"deleted"}, len(objects))
-		for i, obj := range objects { // DeleteManifest takes a misspelt kind for one that is gone
-			if _, err := c.ResourceFor(ctx, obj); errors.Is(err, kube.ErrNotServed) {
-				outcomes[i] = "is of a kind that is not served"
-			}
-		}
 		if err := c.DeleteManifest(ctx, objects, opts...); err != nil {
 			return err
 		}
-		for i, obj := range objects {
-			report(obj, outcomes[i])
+		for _, obj := range objects {
+			report(obj, "deleted")
 		}
 		return nil
 	}

@@ -84,7 +84,7 @@ func TestDeploy(t *testing.T) {
 		t.Errorf("after -delete, Get gives %v, want ErrNotFound", err)
 	}
 	objects = testkit.Must(kube.ParseManifest([]byte("{apiVersion: apps/v1, kind: Deploymnet, metadata: {name: web}}")))(t)
-	expect(false, true, "deploymnet/web is of a kind that is not served\n", nil)
+	expect(false, true, "", kube.ErrNotServed)
 }
 
 func TestReadAll(t *testing.T) {
