@@ -4,16 +4,12 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/json"
-	"flag"
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 
 	"github.com/kube/kube"
 )
-
-var manifestCorpus = flag.String("manifests", "", "a file with a JSON line {id, yaml, objects} for each manifest")
 
 // In these tables, YA and YB stand for the first lines of a YAML object of kind A or B,
 // and JA and JB for the first members of the same objects in JSON.
@@ -110,11 +106,8 @@ func TestParseManifestIsNotHeldToTheSizeOfAKubeconfig(t *testing.T) {
 }
 
 func TestManifestCorpus(t *testing.T) {
-	if *manifestCorpus == "" {
-		t.Skip("opt in with -manifests FILE")
-	}
 	total := 0
-	for line := range bytes.Lines(must(os.ReadFile(*manifestCorpus))(t)) {
+	for line := range publicCorpus(t, "manifests.jsonl") {
 		var c struct {
 			ID, YAML string
 			Objects  []kube.Object

@@ -10,7 +10,8 @@ import (
 )
 
 // This file parses YAML text into a tree of yamlValues: first the documents, then the
-// collections, then the scalars.
+// collections, then the scalars. Every kubectl from 1.29 on splits documents in
+// k8s.io/apimachinery/pkg/util/yaml/decoder.go, and parses each with sigs.k8s.io/yaml.
 
 // parseYAML reads the first document of a kubeconfig, or of a plugin's output.
 func parseYAML(data []byte) (*yamlValue, error) {
@@ -146,7 +147,8 @@ func (p *yamlParser) isMarker(pos int, marker string) bool {
 		return false
 	}
 	rest, ok := strings.CutPrefix(p.src[pos:], marker)
-	return ok && (rest == "" || isBlank(rest[0]) || rest[0] == '#' && marker == "---")
+	beforeComment := marker == "---" && strings.HasPrefix(rest, "#")
+	return ok && (rest == "" || isBlank(rest[0]) || beforeComment)
 }
 
 func (p *yamlParser) atMarker(marker string) bool { return p.isMarker(p.pos, marker) }
@@ -261,7 +263,9 @@ func (p *yamlParser) block(parent int, compact, underKey bool) *yamlValue {
 		p.skipBlank()
 		column, first := p.column()
 		isItem := p.atIndicator('-')
-		if p.atDocumentEnd() || first && (column < parent || column == parent && (!underKey || !isItem)) {
+		nested := !first || column > parent
+		listUnderKey := underKey && isItem && column == parent
+		if p.atDocumentEnd() || !nested && !listUnderKey {
 			return p.applyProperties(p.empty(after), outer)
 		}
 		mayOpen := first || compact
@@ -363,7 +367,8 @@ func (p *yamlParser) blockMap(column int, key *yamlValue) *yamlValue {
 				p.failAt(start, `expected "key: value"`)
 			}
 		}
-		if (!explicit || p.atEntry(column) && p.atIndicator(':')) && p.take(':') {
+		hasValue := !explicit || p.atEntry(column) && p.atIndicator(':') // "? key" may stand alone
+		if hasValue && p.take(':') {
 			p.addMember(m, key, p.block(column, explicit, true))
 		} else {
 			p.addMember(m, key, p.applyProperties(p.empty(p.pos), properties{}))
@@ -570,7 +575,7 @@ func (p *yamlParser) plain(parent int, inFlow bool) *yamlValue {
 	var text strings.Builder
 	for gap := ""; p.char(0) != '#' && !p.atDocumentEnd(); {
 		start := p.pos
-		for !isBlank(p.char(0)) && !p.atIndicator(':') && (!inFlow || strings.IndexByte(",[]{}", p.char(0)) < 0) {
+		for !p.atWordEnd(inFlow) {
 			p.pos++
 		}
 		if p.pos == start {
@@ -587,6 +592,11 @@ func (p *yamlParser) plain(parent int, inFlow bool) *yamlValue {
 	}
 	v.text, p.pos = text.String(), v.end
 	return v
+}
+
+func (p *yamlParser) atWordEnd(inFlow bool) bool {
+	atFlowIndicator := inFlow && strings.IndexByte(",[]{}", p.char(0)) >= 0
+	return atFlowIndicator || isBlank(p.char(0)) || p.atIndicator(':')
 }
 
 // indentation counts the spaces at the start of the current line.
@@ -700,10 +710,11 @@ func (p *yamlParser) blockScalar(parent int) *yamlValue {
 		text.WriteString(line[indent:])
 		breaks, lastFolds, v.end = p.breakAhead(), thisFolds, p.pos
 	}
-	if chomping == '-' || chomping == 0 && text.Len() == 0 {
+	switch chomping {
+	case '-':
 		breaks = 0
-	} else if chomping == 0 {
-		breaks = min(breaks, 1)
+	case 0:
+		breaks = min(breaks, 1, text.Len()) // no text, no line break
 	}
 	v.text = text.String() + strings.Repeat("\n", breaks)
 	return v

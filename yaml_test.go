@@ -4,17 +4,18 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/json"
-	"flag"
+	"errors"
 	"fmt"
+	"io/fs"
+	"iter"
 	"os"
+	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
 
 	"github.com/kube/kube"
 )
-
-var yamlSuite = flag.String("yaml-suite", "", "a file with a JSON line {id, yaml, json} for each document of the YAML test suite")
 
 var yamlValues = map[string]string{
 	"":                                                          `null`,
@@ -86,12 +87,18 @@ func sameJSON(a, b string) bool {
 	return json.Unmarshal([]byte(a), &x) == nil && json.Unmarshal([]byte(b), &y) == nil && reflect.DeepEqual(x, y)
 }
 
-func TestYAMLSuite(t *testing.T) {
-	if *yamlSuite == "" {
-		t.Skip("opt in with -yaml-suite FILE")
+// publicCorpus returns the lines of a file of public test cases, which this repository does not hold.
+func publicCorpus(t *testing.T, name string) iter.Seq[[]byte] {
+	const dir = "../shared"
+	if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
+		t.Skipf("needs the public cases in %s/%s, and there is no such folder; see docs/testing.md", dir, name)
 	}
+	return bytes.Lines(must(os.ReadFile(filepath.Join(dir, name)))(t))
+}
+
+func TestYAMLSuite(t *testing.T) {
 	read, total := 0, 0
-	for line := range bytes.Lines(must(os.ReadFile(*yamlSuite))(t)) {
+	for line := range publicCorpus(t, "yaml-suite.jsonl") {
 		var doc struct {
 			ID, YAML string
 			JSON     json.RawMessage

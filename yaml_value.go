@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"iter"
 	"reflect"
 	"strconv"
 	"strings"
@@ -63,11 +62,12 @@ func (v *yamlValue) resolve(tag string) bool {
 	if v.kind == listKind || v.kind == mapKind {
 		return true
 	}
-	v.isMergeKey = v.text == "<<" && (tag == "" && v.kind == plainKind || tag == standardTag+"merge")
+	bare := tag == "" && v.kind == plainKind
+	v.isMergeKey = v.text == "<<" && (bare || tag == standardTag+"merge")
 	var want yamlKind
 	switch tag {
 	case "":
-		if v.kind == plainKind {
+		if bare {
 			v.resolvePlain()
 		}
 		return true
@@ -129,27 +129,14 @@ func parseYAMLNumber(text string) (number string, isFloat bool) {
 	return "", false
 }
 
-// keyText returns a scalar as the key of a JSON object. kubectl rounds a float key to 32 bits.
+// keyText returns a scalar as the key of a JSON object. kubectl rounds a float key to 32 bits;
+// see convertToJSONableObject in sigs.k8s.io/yaml/yaml.go.
 func (v *yamlValue) keyText() string {
 	if !v.isFloat {
 		return v.text
 	}
 	f, _ := strconv.ParseFloat(v.text, 64)
 	return strconv.FormatFloat(f, 'g', -1, 32)
-}
-
-// members gives each key of a mapping once, with its last value.
-func (v *yamlValue) members() iter.Seq2[*yamlValue, *yamlValue] {
-	return func(yield func(key, value *yamlValue) bool) {
-		seen := map[string]bool{}
-		for i := len(v.items) - 2; i >= 0; i -= 2 {
-			key := v.items[i]
-			if !seen[key.text] && !yield(key, v.items[i+1]) {
-				return
-			}
-			seen[key.text] = true
-		}
-	}
 }
 
 // member returns a mapping's key of that name and its value, or nils.
@@ -221,7 +208,7 @@ func (v *yamlValue) decode(name string, to reflect.Value) error {
 		want = listKind
 	}
 	switch {
-	case v.kind != want && want == stringKind && v.kind < stringKind:
+	case want == stringKind && (v.kind == boolKind || v.kind == numberKind):
 		return fmt.Errorf("line %d: %s must be a string, not %s; put it in quotes", v.line, name, v.kind)
 	case v.kind != want:
 		return fmt.Errorf("line %d: %s must be %s, not %s", v.line, name, want, v.kind)
@@ -251,7 +238,11 @@ func (v *yamlValue) decode(name string, to reflect.Value) error {
 func (v *yamlValue) decodeMembers(to reflect.Value) error {
 	if to.Kind() == reflect.Map {
 		to.Set(reflect.MakeMap(to.Type()))
-		for key, value := range v.members() {
+		for i := len(v.items) - 2; i >= 0; i -= 2 {
+			key, value := v.items[i], v.items[i+1]
+			if to.MapIndex(reflect.ValueOf(key.text)).IsValid() { // the last of equal keys wins
+				continue
+			}
 			elem := reflect.New(to.Type().Elem()).Elem()
 			if err := value.decode(strconv.Quote(key.text), elem); err != nil {
 				return err
