@@ -162,7 +162,8 @@ func (o *operator) reconcile(ctx context.Context, key kube.Key, site *website) e
 	pages, found := o.configMaps.Get(site.configMapKey())
 	if found {
 		var err error
-		if running, err = deploy(ctx, deployments, site, pages); err != nil {
+		running, err = deploy(ctx, deployments, site, pages)
+		if err != nil {
 			return err
 		}
 	}
@@ -178,8 +179,17 @@ func (o *operator) reconcile(ctx context.Context, key kube.Key, site *website) e
 	if err != nil || !changed {
 		return err
 	}
-	return o.client.RecordEvent(ctx, websiteKind, site.Metadata,
-		kube.Event{Reason: ready.Reason, Message: ready.Message, Warning: !found, Source: manager, Merge: true})
+	o.record(ctx, site, kube.Event{Reason: ready.Reason, Message: ready.Message, Warning: !found})
+	return nil
+}
+
+// record logs a failure rather than return it. A namespace that is being deleted takes no
+// Events, so a clean-up that returned that error would keep its finalizer for ever.
+func (o *operator) record(ctx context.Context, site *website, event kube.Event) {
+	event.Source, event.Merge = manager, true
+	if err := o.client.RecordEvent(ctx, websiteKind, site.Metadata, event); err != nil {
+		logError(err)
+	}
 }
 
 func readyCondition(site *website, running deployment, hasPages bool) kube.Condition {

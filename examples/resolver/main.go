@@ -45,7 +45,7 @@ func main() {
 }
 
 // resolve publishes whole snapshots of the cache. So it reports nothing before the
-// first sync, keeps its answer through an outage, and never shows half a relist.
+// first sync, keeps its result through an outage, and never shows half a relist.
 func resolve(ctx context.Context, c *kube.Client, service, port string, publish func([]string)) error {
 	cache := kube.NewCache(kube.For[endpointSlice](c, kube.EndpointSlices).WithLabel("kubernetes.io/service-name", service), nil)
 	ended := make(chan error, 1)
@@ -74,7 +74,8 @@ func readyAddresses(all []endpointSlice, port string) (addresses []string) {
 	for _, slice := range all {
 		for _, p := range slice.Ports {
 			for _, e := range slice.Endpoints {
-				if ready := e.Conditions.Ready; p.Name == port && len(e.Addresses) > 0 && (ready == nil || *ready) {
+				ready := e.Conditions.Ready == nil || *e.Conditions.Ready
+				if ready && p.Name == port && len(e.Addresses) > 0 {
 					addresses = append(addresses, net.JoinHostPort(e.Addresses[0], strconv.Itoa(p.Port)))
 				}
 			}

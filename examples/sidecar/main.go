@@ -100,7 +100,9 @@ func (s *sidecar) run(ctx context.Context) error {
 // claimDir refuses a folder with someone else's files, which mirror would delete.
 func (s *sidecar) claimDir() error {
 	present, _ := os.ReadDir(s.dir) // a missing folder is made below
-	if _, err := os.Stat(filepath.Join(s.dir, workDir)); s.dir == "" || err != nil && len(present) > 0 {
+	_, err := os.Stat(filepath.Join(s.dir, workDir))
+	foreign := err != nil && len(present) > 0
+	if s.dir == "" || foreign {
 		return fmt.Errorf("-dir %q must name a new or empty folder", s.dir)
 	}
 	return os.MkdirAll(filepath.Join(s.dir, workDir), 0o755)
