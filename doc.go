@@ -28,6 +28,7 @@
 // the server's [*StatusError]. Nil options, and zero fields in them, mean the
 // defaults.
 //
-// The manual starts at docs/start.md. What takes only a few lines of your own, such as
-// metrics and tracing, is in docs/recipes.md.
+// The features are complete, and the package is meant to stay small enough to read. Whatever
+// a program can write for itself in about thirty lines, such as metrics, tracing or waiting
+// for a rollout, belongs in docs/recipes.md and not here. The manual starts at docs/start.md.
 package kube

@@ -16,6 +16,9 @@ import (
 
 // This file turns a failed response into a StatusError. It reads the Status, works out what
 // a 404 is about, and removes secrets from the text.
+//
+// The server gives many failures no reason, so some of this goes by its messages. The sources
+// that the comments name hold for every version of Kubernetes from 1.29 on, unless they say otherwise.
 
 // Values for [errors.Is]. Those with a status code match a [*StatusError], also
 // when a proxy sent it as text or HTML.
@@ -138,7 +141,8 @@ func shorten(text string) string {
 }
 
 // abridgeValues cuts the long values in a message of the server's validation, which has
-// the form "field: Invalid value: VALUE: cause". The value can be the whole object.
+// the form "field: Invalid value: VALUE: cause". The value can be the whole object. See
+// pkg/util/validation/field/errors.go in k8s.io/apimachinery.
 func abridgeValues(message string) string {
 	const label, longest, kept = "Invalid value: ", 200, 40
 	var abridged strings.Builder
@@ -239,16 +243,24 @@ func (r *request) parseStatus(code int, body []byte) *StatusError {
 	}
 	if s.Details != nil {
 		e.Causes, e.RetryAfter = s.Details.Causes, time.Duration(s.Details.RetryAfterSeconds)*time.Second
-		e.quotaRace = s.Reason == "Conflict" && s.Details.Kind == ResourceQuotas.Plural && r.ref.Kind.Plural != ResourceQuotas.Plural
 	}
-	e.etcdBusy = e.Code == http.StatusInternalServerError && isPassingEtcdError(s.Message)
 	e.missing, e.notServed = r.classifyNotFound(s)
-	e.invalid = strings.HasPrefix(s.Message, "failed to create typed patch object") || strings.Contains(s.Message, "illegal base64 data")
+	e.quotaRace = r.isQuotaRace(s)
+	e.etcdBusy = e.Code == http.StatusInternalServerError && isPassingEtcdError(s.Message)
+	e.invalid = isMalformedApply(s.Message)
 	r.redact(e)
 	return e
 }
 
-// isPassingEtcdError goes by the text, since the server gives etcd's errors no reason.
+// isQuotaRace reports whether quota admission passed on a conflict over its own bookkeeping.
+// See checkQuotas in pkg/admission/plugin/resourcequota/controller.go in k8s.io/apiserver.
+func (r *request) isQuotaRace(s status) bool {
+	aboutAQuota := s.Details != nil && s.Details.Kind == ResourceQuotas.Plural
+	return s.Reason == "Conflict" && aboutAQuota && r.ref.Kind.Plural != ResourceQuotas.Plural
+}
+
+// isPassingEtcdError knows the texts in api/v3rpc/rpctypes/error.go of etcd, which the server
+// passes on as they are. See InterpretUpdateError in pkg/storage/errors/storage.go in k8s.io/apiserver.
 func isPassingEtcdError(message string) bool {
 	return slices.ContainsFunc([]string{
 		"etcdserver: leader changed", "etcdserver: no leader", "etcdserver: request timed out",
@@ -256,11 +268,20 @@ func isPassingEtcdError(message string) bool {
 	}, func(text string) bool { return strings.Contains(message, text) })
 }
 
+// isMalformedApply recognises an applied object that does not fit its kind, which is a bare 500.
+// See Apply in pkg/util/managedfields/internal/structuredmerge.go in k8s.io/apimachinery.
+func isMalformedApply(message string) bool {
+	return strings.HasPrefix(message, "failed to create typed patch object") || strings.Contains(message, "illegal base64 data")
+}
+
 // failureIn returns the error in the body of a successful response, if that is a
 // Status of failure. Some gateways answer everything with 200.
 func (r *request) failureIn(body []byte) error {
 	var s status
-	if !bytes.Contains(body, []byte(`"Failure"`)) || json.Unmarshal(body, &s) != nil || s.Kind != "Status" || s.Status != "Failure" {
+	if !bytes.Contains(body, []byte(`"Failure"`)) { // this spares nearly all responses the decoding
+		return nil
+	}
+	if json.Unmarshal(body, &s) != nil || s.Kind != "Status" || s.Status != "Failure" {
 		return nil
 	}
 	return r.parseStatus(cmp.Or(s.Code, http.StatusInternalServerError), body)
@@ -311,7 +332,7 @@ func ignoreMissing(err error) error {
 }
 
 // classifyNotFound says what a 404 with this Status is about. The forms are those of NewNotFound
-// and NewGenericServerResponse in pkg/api/errors/errors.go in k8s.io/apimachinery (all versions).
+// and NewGenericServerResponse in pkg/api/errors/errors.go in k8s.io/apimachinery.
 func (r *request) classifyNotFound(s status) (missing, notServed bool) {
 	ref, unknownPath := r.ref, strings.HasPrefix(s.Message, "the server could not find")
 	if s.Details == nil { // some aggregated servers send only the usual message
@@ -336,8 +357,9 @@ func (r *request) classifyNotFound(s status) (missing, notServed bool) {
 // can be missing. The kind is usually the plural, and a scale can name another group.
 func (r Ref) isKind(group, kind string) bool {
 	kind, _, _ = strings.Cut(kind, "/")
-	return (group == "" || group == r.Kind.Group || r.Subresource == "scale") &&
-		(kind == "" || strings.EqualFold(kind, r.Kind.Plural) || strings.EqualFold(kind, r.Kind.Name))
+	sameGroup := group == "" || group == r.Kind.Group || r.Subresource == "scale"
+	sameKind := kind == "" || strings.EqualFold(kind, r.Kind.Plural) || strings.EqualFold(kind, r.Kind.Name)
+	return sameGroup && sameKind
 }
 
 const withheld = "(the text is withheld because it may quote a secret)"
@@ -353,7 +375,9 @@ func (r *request) redact(e *StatusError) {
 	for i := range e.Causes {
 		e.Causes[i].Message = r.withoutCredentials(e.Causes[i].Message)
 	}
-	if !r.secret || r.method == http.MethodGet && e.Code != http.StatusInternalServerError || quotesNoValue(e) {
+	// A refused read has not looked at the Secret, but one that failed may have.
+	isRefusedRead := r.method == http.MethodGet && e.Code != http.StatusInternalServerError
+	if !r.secret || isRefusedRead || quotesNoValue(e) {
 		return
 	}
 	var parts []string
@@ -387,7 +411,8 @@ func causeQuotesNoValue(cause StatusCause, fromAdmission bool) bool {
 }
 
 // fieldProblems picks the paths of misspelt and mistyped fields out of a message
-// from the server's decoder.
+// from the server's decoders: encoding/json, its fork in sigs.k8s.io/json, and for an
+// Apply, typed/validate.go in sigs.k8s.io/structured-merge-diff.
 func fieldProblems(message string) (problems []string) {
 	// Leave out what quotes values: a patched object before the cause, or a value after it.
 	if strings.Contains(message, "Invalid value: ") {
@@ -418,11 +443,17 @@ func fieldProblems(message string) (problems []string) {
 	return problems
 }
 
+// isAdmission knows the refusals in webhook/errors/statuserror.go, policy/validating/dispatcher.go
+// and policy/generic/policy_dispatcher.go (1.34 and later), under pkg/admission/plugin in k8s.io/apiserver.
 func isAdmission(message string) bool {
 	return strings.HasPrefix(message, "admission webhook ") || strings.Contains(message, "ValidatingAdmissionPolicy '") ||
 		strings.HasPrefix(message, "policy '") || strings.HasPrefix(message, `policy "`) // a MutatingAdmissionPolicy
 }
 
+// quotesNoValue reports whether a message is in a form that is known to be safe. The forms are in
+// pkg/endpoints/handlers/rest.go, pkg/endpoints/handlers/responsewriters/errors.go and
+// pkg/admission/plugin/resourcequota/controller.go in k8s.io/apiserver, and in
+// pkg/apis/core/v1/conversion.go in Kubernetes.
 func quotesNoValue(e *StatusError) bool {
 	switch e.Code {
 	case http.StatusUnauthorized, http.StatusNotFound, http.StatusConflict, http.StatusTooManyRequests:

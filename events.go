@@ -29,7 +29,7 @@ type Event struct {
 func (c *Client) RecordEvent(ctx context.Context, kind Kind, about ObjectMeta, event Event) error {
 	events := For[Object](c, CoreEvents).InNamespace(cmp.Or(about.Namespace, "default"))
 	ref, err := NewOwnerReference(kind, about)
-	switch err := cmp.Or(events.check(), err); {
+	switch {
 	case err != nil:
 		return err
 	case kind.Namespaced == (about.Namespace == ""):

@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"os"
 	"reflect"
+	"regexp"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -109,11 +110,15 @@ func agreesForEveryType(t *testing.T, c *kube.Client, data []byte) {
 		return
 	}
 	for _, agree := range []func(*testing.T, *kube.Client, []byte){
-		agrees[struct{}], agrees[leaf], agrees[*embedding], agrees[shadowing], agrees[tagged], agrees[containers],
-		agrees[custom], agrees[verbatim], agrees[tree], agrees[map[string]leaf], agrees[any], agrees[unusual],
-		agrees[direct], agrees[*direct],
+		agrees[struct{}], agrees[leaf], agrees[containers], agrees[custom], agrees[verbatim], agrees[tree],
+		agrees[map[string]leaf], agrees[any], agrees[direct], agrees[*direct],
 	} {
 		agree(t, c, data)
+	}
+	// Unlike json.Unmarshal, we do not match a tag in another case, so these get each key in one case.
+	lower := bytes.ReplaceAll(bytes.ToLower(bytes.ToUpper(data)), []byte(`\u`), []byte("u"))
+	for _, agree := range []func(*testing.T, *kube.Client, []byte){agrees[*embedding], agrees[shadowing], agrees[tagged], agrees[unusual]} {
+		agree(t, c, lower)
 	}
 	var want map[string]any
 	decoder := json.NewDecoder(bytes.NewReader(data))
@@ -126,7 +131,8 @@ func agreesForEveryType(t *testing.T, c *kube.Client, data []byte) {
 type unusual struct {
 	Ä leaf
 	B struct {
-		Odd leaf `json:"a b"`
+		Odd   leaf `json:"a b"`
+		Other leaf `json:"ä"`
 	}
 }
 
@@ -166,7 +172,56 @@ func FuzzDecode(f *testing.F) {
 	for range 100 {
 		f.Add([]byte(randomJSON(random, 0)))
 	}
-	f.Fuzz(func(t *testing.T, data []byte) { agreesForEveryType(t, c, data) })
+	long := regexp.MustCompile(`\d{16,}`) // json.Unmarshal rounds these in an interface
+	f.Fuzz(func(t *testing.T, data []byte) { agreesForEveryType(t, c, long.ReplaceAll(data, []byte("1"))) })
+}
+
+func TestATagMatchesExactlyItsKey(t *testing.T) {
+	type env struct {
+		Lower string `json:"no_proxy"`
+		Plain string
+	}
+	type base struct {
+		Env struct{ Other int } `json:"env"`
+	}
+	type direct struct {
+		Env env `json:"env"`
+	}
+	type viaEncodingJSON struct {
+		base
+		Count int `json:"count,string"`
+		Env   env `json:"env"`
+	}
+	c, want := faulty(t, nil), env{Lower: "lower", Plain: "any case"}
+	data := []byte(`{"env":{"no_proxy":"lower","NO_PROXY":"upper","pLAIN":"any case"},"ENV":{"no_proxy":"wrong"}}`)
+	equal(t, must(kube.Decode[direct](c, data))(t).Env, want)
+	equal(t, must(kube.Decode[viaEncodingJSON](c, data))(t).Env, want)
+	equal(t, must(kube.Decode[map[string]*env](c, data))(t)["env"], &want)
+
+	type both struct {
+		Lower string `json:"no_proxy"`
+		Upper string `json:"NO_PROXY"`
+	}
+	equal(t, must(kube.Decode[both](c, []byte(`{"NO_PROXY":"upper","no_proxy":"lower","No_Proxy":"neither"}`)))(t), both{"lower", "upper"})
+}
+
+func TestALargeIntegerInAnInterfaceKeepsItsDigits(t *testing.T) {
+	type inner struct{ Value any }
+	type values struct {
+		inner
+		Count  int `json:"count,string"` // this leaves the whole struct to encoding/json
+		Map    map[int]inner
+		Array  [1]*any
+		Number json.Number
+		Object kube.Object
+	}
+	const numbers = `[9007199254740993,-1152921504606846976,9007199254740992,1,0.12345678901234567,{"a":2}]`
+	var want any = []any{json.Number("9007199254740993"), json.Number("-1152921504606846976"), float64(1 << 53), 1.0, 0.12345678901234567, map[string]any{"a": 2.0}}
+	c, data := faulty(t, nil), fmt.Appendf(nil, `{"value":%s,"map":{"1":{"value":%[1]s}},"array":[%[1]s],"number":1,"object":{"a":1}}`, numbers)
+	equal(t, must(kube.Decode[inner](c, data))(t).Value, want)
+	equal(t, must(kube.Decode[map[string]any](c, data))(t)["value"], want)
+	got := must(kube.Decode[values](c, data))(t)
+	equal(t, []any{got.Value, got.Map[1].Value, *got.Array[0], got.Number, got.Object["a"]}, []any{want, want, want, json.Number("1"), json.Number("1")})
 }
 
 type smallPod struct {

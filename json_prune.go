@@ -130,9 +130,7 @@ func (s *shape) collectFields(t reflect.Type, index []int, embedded map[reflect.
 func (s *shape) addField(name string, f *field) {
 	folded := string(fold(nil, []byte(name)))
 	rival, taken := s.fields[name]
-	if taken || f.quoted || f.untagged && s.untagged[folded] != nil {
-		s.direct = false
-	}
+	s.direct = s.direct && !taken && !f.quoted
 	switch {
 	case !taken:
 		s.fields[name] = f
@@ -141,8 +139,12 @@ func (s *shape) addField(name string, f *field) {
 	case len(f.index) == len(rival.index) && rival.typ != f.typ:
 		rival.typ = nil
 	}
-	if f.untagged && s.untagged[folded] == nil {
+	switch alike := s.untagged[folded]; {
+	case !f.untagged || alike == s.fields[name]:
+	case alike == nil:
 		s.untagged[folded] = s.fields[name]
+	default: // two names differ only in case, so encoding/json must choose
+		s.untagged[folded], s.direct = &field{untagged: true}, false
 	}
 	s.initials |= initial(folded[0])
 }

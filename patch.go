@@ -137,7 +137,8 @@ func (r Resource[T]) Apply(ctx context.Context, manager string, obj any, opts ..
 	return r.write(ctx, req, body, o)
 }
 
-// prepareApply changes what the server would refuse, or record the wrong owner for.
+// prepareApply changes what the server would refuse, or record the wrong owner for. The rules
+// of an aggregated ClusterRole belong to pkg/controller/clusterroleaggregation in Kubernetes (all versions).
 func prepareApply(kind Kind, obj Object) {
 	obj.Delete("metadata", "managedFields")
 	switch {
@@ -149,7 +150,8 @@ func prepareApply(kind Kind, obj Object) {
 }
 
 // moveStringData merges stringData into data. The server would do that too, but then
-// no manager would own the keys. What has the wrong type stays, for the server to refuse.
+// no manager would own the keys; see pkg/apis/core/v1/conversion.go in Kubernetes (all versions).
+// What has the wrong type stays, for the server to refuse.
 func moveStringData(secret Object) {
 	texts, _ := whole(secret["stringData"]).(map[string]any)
 	for key, value := range texts {

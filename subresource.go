@@ -100,7 +100,8 @@ func (s scope) checkBody(ctx context.Context, req *request, sent Object) (doubtf
 // holdsOtherHalf reports whether a body says something for another endpoint under a
 // top-level key. Mere zeros say nothing, since a struct has them without being asked.
 func (s scope) holdsOtherHalf(req *request, sent Object, key string) bool {
-	// A Node is created with its status, and a Namespace with its spec.
+	// A Node is created with its status, and a Namespace with its spec. See PrepareForCreate
+	// in pkg/registry/core/node/strategy.go in Kubernetes (all versions).
 	isInitial := req.method == http.MethodPost && (s.kind.is(Nodes) || key == "spec")
 	isAllOfAPatch := req.method == http.MethodPatch && len(sent) == 1
 	isGuardedStatus := key == "status" && req.contentType != applyPatch && sent.GetString("metadata", "resourceVersion") != ""

@@ -150,7 +150,8 @@ func (u updater[T]) run(ctx context.Context) (updated T, err error) {
 			return updated, err
 		}
 		// The server refuses a patch that no longer fits the object before it checks the
-		// version, so only a new read tells a bad change from a lost race.
+		// version, so only a new read tells a bad change from a lost race. See applyJSPatch
+		// in pkg/endpoints/handlers/patch.go in k8s.io/apiserver (all versions).
 		if errors.Is(refused, ErrInvalid) && current.text(atVersion) == refusedVersion {
 			return updated, refused
 		}
@@ -322,6 +323,7 @@ func (u updater[T]) request(current *item, e edit) (*request, error) {
 
 // withUID returns a copy of obj to PUT, with the UID that was read, even if the caller's function
 // cleared it. Without the UID, a PUT would bring back a Lease or a Service that was deleted meanwhile.
+// See AllowCreateOnUpdate in pkg/registry/coordination/lease/strategy.go in Kubernetes (all versions).
 func withUID(obj Object, uid string) (Object, error) {
 	if edited := obj.GetString("metadata", "uid"); edited != "" && edited != uid {
 		// The server would respond with a conflict, which no retry could fix.

@@ -64,9 +64,12 @@ func (m merger) mergeMembers(sh *shape, path string, stored, before, after map[s
 		if omitted {
 			value, has = zeroTree(f.typ), true
 		}
-		if !has || value == nil && sh.isStruct() {
+		isNilField := value == nil && sh.isStruct()
+		if !has || isNilField {
 			// Without the Go type we cannot tell a removal from a struct that became empty.
-			if _, isMap := old.(map[string]any); isMap && (sh == nil || sh.isStruct() && f.typ == nil) && hasUndeclaredFields(nil, stored[name], old) {
+			_, wasMap := old.(map[string]any)
+			typeUnknown := sh == nil || sh.isStruct() && f.typ == nil
+			if wasMap && typeUnknown && hasUndeclaredFields(nil, stored[name], old) {
 				return nil, lossyError(path+JSONPointer(name), "may have been removed, or only emptied")
 			}
 			delete(merged, name)
@@ -94,7 +97,11 @@ func (f field) zeroHasMeaning() bool {
 		return false
 	}
 	kind := f.typ.Kind()
-	return kind == reflect.Struct && f.shape.isStruct() || reflect.Bool <= kind && kind <= reflect.Float64 && !f.quoted && !decodesItself(f.typ)
+	if kind == reflect.Struct {
+		return f.shape.isStruct()
+	}
+	isBoolOrNumber := reflect.Bool <= kind && kind <= reflect.Float64
+	return isBoolOrNumber && !f.quoted && !decodesItself(f.typ)
 }
 
 // keyAsSpelled returns the key in members that belongs to the same struct field as key.
@@ -120,7 +127,8 @@ func hasUndeclaredFields(sh *shape, stored, view any) bool {
 		for key, value := range stored {
 			f, declared := sh.member([]byte(key))
 			seen, shown := members[keyAsSpelled(sh, key, members)]
-			if !shown && (!declared || !sh.isStruct()) || hasUndeclaredFields(f.shape, value, seen) {
+			isField := declared && sh.isStruct() // a field that the view does not show is just zero
+			if !shown && !isField || hasUndeclaredFields(f.shape, value, seen) {
 				return true
 			}
 		}
@@ -460,7 +468,8 @@ func indexes[E any](elements []E, value func(E) string) map[string][]int {
 	return at
 }
 
-// maxPatchOps is well below the 10,000 operations that the server takes in one patch.
+// maxPatchOps is well below the 10,000 operations that the server takes in one patch. See
+// maxJSONPatchOperations in pkg/endpoints/handlers/patch.go in k8s.io/apiserver (all versions).
 const maxPatchOps = 1000
 
 // diffOps returns the JSON patch that turns one value at path into another. A value

@@ -107,10 +107,10 @@ func (tc mergeCase) verify(t *testing.T, got kube.Object, err error) {
 	equal(t, field(t, got, "spec"), field(t, object(t, `{`+tc.want+`}`)))
 }
 
-func (tc mergeCase) run(t *testing.T, keepZeros bool) {
+func (tc mergeCase) run(t *testing.T, custom bool) {
 	t.Helper()
 	stored := object(t, `{"spec":{`+tc.stored+`}}`)
-	got, err := kube.Merged(stored, keepZeros, func(w *widget) { tc.edit(&w.Spec) })
+	got, err := kube.Merged(stored, custom, func(w *widget) { tc.edit(&w.Spec) })
 	if err != nil {
 		got = stored
 	}
@@ -123,7 +123,7 @@ func TestMerge(t *testing.T) {
 	}
 }
 
-func TestMergeKeepingZeros(t *testing.T) {
+func TestMergeIntoACustomResource(t *testing.T) {
 	for name, tc := range map[string]mergeCase{
 		"new element":     {`"parts":[{"name":"a"}]`, func(s *widgetSpec) { s.Parts = append(s.Parts, part{Name: "b"}) }, `"parts":[{"name":"a"},{"name":"b","value":0}]`},
 		"new list":        {`"x":1`, func(s *widgetSpec) { s.Parts = []part{{Parts: []part{{}}}} }, `"x":1,"parts":[{"value":0,"parts":[{"value":0}]}]`},
@@ -139,9 +139,23 @@ func TestMergeKeepingZeros(t *testing.T) {
 	}
 }
 
+// A computed has a key in its JSON that is no field of the struct.
+type computed struct {
+	Size int `json:"size"`
+}
+
+func (c computed) MarshalJSON() ([]byte, error) {
+	return fmt.Appendf(nil, `{"size":%d,"extra":{"double":%d}}`, c.Size, 2*c.Size), nil
+}
+
+func TestMergeKeepsWhatAMarshalerDoesNotWrite(t *testing.T) {
+	got := must(kube.Merged(object(t, `{"size":1,"extra":{"double":2,"x":1}}`), true, func(c *computed) { c.Size = 2 }))(t)
+	equal(t, got, object(t, `{"size":2,"extra":{"double":4,"x":1}}`))
+}
+
 func TestMergeRefusesAFieldWithoutATag(t *testing.T) {
-	for _, keepZeros := range []bool{false, true} {
-		_, err := kube.Merged(kube.Object{}, keepZeros, func(w *widget) { w.Spec.Colour = "red" })
+	for _, custom := range []bool{false, true} {
+		_, err := kube.Merged(kube.Object{}, custom, func(w *widget) { w.Spec.Colour = "red" })
 		fails(t, err, nil, "/spec/Colour needs a json tag")
 	}
 }
@@ -239,9 +253,9 @@ func FuzzMergeView(f *testing.F) {
 			}
 			equal(t, string(must(json.Marshal(got))(t)), string(must(json.Marshal(whole))(t)))
 		}
-		for _, keepZeros := range []bool{false, true} {
-			verify(kube.Merged(stored, keepZeros, func(w *specOf[part]) { scramble(edits(), &w.Spec, openNamed) }))
-			verify(kube.Merged(stored, keepZeros, func(w *specOf[namelessPart]) { scramble(edits(), &w.Spec, openNameless) }))
+		for _, custom := range []bool{false, true} {
+			verify(kube.Merged(stored, custom, func(w *specOf[part]) { scramble(edits(), &w.Spec, openNamed) }))
+			verify(kube.Merged(stored, custom, func(w *specOf[namelessPart]) { scramble(edits(), &w.Spec, openNameless) }))
 		}
 	})
 }
@@ -404,6 +418,11 @@ func TestUpdateEdits(t *testing.T) {
 		for i, tc := range mergeCases() {
 			name := method + strconv.Itoa(i)
 			t.Run(name, func(t *testing.T) {
+				// TestMerge has the zeros of a built-in kind. Here the server must store what the merge gives.
+				if merged, err := kube.Merged(object(t, `{"spec":{`+tc.stored+`}}`), true, func(w *widget) { tc.edit(&w.Spec) }); err == nil {
+					spec := field(t, merged, "spec")
+					tc.want = spec[1 : len(spec)-1]
+				}
 				must(whole.WithName(name).Create(t.Context(), object(t, `{"spec":{`+tc.stored+`}}`)))(t)
 				_, err := kube.As[widget](whole).Update(t.Context(), name, func(w *widget) error { tc.edit(&w.Spec); return nil }, option)
 				tc.verify(t, must(whole.Get(t.Context(), name))(t), err)

@@ -258,7 +258,9 @@ func (r Resource[T]) complete(obj Object, method string) (key Key, err error) {
 		meta["namespace"] = key.Namespace
 	}
 	if method == http.MethodPost {
-		delete(meta, "resourceVersion") // the server refuses one with a bare 500
+		// The server refuses a version with a bare 500. See ErrResourceVersionSetOnCreate
+		// in pkg/storage/errors.go in k8s.io/apiserver (all versions).
+		delete(meta, "resourceVersion")
 	}
 	kind := r.bodyKind()
 	return key, cmp.Or(err, r.fill(obj, "apiVersion", kind.APIVersion()), r.fill(obj, "kind", kind.Name))
@@ -319,6 +321,8 @@ func deleteByFinalizers(ctx context.Context, r Resource[finalized], o options) e
 
 // orphansByDefault reports whether the server orphans the kind's dependents if a
 // deletion names no policy. A deletion that names one removes the other policies' finalizers.
+// See pkg/registry/batch/job/strategy.go in Kubernetes, and deletionFinalizersForGarbageCollection
+// in pkg/registry/generic/registry/store.go in k8s.io/apiserver (all versions).
 func orphansByDefault(k Kind) bool { return k.is(Jobs) || k.is(ReplicationControllers) }
 
 type finalized struct {
@@ -370,7 +374,8 @@ type scaleObject struct {
 	}
 }
 
-// A scaleSelector is a label selector, which older forms of Scale give as a map.
+// A scaleSelector is a label selector. Aggregated servers may still serve the older form of
+// Scale in apps/v1beta2/types.go in k8s.io/api, which has a map here.
 type scaleSelector string
 
 func (s *scaleSelector) UnmarshalJSON(data []byte) error {
@@ -414,7 +419,7 @@ func gatherOptions(verb string, given []Option, takes ...string) (o options, err
 		return o, fmt.Errorf("kube: %s: the version of IfResourceVersion is empty", verb)
 	case o.grace != nil && *o.grace < 0:
 		return o, fmt.Errorf("kube: %s: the GracePeriod is negative", verb)
-	case o.hasPolicy && o.policy != Background && o.policy != Foreground && o.policy != Orphan:
+	case o.hasPolicy && !slices.Contains([]PropagationPolicy{Background, Foreground, Orphan}, o.policy):
 		return o, shortened(fmt.Errorf("kube: %s: unknown propagation policy %q", verb, o.policy))
 	}
 	return o, nil
@@ -435,7 +440,8 @@ func (o options) query() url.Values {
 }
 
 // deletion returns DeleteOptions for a body. Once there is a body the server
-// ignores options in the query, dryRun included.
+// ignores options in the query, dryRun included. See DeleteResource in
+// pkg/endpoints/handlers/delete.go in k8s.io/apiserver (all versions).
 func (o options) deletion() Object {
 	body := Object{}
 	if o.policy != "" {

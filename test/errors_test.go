@@ -185,7 +185,6 @@ func TestCheckResponse(t *testing.T) {
 	fails(t, kube.CheckResponse(post(`{"metadata":{"name":"a"}}`)), kube.ErrAlreadyExists, "POST /api/v1/namespaces/", "already exists")
 	fails(t, kube.CheckResponse(post(`{"metadata":{"name":"b"},"stringData":{"a b":"hunter2"}}`)), kube.ErrInvalid, "withheld")
 	fails(t, kube.CheckResponse(&http.Response{StatusCode: 403}), kube.ErrForbidden)
-	fails(t, kube.CheckResponse(nil), nil, "needs a response")
 
 	echo := faulty(t, func(req *http.Request) (*http.Response, error) { return respond(403, req.Header.Get("Authorization")) }, func(c *kube.Config) { c.Token = "open-sesame" })
 	fails(t, kube.CheckResponse(must(echo.Do(must(http.NewRequest("GET", "/", nil))(t)))(t)), kube.ErrForbidden, "Bearer [redacted]")

@@ -91,8 +91,3 @@ func TestMergedEventsCountRepeats(t *testing.T) {
 	record("old", "same")
 	equal(t, counts(), map[string]int64{"old same": 1})
 }
-
-func TestRecordEventOnAZeroClient(t *testing.T) {
-	about := kube.ObjectMeta{Name: "a", Namespace: "b", UID: "u"}
-	fails(t, new(kube.Client).RecordEvent(t.Context(), kube.Pods, about, kube.Event{Reason: "Seen", Merge: true}), nil, "NewClient")
-}

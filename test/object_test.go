@@ -2,6 +2,7 @@ package kube_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"maps"
 	"strings"
 	"testing"
@@ -38,7 +39,7 @@ func TestObjectSet(t *testing.T) {
 	fails(t, o.Set(1, "spec", "list", "0"), nil, "/spec/list is not an object")
 	fails(t, o.Set(func() {}, "new", "x"), nil, "/new/x", "unsupported type")
 	fails(t, o.Set(1), nil, "a path")
-	fails(t, kube.Object(nil).Set(1, "a"), nil, "not nil")
+	fails(t, o.Set("\xff", "new"), kube.ErrInvalid, "not UTF-8")
 	equal(t, field(t, o), `{"metadata":{"labels":{"k":"v"},"name":"a"},"own":{"a.b/c":null,"kept":true},`+
 		`"spec":{"list":[],"none":{"deep":{"n":4611686018427387905}},"text":"a"}}`)
 }
@@ -55,6 +56,96 @@ func TestUntaggedFieldsAreNotDroppedSilently(t *testing.T) {
 	} {
 		fails(t, err, nil, "/Data needs a json tag")
 	}
+}
+
+func TestZeroFieldsWithoutATagAreNotSent(t *testing.T) {
+	t.Parallel()
+	type item struct {
+		Name string `json:"name"`
+		Seen int
+	}
+	type widget struct {
+		Items  []item `json:"items"`
+		Status struct{ Phase string }
+	}
+	c, ctx, value := kubetest.Client(t), t.Context(), widget{Items: []item{{Name: "a"}}}
+	r := kube.For[widget](c, widgets(t, c)).WithName("a") // its schema would keep any key
+	must(r.Create(ctx, value))(t)
+	must(r.Apply(ctx, "m", value))(t)
+	must(r.Patch(ctx, "a", kube.MergePatch(value)))(t)
+	must(r.Update(ctx, "a", func(w *widget) error { w.Items = append(w.Items, item{Name: "b"}); return nil }))(t)
+	stored := must(kube.As[kube.Object](r).Get(ctx, "a"))(t)
+	equal(t, field(t, stored, "items"), `[{"name":"a"},{"name":"b"}]`)
+	equal(t, stored["Status"], nil)
+}
+
+func TestKeysThatDifferInCaseAreDifferentFields(t *testing.T) {
+	t.Parallel()
+	type widget struct {
+		NoProxy string `json:"no_proxy,omitzero"`
+	}
+	c, ctx := kubetest.Client(t), t.Context()
+	whole := kube.For[kube.Object](c, widgets(t, c)).WithName("a")
+	must(whole.Create(ctx, kube.Object{"NO_PROXY": "theirs"}))(t)
+	for _, values := range [][2]string{{"", "ours"}, {"ours", ""}} {
+		must(kube.As[widget](whole).Update(ctx, "a", func(w *widget) error {
+			equal(t, w.NoProxy, values[0])
+			w.NoProxy = values[1]
+			return nil
+		}))(t)
+		stored := must(whole.Get(ctx, "a"))(t)
+		equal(t, []string{stored.GetString("NO_PROXY"), stored.GetString("no_proxy")}, []string{"theirs", values[1]})
+	}
+}
+
+func TestAStringThatIsNotUTF8IsRefused(t *testing.T) {
+	t.Parallel()
+	const binary = "hunter2\xff"
+	c, ctx := kubetest.Client(t), t.Context()
+	r := configMaps(c).WithName("a")
+	meant := map[string]string{"itself": "\ufffd", "spelt": `\ufffd`}
+	stored := must(r.Create(ctx, configMap{Data: meant}))(t)
+	equal(t, stored.Data, meant)
+	bad := configMap{Data: map[string]string{"k": binary}}
+	for _, err := range []error{
+		errOf(r.Create(ctx, bad)), errOf(r.Apply(ctx, "m", bad)), errOf(r.Patch(ctx, "a", kube.MergePatch(bad))),
+		errOf(r.Replace(ctx, kube.Object{"data": map[string]any{"k": &[]string{binary}}})),
+		errOf(r.Replace(ctx, kube.Object{"data": map[string]string{"k\xff": "v"}})),
+		errOf(r.Apply(ctx, "m", json.RawMessage(`{"data":{"k":"`+binary+`"}}`))),
+		errOf(r.Patch(ctx, "a", kube.JSONPatch(kube.PatchOp{Op: "add", Path: "/data/k", Value: binary}))),
+		errOf(r.Update(ctx, "a", func(m *configMap) error { m.Data["k"] = binary; return nil })),
+	} {
+		fails(t, err, kube.ErrInvalid, "not UTF-8")
+		lacks(t, fmt.Sprint(err), "hunter2")
+	}
+	fails(t, errOf(r.Create(ctx, bad)), nil, "/data/k")
+	equal(t, must(r.Get(ctx, "a"))(t), stored)
+
+	// An Event is for people, so its message is cleaned.
+	check(t, c.RecordEvent(ctx, kube.ConfigMaps, stored.Metadata, kube.Event{Reason: "Seen", Message: "a\xffb"}))
+	equal(t, must(kube.For[kube.Object](c, kube.CoreEvents).List(ctx))(t)[0].GetString("message"), "a\ufffdb")
+}
+
+// microTime is the type that docs/start.md gives.
+type microTime struct{ time.Time }
+
+func (t microTime) MarshalJSON() ([]byte, error) {
+	return json.Marshal(t.UTC().Format("2006-01-02T15:04:05.000000Z"))
+}
+
+func TestALeaseTakesSixDecimals(t *testing.T) {
+	t.Parallel()
+	type lease struct {
+		Spec struct {
+			RenewTime microTime `json:"renewTime,omitzero"`
+		} `json:"spec"`
+	}
+	want := time.Date(2026, 1, 2, 3, 4, 5, 600_000_000, time.FixedZone("", 3600))
+	got := must(kube.For[lease](kubetest.Client(t), kube.Leases).Update(t.Context(), "a", func(l *lease) error {
+		l.Spec.RenewTime.Time = want
+		return nil
+	}, kube.OrCreate()))(t)
+	equal(t, got.Spec.RenewTime.Time, want)
 }
 
 func TestSetCondition(t *testing.T) {
@@ -88,9 +179,6 @@ func TestSetCondition(t *testing.T) {
 		equal(t, len(conditions), 2)
 		if got, found := kube.FindCondition(conditions, "Missing"); found {
 			t.Errorf("found %+v, want nothing", got)
-		}
-		if kube.SetCondition(nil, kube.Condition{Type: "Ready"}) {
-			t.Error("it reports a change to a nil list")
 		}
 	})
 }

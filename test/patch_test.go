@@ -52,6 +52,13 @@ func TestPatchFormats(t *testing.T) {
 	}
 }
 
+func TestApplyTakesAnyJSONText(t *testing.T) {
+	t.Parallel()
+	r := configMaps(kubetest.Client(t)).WithName("a")
+	got := must(r.Apply(t.Context(), "m", json.RawMessage("{\"data\":\t{\"k\":\"a\\/b \\ud83d\\ude00 \u0085\"}}")))(t)
+	equal(t, got.Data["k"], "a/b \U0001F600 \u0085")
+}
+
 func TestApplyWhatWasRead(t *testing.T) {
 	t.Parallel()
 	maps := kube.For[kube.Object](kubetest.Client(t), kube.ConfigMaps).WithName("a")

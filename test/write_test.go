@@ -63,6 +63,22 @@ func TestDelete(t *testing.T) {
 	}
 }
 
+func TestDeleteAllTakesANameOnlyForABuiltInKind(t *testing.T) {
+	t.Parallel()
+	c, ctx := kubetest.Client(t), t.Context()
+	custom := kube.For[configMap](c, widgets(t, c))
+	for _, r := range []kube.Resource[configMap]{custom, configMaps(c)} {
+		must(r.Create(ctx, newMap("a")))(t)
+		must(r.Create(ctx, newMap("b")))(t)
+	}
+	for _, named := range []kube.Resource[configMap]{custom.WithName("a"), custom.WithField("metadata.name", "a"), custom.WithoutField("metadata.name", "b")} {
+		fails(t, named.DeleteAll(ctx), nil, "cannot select by name")
+	}
+	equal(t, names(must(custom.List(ctx))(t)), []string{"a", "b"})
+	check(t, configMaps(c).WithName("a").DeleteAll(ctx))
+	equal(t, names(must(configMaps(c).List(ctx))(t)), []string{"b"})
+}
+
 func TestDeleteHonoursFinalizers(t *testing.T) {
 	t.Parallel()
 	const template = `"template":{"metadata":{"labels":{"a":"b"}},"spec":{"restartPolicy":%q,"containers":[{"name":"a","image":"a"}]}}`
