@@ -60,22 +60,22 @@ func TestUntaggedFieldsAreNotDroppedSilently(t *testing.T) {
 
 func TestZeroFieldsWithoutATagAreNotSent(t *testing.T) {
 	t.Parallel()
-	type item struct {
+	type part struct {
 		Name string `json:"name"`
 		Seen int
 	}
 	type widget struct {
-		Items  []item `json:"items"`
+		Parts  []part `json:"parts"`
 		Status struct{ Phase string }
 	}
-	c, ctx, value := kubetest.Client(t), t.Context(), widget{Items: []item{{Name: "a"}}}
+	c, ctx, value := kubetest.Client(t), t.Context(), widget{Parts: []part{{Name: "a"}}}
 	r := kube.For[widget](c, widgets(t, c)).WithName("a") // its schema would keep any key
 	must(r.Create(ctx, value))(t)
 	must(r.Apply(ctx, "m", value))(t)
 	must(r.Patch(ctx, "a", kube.MergePatch(value)))(t)
-	must(r.Update(ctx, "a", func(w *widget) error { w.Items = append(w.Items, item{Name: "b"}); return nil }))(t)
+	must(r.Update(ctx, "a", func(w *widget) error { w.Parts = append(w.Parts, part{Name: "b"}); return nil }))(t)
 	stored := must(kube.As[kube.Object](r).Get(ctx, "a"))(t)
-	equal(t, field(t, stored, "items"), `[{"name":"a"},{"name":"b"}]`)
+	equal(t, field(t, stored, "parts"), `[{"name":"a"},{"name":"b"}]`)
 	equal(t, stored["Status"], nil)
 }
 

@@ -78,9 +78,9 @@ func TestWritesRefuseTheOtherHalf(t *testing.T) {
 		} {
 			fails(t, err, kube.ErrInvalid, "would drop the change to /spec", "the status subresource")
 		}
-		fails(t, errOf(status.Patch(ctx, "web", merge(`{"metadata":{"labels":{"a":"b"}}}`))), kube.ErrInvalid, "dropped the change to /metadata/labels")
 		must(r.Patch(ctx, "web", kube.JSONPatch(kube.PatchOp{Op: "test", Path: "/status/replicas", Value: 1})))(t)
 		equal(t, must(r.Get(ctx, "web"))(t), stored)
+		fails(t, errOf(status.Patch(ctx, "web", merge(`{"metadata":{"labels":{"a":"b"}}}`))), kube.ErrInvalid, "dropped the change to /metadata/labels")
 	}
 	node := object(t, `{"status":{"capacity":{"memory":"1024Mi"}}}`)
 	must(kube.For[kube.Object](c, kube.Nodes).WithName(c.Namespace()).Create(ctx, node, kube.DryRun()))(t)
@@ -200,6 +200,7 @@ func TestANamespacesSpecNeedsItsSubresource(t *testing.T) {
 	}
 	must(namespaces.WithName(name+"-2").Create(ctx, object(t, finalizers), kube.DryRun()))(t)
 	must(namespaces.WithName(name+"-2").Apply(ctx, "m", object(t, finalizers), kube.DryRun()))(t)
+	namespace.Delete("metadata", "resourceVersion")
 	equal(t, field(t, must(namespaces.Subresource("finalize").Replace(ctx, namespace))(t), "spec"), `{"finalizers":["kubernetes","a.io/b"]}`)
 }
 
