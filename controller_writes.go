@@ -26,7 +26,7 @@ type write struct {
 	deletes      bool   // it started or ended a deletion
 	gone         bool   // it ended one
 	statusOnly   bool
-	expected     bool // the object is the run's own, and the run was shown it or created it
+	expected     bool // the last run of the object's key was shown it or created it
 	at           time.Time
 }
 
@@ -166,37 +166,47 @@ func (rec *reconciler) markLocked(w write, earlier *write) {
 		rec.dropMarksLocked("", rec.expiredAt)
 		rec.expiredAt = time.Now()
 	}
-	if other := rec.marks[w.key]; other != nil && other != earlier {
+	other := rec.marks[w.key]
+	if other != nil && other != earlier {
 		w.version, w.gone = "", false // two requests overlapped, and either may be the later
 	}
+	w.expected = w.expected || orZero(other).expected
 	rec.marks[w.key] = &w
 	if cached := rec.store.entry(w.key); cached != nil && w.isShownBy(cached) { // with none, an older state may yet arrive
 		delete(rec.marks, w.key)
 	}
 }
 
-// unmarkLocked drops the mark that waits for an event.
+// unmarkLocked drops the mark that waits for an event. Only a list drops the mark of a deletion:
+// a Deleted event may be older, and mean that the object left the selector for a while.
 func (rec *reconciler) unmarkLocked(e *inputEvent) {
 	w := rec.marks[e.key]
-	if w != nil && e.store == rec.store && w.uid == e.uid() && (w.version == e.version || w.deletes && e.now == nil && !e.listed) {
+	if w != nil && e.store == rec.store && w.uid == e.uid() && w.version == e.version {
 		delete(rec.marks, e.key)
 	}
 }
 
-// dropMarksLocked drops the marks that are older than a list. If the cache never showed
-// a write, a restore may have lost it, so its key runs again. A key that waits for a retry
-// will run anyway, and the callback need not hear of an object that it was never shown.
+// dropMarksLocked drops the marks that are older than a list. A key runs again if the list differs
+// from what the key wrote or was shown, since the events for that difference may never come.
 func (rec *reconciler) dropMarksLocked(namespace string, listedAt time.Time) {
 	for key, w := range rec.marks {
-		cached, state := rec.store.entry(key), orZero(rec.keys[key])
-		// A check cannot see an object that was created and deleted, and its events may still come.
-		mayYetArrive := cached == nil && (w.deletes || w.gone) && time.Since(w.at) < maxLag
-		if mayYetArrive || !w.at.Before(listedAt) || namespace != "" && key.Namespace != namespace {
+		listed := namespace == "" || key.Namespace == namespace
+		if !listed || !w.at.Before(listedAt) {
 			continue
 		}
-		delete(rec.marks, key)
-		if !w.isShownBy(cached) && (cached != nil || w.expected) && (state.failures == 0 || state.running) {
+		cached, state := rec.store.entry(key), orZero(rec.keys[key])
+		differs := w.expected
+		if cached != nil {
+			differs = !w.isShownBy(cached)
+		}
+		awaitsRetry := state.failures > 0 && !state.running
+		if differs && !awaitsRetry {
 			rec.enqueueLocked(key)
+		}
+		if cached == nil && time.Since(w.at) < maxLag {
+			w.gone = true // a check cannot see an object that came and went, whose events may still arrive
+		} else {
+			delete(rec.marks, key)
 		}
 	}
 }
@@ -206,8 +216,12 @@ func (rec *reconciler) dropMarksLocked(namespace string, listedAt time.Time) {
 func (rec *reconciler) latest(key Key) (listed *entry, err error) {
 	rec.mu.Lock()
 	mark, cached, source := rec.marks[key], rec.store.entry(key), rec.store.source
+	current := mark == nil || mark.isShownBy(cached)
+	if mark != nil {
+		mark.expected = false // this run will be shown a new state, or else be retried
+	}
 	rec.mu.Unlock()
-	if mark == nil || mark.isShownBy(cached) {
+	if current {
 		return cached, nil
 	}
 	source.name = cmp.Or(source.name, key.Name)
@@ -223,7 +237,8 @@ func (rec *reconciler) latest(key Key) (listed *entry, err error) {
 	rec.mu.Lock()
 	defer rec.mu.Unlock()
 	// What the run is shown becomes the mark, so that no later run is shown an older state.
-	rec.markLocked(write{key: key, uid: orZero(listed).uid, version: orZero(listed).version, gone: listed == nil, expected: true, at: time.Now()}, mark)
+	shown := orZero(listed)
+	rec.markLocked(write{key: key, uid: shown.uid, version: shown.version, gone: listed == nil, expected: listed != nil, at: time.Now()}, mark)
 	return listed, nil
 }
 

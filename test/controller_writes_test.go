@@ -201,13 +201,13 @@ func TestReconcileSeesItsOwnWrites(t *testing.T) {
 		"Delete of a pod":              {kind: kube.Pods, existing: podJSON, write: remove(), want: "nil"},
 		"Delete with a finalizer":      {existing: finalized, write: remove(), want: "deleting"},
 		"the last finalizer":           {existing: finalized, deleting: true, write: patch(`{"metadata":{"finalizers":null}}`), want: "nil"},
-		"DeleteAll": {existing: selected, want: "nil", write: func(e env) error {
+		"DeleteAll": {unrecognized: true, existing: selected, want: "nil", write: func(e env) error {
 			return e.WithLabel("app", "web").DeleteAll(e)
 		}},
-		"DeleteAll of a pod": {kind: kube.Pods, existing: podJSON, want: "nil", write: func(e env) error {
+		"DeleteAll of a pod": {unrecognized: true, kind: kube.Pods, existing: podJSON, want: "nil", write: func(e env) error {
 			return e.WithName("web").DeleteAll(e)
 		}},
-		"DeleteAll that ends a grace period": {kind: kube.Pods, existing: podOnANode, deleting: true, want: "nil", write: func(e env) error {
+		"DeleteAll that ends a grace period": {unrecognized: true, kind: kube.Pods, existing: podOnANode, deleting: true, want: "nil", write: func(e env) error {
 			return e.WithName("web").DeleteAll(e, kube.GracePeriod(0))
 		}},
 		"Evict":                          {unrecognized: true, kind: kube.Pods, existing: podJSON, write: evict(), want: "nil"},

@@ -1,6 +1,7 @@
 package kube_test
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"net/http"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,13 +24,14 @@ import (
 	"github.com/kube/kube/internal/testkit"
 )
 
-var lagRounds = flag.Int("lag-rounds", 16, "how many random histories TestPromisesHoldUnderLag runs")
+var lagRounds = flag.Int("lag-rounds", 0, "how many random histories each test of lag runs; a few if zero")
 
 // A goal is an object whose controller must copy Want to Done.
 type goal struct {
 	Metadata   kube.ObjectMeta
 	Want, Done int
-	Serial     int // counts all writes, also across restores
+	Serial     int  // counts all writes, also across restores
+	Hidden     bool // no label selector matches it
 	deleted    bool
 	at         time.Time
 }
@@ -41,12 +44,18 @@ type timeline struct {
 	serial   int
 	restores int
 	requests int
-	lag      time.Duration // of events, and of full lists
-	refusal  int           // the status of every response, unless it is zero
-	vanish   bool          // watch requests get no response
-	loseNext bool          // the next patch is stored, but its response is lost
-	changed  chan struct{} // closed by a write
-	cut      chan struct{} // closed to break all streams
+	lag      time.Duration        // of events, and of full lists
+	latency  func() time.Duration // of the responses to writes and to lists of one goal, if set
+	oldest   int                  // a watch from an earlier version has expired
+	refusal  int                  // the status of every response, unless it is zero
+	vanish   bool                 // watch requests get no response
+	loseNext bool                 // the next write is stored, but its response is lost
+	changed  chan struct{}        // closed by a write
+	cut      chan struct{}        // closed to break all streams
+}
+
+func newTimeline() *timeline {
+	return &timeline{changed: make(chan struct{}), cut: make(chan struct{})}
 }
 
 func (h *timeline) with(change func()) {
@@ -85,8 +94,17 @@ func (h *timeline) cutLocked() {
 
 func (g goal) String() string {
 	meta := g.Metadata
-	return fmt.Sprintf(`{"metadata":{"namespace":"default","name":%q,"uid":%q,"resourceVersion":%q},"want":%d,"done":%d,"serial":%d}`,
-		meta.Name, meta.UID, meta.ResourceVersion, g.Want, g.Done, g.Serial)
+	return fmt.Sprintf(`{"metadata":{"namespace":"default","name":%q,"uid":%q,"resourceVersion":%q},"want":%d,"done":%d,"serial":%d,"hidden":%t}`,
+		meta.Name, meta.UID, meta.ResourceVersion, g.Want, g.Done, g.Serial, g.Hidden)
+}
+
+// isIn reports whether a list or a watch has this state of the goal.
+func (g goal) isIn(req *http.Request) bool {
+	only, named := strings.CutPrefix(req.URL.Query().Get("fieldSelector"), "metadata.name=")
+	if g.deleted || named && g.Metadata.Name != only {
+		return false
+	}
+	return !g.Hidden || !req.URL.Query().Has("labelSelector")
 }
 
 func (h *timeline) serve(req *http.Request) (resp *http.Response, err error) {
@@ -94,17 +112,22 @@ func (h *timeline) serve(req *http.Request) (resp *http.Response, err error) {
 	h.with(func() {
 		h.requests++
 		version, _ := strconv.Atoi(req.URL.Query().Get("resourceVersion"))
+		if h.latency != nil && !isWatch(req) {
+			delay = h.latency()
+		}
 		switch {
 		case h.refusal != 0:
 			resp, err = respond(h.refusal, "not now")
-		case req.Method == http.MethodPatch:
-			resp, err = h.patchLocked(req)
+		case req.Method != http.MethodGet:
+			resp, err = h.writeLocked(req)
+		case isWatch(req) && version < h.oldest:
+			resp, err = respond(200, `{"type":"ERROR","object":`+statusJSON(410, "Expired", "too old", "")+"}\n")
 		case isWatch(req) && h.vanish:
 			delay = time.Hour
 		case isWatch(req):
 			r, w := io.Pipe()
 			context.AfterFunc(req.Context(), func() { _ = r.Close() })
-			go h.stream(req.Context(), w, version, h.cut)
+			go h.stream(req, w, version, h.cut)
 			resp = &http.Response{StatusCode: 200, Body: r}
 		case version > len(h.writes):
 			resp, err = respond(504, statusJSON(504, "Timeout", "too large", `{"causes":[{"reason":"ResourceVersionTooLarge"}]}`))
@@ -122,38 +145,67 @@ func (h *timeline) serve(req *http.Request) (resp *http.Response, err error) {
 }
 
 func (h *timeline) listLocked(req *http.Request) (*http.Response, error) {
-	only, named := strings.CutPrefix(req.URL.Query().Get("fieldSelector"), "metadata.name=")
 	var items []string
-	for name, g := range h.stateLocked() {
-		if !named || name == only {
+	for _, g := range h.stateLocked() {
+		if g.isIn(req) {
 			items = append(items, g.String())
 		}
 	}
 	return respond(200, pageJSON(strconv.Itoa(len(h.writes)), "", items...))
 }
 
-func (h *timeline) patchLocked(req *http.Request) (*http.Response, error) {
-	name := req.URL.Path[strings.LastIndex(req.URL.Path, "/")+1:]
-	var patch goal
-	if err := json.NewDecoder(req.Body).Decode(&patch); err != nil {
+// writeLocked carries out a create, a merge patch or a deletion.
+func (h *timeline) writeLocked(req *http.Request) (*http.Response, error) {
+	var sent goal
+	if err := json.NewDecoder(req.Body).Decode(&sent); err != nil {
 		return nil, err
 	}
-	if _, exists := h.stateLocked()[name]; !exists {
+	name, creates := cmp.Or(sent.Metadata.Name, path.Base(req.URL.Path)), req.Method == http.MethodPost
+	switch _, exists := h.stateLocked()[name]; {
+	case exists && creates:
+		return respond(409, statusJSON(409, "AlreadyExists", "taken", ""))
+	case !exists && !creates:
 		return respond(404, statusJSON(404, "NotFound", "gone", `{"name":"`+name+`","kind":"configmaps"}`))
 	}
-	stored := h.putLocked(name, func(g *goal) { g.Done = patch.Done })
+	stored := h.putLocked(name, func(g *goal) { g.Done, g.Hidden, g.deleted = sent.Done, sent.Hidden, req.Method == http.MethodDelete })
 	req.Context().Value(storedKey{}).(func(int, int))(stored.Serial, h.restores)
-	if h.loseNext {
+	switch {
+	case h.loseNext:
 		h.loseNext = false
 		return nil, io.ErrUnexpectedEOF
+	case stored.deleted:
+		return respond(200, `{"kind":"Status","status":"Success","details":{"uid":"`+stored.Metadata.UID+`"}}`)
+	case creates:
+		return respond(201, stored.String())
 	}
 	return respond(200, stored.String())
 }
 
-// storedKey is the context key of a function that learns what a patch has stored.
+// storedKey is the context key of a function that learns what a write has stored.
 type storedKey struct{}
 
-func (h *timeline) stream(ctx context.Context, w *io.PipeWriter, next int, cut <-chan struct{}) {
+// eventLocked returns the line that a watch gets for writes[i], which is empty if it gets none.
+// A goal that leaves the selector looks as if it had been deleted.
+func (h *timeline) eventLocked(req *http.Request, i int) string {
+	g, was := h.writes[i], goal{deleted: true}
+	for _, earlier := range h.writes[:i] {
+		if earlier.Metadata.Name == g.Metadata.Name {
+			was = earlier
+		}
+	}
+	switch {
+	case g.isIn(req) && was.isIn(req):
+		return fmt.Sprintf(`{"type":"MODIFIED","object":%s}`+"\n", g)
+	case g.isIn(req):
+		return fmt.Sprintf(`{"type":"ADDED","object":%s}`+"\n", g)
+	case was.isIn(req):
+		was.Metadata.ResourceVersion = g.Metadata.ResourceVersion
+		return fmt.Sprintf(`{"type":"DELETED","object":%s}`+"\n", was)
+	}
+	return ""
+}
+
+func (h *timeline) stream(req *http.Request, w *io.PipeWriter, next int, cut <-chan struct{}) {
 	defer func() { _ = w.CloseWithError(io.ErrUnexpectedEOF) }()
 	for {
 		var line string
@@ -164,18 +216,18 @@ func (h *timeline) stream(ctx context.Context, w *io.PipeWriter, next int, cut <
 				changed = h.changed
 				return
 			}
-			g := h.writes[next]
-			line = fmt.Sprintf(`{"type":%q,"object":%s}`+"\n", map[bool]string{false: "MODIFIED", true: "DELETED"}[g.deleted], g)
-			due = time.After(time.Until(g.at.Add(h.lag)))
+			line, due = h.eventLocked(req, next), time.After(time.Until(h.writes[next].at.Add(h.lag)))
 		})
 		select {
 		case <-due:
-			_, _ = io.WriteString(w, line) // fails once the request has ended
+			if line != "" {
+				_, _ = io.WriteString(w, line) // fails once the request has ended
+			}
 			next++
 		case <-changed:
 		case <-cut:
 			return
-		case <-ctx.Done():
+		case <-req.Context().Done():
 			return
 		}
 	}
@@ -309,14 +361,14 @@ func (r *lagRun) checkWatches() {
 }
 
 func TestPromisesHoldUnderLag(t *testing.T) {
-	for round := range *lagRounds {
+	for round := range cmp.Or(*lagRounds, 16) {
 		t.Run(strconv.Itoa(round), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				random := seeded(round)
 				faults := []string{"lag", "cut", "lost response", "throttling", "outage", "vanishing watches", "long lag", "restore"}
 				faults = faults[:1+round%len(faults)]
 				r := &lagRun{
-					timeline: &timeline{changed: make(chan struct{}), cut: make(chan struct{})}, t: t, wake: make(chan kube.Key),
+					timeline: newTimeline(), t: t, wake: make(chan kube.Key),
 					replayed: map[string]goal{}, ownWrites: map[string]struct{ serial, restores int }{},
 				}
 				r.with(func() { r.putLocked("a", func(*goal) {}) })
@@ -346,6 +398,179 @@ func TestPromisesHoldUnderLag(t *testing.T) {
 				r.with(func() {
 					inRange(t, "requests in ten quiet minutes, of which 40 are checks", r.requests-requests, 30, 60)
 				})
+			})
+		})
+	}
+}
+
+// A churn is a Reconcile behind a label selector, whose goals come and go faster than its watch follows.
+type churn struct {
+	*timeline
+	t     *testing.T
+	goals kube.Resource[goal]
+	wake  chan kube.Key
+
+	// The timeline's mu guards these. The maps are by name, and their numbers are serials.
+	random   *rand.Rand
+	stopped  bool // nobody writes or fails any more
+	running  map[string]bool
+	written  map[string]int // the last write that a callback has finished
+	floor    map[string]int // what written was when the key's last run ended
+	lastSeen map[string]int // by the last run that succeeded; zero for nil
+	story    []string       // for a failure's message
+}
+
+var churnNames = []string{"a", "b", "c"}
+
+func (c *churn) roll(n int) (result int) {
+	c.with(func() { result = c.random.IntN(n) })
+	return result
+}
+
+func (c *churn) noteLocked(format string, args ...any) {
+	c.story = append(c.story, time.Now().Format("04:05.000 ")+fmt.Sprintf(format, args...))
+}
+
+// isCurrentLocked reports whether the key had the state g at its floor or later.
+func (c *churn) isCurrentLocked(name string, g *goal) bool {
+	if g != nil {
+		return g.Serial >= c.floor[name]
+	}
+	return c.floor[name] == 0 || slices.ContainsFunc(c.writes[c.floor[name]-1:], func(w goal) bool {
+		return w.Metadata.Name == name && (w.deleted || w.Hidden)
+	})
+}
+
+func (c *churn) reconcile(ctx context.Context, key kube.Key, g *goal) (err error) {
+	var stopped bool
+	c.with(func() {
+		c.noteLocked("%s is shown %v", key.Name, g)
+		if c.running[key.Name] {
+			c.t.Errorf("%s runs twice at once", key)
+		}
+		if !c.isCurrentLocked(key.Name, g) {
+			c.t.Errorf("after its write %d to %s, the callback got %v", c.floor[key.Name], key, g)
+		}
+		c.running[key.Name], stopped = true, c.stopped
+	})
+	if !stopped {
+		err = c.act(ctx, key)
+	}
+	c.with(func() {
+		c.running[key.Name], c.floor[key.Name] = false, c.written[key.Name]
+		if err == nil {
+			c.lastSeen[key.Name] = cmp.Or(g, &goal{}).Serial
+		}
+	})
+	return err
+}
+
+// act makes up to two writes, most of them to the run's own goal, and then may fail.
+func (c *churn) act(ctx context.Context, key kube.Key) error {
+	for range c.roll(3) {
+		name := key.Name
+		if c.roll(6) == 0 {
+			name = churnNames[c.roll(len(churnNames))]
+		}
+		c.write(ctx, name)
+	}
+	if c.roll(3) == 0 {
+		c.wake <- key // so that the next run comes before the events
+	}
+	if c.roll(5) == 0 {
+		return io.EOF
+	}
+	return nil
+}
+
+// write ignores errors, since the timeline tells what it has stored.
+func (c *churn) write(ctx context.Context, name string) {
+	var stored int
+	ctx = context.WithValue(ctx, storedKey{}, func(serial, _ int) {
+		c.noteLocked("a callback writes %s, deleted: %t", c.writes[serial-1], c.writes[serial-1].deleted)
+		stored = serial
+	})
+	fields := kube.Object{"hidden": c.roll(4) == 0}
+	switch c.roll(3) {
+	case 0:
+		_, _ = kube.As[kube.Object](c.goals).WithName(name).Create(ctx, fields)
+	case 1:
+		_, _ = c.goals.Patch(ctx, name, kube.MergePatch(fields))
+	case 2:
+		_ = c.goals.Delete(ctx, name)
+	}
+	c.with(func() { c.written[name] = max(c.written[name], stored) })
+}
+
+// disturbLocked has another writer change a goal, or injects a fault.
+func (c *churn) disturbLocked() {
+	name := churnNames[c.random.IntN(len(churnNames))]
+	_, exists := c.stateLocked()[name]
+	switch c.random.IntN(12) {
+	case 0:
+		c.lag = time.Duration(c.random.IntN(8000)) * time.Millisecond
+		c.noteLocked("the lag is %s", c.lag)
+	case 1:
+		c.cutLocked()
+		c.noteLocked("the stream is cut")
+	case 2:
+		c.oldest = len(c.writes)
+		c.cutLocked()
+		c.noteLocked("the stream expires")
+	case 3:
+		c.loseNext = true
+	default:
+		g := c.putLocked(name, func(g *goal) { g.Hidden, g.deleted = c.random.IntN(3) == 0, exists && c.random.IntN(3) == 0 })
+		c.noteLocked("someone writes %s, deleted: %t", g, g.deleted)
+	}
+}
+
+func (c *churn) run() {
+	c.with(func() {
+		c.lag = time.Duration(c.random.IntN(4000)) * time.Millisecond
+		c.latency = func() time.Duration { return time.Duration(1+c.random.IntN(2)*c.random.IntN(300)) * time.Millisecond }
+		c.putLocked("a", func(*goal) {})
+	})
+	c.goals = kube.For[goal](faulty(c.t, c.serve), kube.ConfigMaps)
+	opts := &kube.ReconcileOptions{
+		Triggers: []kube.Trigger{kube.FromChannel(c.wake)}, OnError: func(error) {},
+		Watch: &kube.WatchOptions{Relist: time.Duration(1+c.roll(10)) * time.Second},
+	}
+	testkit.Go(c.t, func(ctx context.Context) error {
+		return c.goals.WithLabel("shown", "yes").Reconcile(ctx, c.reconcile, opts)
+	})
+	pass(5 * time.Second)
+	for range 10 + c.roll(30) {
+		c.with(c.disturbLocked)
+		pass(time.Duration(c.roll(1500)) * time.Millisecond)
+	}
+	c.with(func() { c.stopped = true })
+	pass(2 * time.Minute) // the backoff of the watch and of the keys, and a check
+	c.with(func() {
+		for _, name := range churnNames {
+			want := c.stateLocked()[name]
+			if want.Hidden {
+				want = goal{}
+			}
+			if c.lastSeen[name] != want.Serial {
+				c.t.Errorf("the last run of %s was shown serial %d, want %d; 0 is nil", name, c.lastSeen[name], want.Serial)
+			}
+		}
+		if c.t.Failed() {
+			c.t.Log(strings.Join(c.story, "\n"))
+		}
+	})
+}
+
+func TestReconcilePromisesHoldUnderLag(t *testing.T) {
+	for round := range cmp.Or(*lagRounds, 100) {
+		t.Run(strconv.Itoa(round), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				c := &churn{
+					timeline: newTimeline(), t: t, wake: make(chan kube.Key), random: seeded(round),
+					running: map[string]bool{}, written: map[string]int{}, floor: map[string]int{}, lastSeen: map[string]int{},
+				}
+				c.run()
 			})
 		})
 	}
