@@ -16,8 +16,7 @@ import (
 // runs callbacks, and the controller that reports their errors and waits for them.
 
 // Handle watches, and calls handle for every event, in order for each queue key.
-// An error or a panic in handle goes to OnError and the Logger, or to slog.Default
-// if there is neither, and the next event runs.
+// An error or a panic in handle is reported to OnError and the log, and the next event runs.
 //
 // When ctx ends or the client is closed, Handle drops the waiting events, waits for
 // the running calls, whose context has ended too, and returns [context.Cause] of that context.
@@ -25,11 +24,8 @@ import (
 // that error.
 func (r Resource[T]) Handle(ctx context.Context, handle func(context.Context, WatchEvent[T]) error, opts *HandleOptions) error {
 	o := orZero(opts)
-	if err := o.check(r.scope); err != nil {
+	if err := o.validate(r.scope); err != nil {
 		return err
-	}
-	if handle == nil {
-		return r.errorf("Handle needs a function")
 	}
 	if o.QueueKey == nil {
 		o.QueueKey = ByName
@@ -100,7 +96,7 @@ type Queue struct {
 
 	mu    sync.Mutex       // guards these fields and the lanes
 	lanes map[string]*lane // only those with work
-	ready []*lane          // those whose first task waits for a worker, oldest first
+	ready []*lane          // those whose first task waits for a worker, in their turn
 	stats QueueStats
 }
 
@@ -116,7 +112,7 @@ type QueueOptions struct {
 // QueueStats is a [Queue] at one moment.
 type QueueStats struct {
 	Name         string
-	Depth        int   // waiting for a worker or for a retry of Handle; retries of Reconcile do not count
+	Depth        int   // waiting for a worker or for a retry of Handle; a key that Reconcile delays does not count
 	Running      int   // callbacks under way
 	Keys         int   // keys with work that is waiting or running
 	Done, Failed int64 // calls that have succeeded, and that have failed or panicked
@@ -140,7 +136,7 @@ func (q *Queue) Stats() QueueStats {
 	return stats
 }
 
-func (o HandleOptions) check(s scope) error {
+func (o HandleOptions) validate(s scope) error {
 	for _, typ := range o.Types {
 		if typ != Added && typ != Modified && typ != Deleted {
 			return s.errorf("Handle has no events of type %q", typ)
@@ -170,7 +166,7 @@ func (o HandleOptions) retrier() func(error) time.Duration {
 		if err == nil || failures > o.Retries {
 			return 0
 		}
-		return backoff(cmp.Or(o.RetryDelay, 100*time.Millisecond), maxRetryDelay, failures, err)
+		return backoff(cmp.Or(o.RetryDelay, 100*time.Millisecond), 30*time.Second, failures, err)
 	}
 }
 
@@ -189,20 +185,18 @@ type controller struct {
 
 // newController returns a controller, whose cancel the caller must call.
 func (s scope) newController(ctx context.Context, queue *Queue, workers int, onError func(error)) (*controller, error) {
-	switch err := s.checkCollection(); {
-	case err != nil:
+	if err := s.checkCollection(); err != nil {
 		return nil, err
+	}
+	switch {
 	case workers < 0:
 		return nil, s.errorf("Workers is negative")
 	case queue == nil:
 		queue = NewQueue(&QueueOptions{Name: s.kind.Plural, Workers: workers})
-	case queue.lanes == nil:
-		return nil, s.errorf("the Queue was not made by NewQueue")
 	case workers != 0:
 		return nil, s.errorf("Workers cannot apply to a Queue that is given; set it in QueueOptions")
 	}
 	ctl := &controller{queue: queue, kind: s.kind, log: s.client.log.with("queue", queue.name), onError: onError}
-	ctl.log.hasOnError = onError != nil
 	ctl.ctx, ctl.cancel = context.WithCancelCause(ctx)
 	unhook := context.AfterFunc(s.client.transport.ctx, func() { ctl.cancel(fmt.Errorf("kube: %w", errClosed)) })
 	context.AfterFunc(ctl.ctx, func() { unhook() })
@@ -226,10 +220,8 @@ func (ctl *controller) report(err error) {
 	}
 }
 
-var errPanic = errors.New("panic")
-
 // panicError turns a recovered value into an error with the stack.
-func panicError(p any) error { return fmt.Errorf("%w: %v\n%s", errPanic, p, debug.Stack()) }
+func panicError(p any) error { return fmt.Errorf("panic: %v\n%s", p, debug.Stack()) }
 
 // failed reports the error of one of the user's functions, unless the error only
 // repeats that the controller is stopping.
@@ -238,10 +230,8 @@ func (ctl *controller) failed(kind Kind, object Key, err error) {
 		return
 	}
 	log := ctl.log
-	if errors.Is(err, errPanic) && !log.enabled(ctl.ctx, slog.LevelWarn) && ctl.onError == nil {
-		log.configured = nil // the user's Logger may discard an error, but a panic must show somewhere
-	}
-	log.warn(ctl.ctx, "callback failed", kind.String()+" "+object.String(), "kind", kind.String(), "object", object.String(), "error", err)
+	log.hasOnError = ctl.onError != nil
+	log.warn(ctl.ctx, "callback failed", ByName(kind, object), "kind", kind.String(), "object", object.String(), "error", err)
 	ctl.report(fmt.Errorf("kube: %s %s: %w", kind, object, err))
 }
 
@@ -265,6 +255,7 @@ type task struct {
 	controller *controller
 	object     Key
 	hasRoom    bool // it takes a place in the backlog
+	isRetry    bool // of Reconcile, which has waited its turn outside the Queue
 	call       func() error
 	// settle gets the result of call. It returns how long to wait before calling
 	// again, or zero if the task is over.
@@ -299,12 +290,23 @@ func (q *Queue) add(key string, t *task) (first bool) {
 	l := q.lanes[key]
 	if l == nil {
 		l = &lane{key: key}
-		q.lanes[key], q.ready = l, append(q.ready, l)
+		q.lanes[key], q.ready = l, slices.Insert(q.ready, q.placeLocked(t), l)
 	}
 	l.tasks = append(l.tasks, t)
 	q.stats.Depth++
 	q.dispatchLocked()
 	return len(l.tasks) == 1
+}
+
+// placeLocked returns a task's place among the ready lanes, which usually is the last. A retry
+// goes right behind the first task that is no retry, so that neither sort starves the other.
+func (q *Queue) placeLocked(t *task) int {
+	for i := 0; t.isRetry && i < len(q.ready); i++ {
+		if !q.ready[i].tasks[0].isRetry {
+			return i + 1
+		}
+	}
+	return len(q.ready)
 }
 
 // dispatchLocked gives the ready lanes to the free workers.
@@ -406,7 +408,8 @@ func (q *Queue) drop(ctl *controller) {
 	for _, l := range q.lanes {
 		first := l.tasks[0]
 		l.tasks = slices.DeleteFunc(l.tasks, func(t *task) bool {
-			dropped := t.controller == ctl && (t != first || !l.running)
+			started := t == first && l.running
+			dropped := t.controller == ctl && !started
 			if dropped {
 				q.stats.Depth--
 				q.forgetLocked(t)

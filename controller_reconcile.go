@@ -11,8 +11,8 @@ import (
 	"time"
 )
 
-// This file has Reconcile and its triggers, and decides when each key runs: after a change,
-// a retry's backoff, a requeue or a resync. controller_writes.go decides what a run is shown.
+// This file has Reconcile and its triggers, and decides when each key runs: after a change, a
+// pause, a retry's backoff, a requeue or a resync. controller_writes.go decides what a run is shown.
 
 // Reconcile calls reconcile with the latest state of each object, from the first
 // sync on and after every change. The state is nil if the object is gone, or is
@@ -27,7 +27,11 @@ import (
 // into that run, and those during a run lead to one more. After an error or a panic
 // the key is retried with backoff until a run succeeds, even if its object is gone. A change
 // ends the backoff early, unless the failed run made that change. At most 100 retries
-// start each second. See also [RequeueAfter].
+// start each second, and they take turns with other runs. See also [RequeueAfter].
+//
+// A key that keeps waking itself is slowed. After 20 runs in a row that each changed an
+// object of a watched kind, it pauses between runs, for 10 ms at first and for 5 s in the
+// end, when the log names it. A pause is never longer than RequeueAfter asks for.
 //
 // When ctx ends, the client is closed or a watch has a permanent error, Reconcile
 // cancels the running calls, waits for them, and returns that error, or [context.Cause]
@@ -43,9 +47,6 @@ func (r Resource[T]) Reconcile(ctx context.Context, reconcile func(context.Conte
 // Several calls may share a cache, and may start and stop while it runs. Each call
 // begins with a run for every object.
 func (c *Cache[T]) Reconcile(ctx context.Context, reconcile func(context.Context, Key, *T) error, opts *ReconcileOptions) error {
-	if c.isZero() {
-		return errZeroCache
-	}
 	return reconcileCache(ctx, c.resource, c, reconcile, orZero(opts))
 }
 
@@ -89,7 +90,8 @@ type Trigger struct {
 }
 
 // Owned wakes an object when one in r that has an owner reference to it is
-// created, changed or deleted. It fetches only the metadata of r.
+// created, changed or deleted. It fetches only the metadata of r. An owner must be in its
+// child's namespace or be cluster-scoped. For other children, use a label and [Mapped].
 func Owned[U any](r Resource[U]) Trigger {
 	return Trigger{open: func(rec *reconciler) input {
 		owned := As[ownedObject](r)
@@ -113,9 +115,6 @@ func Owned[U any](r Resource[U]) Trigger {
 // Mapped wakes the keys that an object in r maps to, both before and after it is
 // created, changed or deleted. A panic in keys is reported like one in the callback.
 func Mapped[U any](r Resource[U], keys func(U) []Key) Trigger {
-	if keys == nil {
-		return Trigger{}
-	}
 	return Trigger{open: func(rec *reconciler) input {
 		return triggerCache(rec, r).input(rec, false, func(_ Key, obj U) []Key { return keys(obj) })
 	}}
@@ -126,9 +125,6 @@ func Mapped[U any](r Resource[U], keys func(U) []Key) Trigger {
 // cache waits for the function, so the function must not wait for a later change, nor
 // for a Reconcile that uses this cache to start or to return.
 func (c *Cache[T]) Trigger(keys func(T) []Key) Trigger {
-	if c.isZero() || keys == nil {
-		return Trigger{}
-	}
 	return Trigger{open: func(rec *reconciler) input {
 		return c.input(rec, true, func(_ Key, obj T) []Key { return keys(obj) })
 	}}
@@ -138,16 +134,6 @@ func (c *Cache[T]) Trigger(keys func(T) []Key) Trigger {
 // sync until it returns, so the callback may send too. Reconcile drops the keys that
 // come while it is stopping, and goes on running if the channel is closed.
 func FromChannel(keys <-chan Key) Trigger { return Trigger{channel: keys} }
-
-func (o ReconcileOptions) check(s scope) error {
-	switch {
-	case o.RetryDelay < 0 || o.Resync < 0:
-		return s.errorf("RetryDelay and Resync may not be negative")
-	case slices.ContainsFunc(o.Triggers, func(t Trigger) bool { return t.open == nil && t.channel == nil }):
-		return s.errorf("a Trigger lacks its function, cache or channel, or was not made by Cache.Trigger, FromChannel, Owned or Mapped")
-	}
-	return nil
-}
 
 type requeue time.Duration
 
@@ -170,11 +156,8 @@ func isFailure(err error) bool {
 
 // reconcileCache runs a cache of its own if it is given none.
 func reconcileCache[T any](ctx context.Context, r Resource[T], cache *Cache[T], reconcile func(context.Context, Key, *T) error, o ReconcileOptions) error {
-	if err := o.check(r.scope); err != nil {
-		return err
-	}
-	if reconcile == nil {
-		return r.errorf("Reconcile needs a function")
+	if o.RetryDelay < 0 || o.Resync < 0 {
+		return r.errorf("RetryDelay and Resync may not be negative")
 	}
 	ctl, err := r.newController(ctx, o.Queue, o.Workers, o.OnError)
 	if err != nil {
@@ -185,7 +168,7 @@ func reconcileCache[T any](ctx context.Context, r Resource[T], cache *Cache[T], 
 	if !shared {
 		cache = NewCache(r, ctl.watchOptions(o.Watch))
 	}
-	rec := &reconciler{controller: ctl, opts: o, store: cache.store, keys: map[Key]*keyState{}, marks: map[Key]*write{}}
+	rec := &reconciler{controller: ctl, opts: o, store: cache.store, keys: map[Key]*keyState{}, marks: map[Key]*write{}, writers: map[string]Key{}}
 	rec.call = func(ctx context.Context, key Key, e *entry) error {
 		if e == nil {
 			return reconcile(ctx, key, nil)
@@ -207,8 +190,11 @@ func reconcileCache[T any](ctx context.Context, r Resource[T], cache *Cache[T], 
 
 // changedKey returns the key that a change of a reconciled object wakes, if any.
 func (o ReconcileOptions) changedKey(c change) []Key {
-	if o.SkipSameGeneration && c.modifies() && c.now.generation != 0 && c.now.generation == c.was.generation && c.now.deleting == c.was.deleting {
-		return nil
+	if o.SkipSameGeneration && c.modifies() {
+		sameGeneration := c.now.generation != 0 && c.now.generation == c.was.generation
+		if sameGeneration && c.now.deleting == c.was.deleting {
+			return nil
+		}
 	}
 	return []Key{c.key}
 }
@@ -224,8 +210,9 @@ type reconciler struct {
 
 	mu        sync.Mutex
 	active    bool              // all inputs have synced, and ctx has not ended
-	keys      map[Key]*keyState // only those with a run under way or to come
+	keys      map[Key]*keyState // only those with a run under way or to come, or with a streak
 	retries   retryLine
+	writers   map[string]Key // the key that changed each object first, for restTime
 	marks     map[Key]*write // the last write of each key that the cache may be behind
 	expiredAt time.Time      // when markLocked last dropped old marks
 }
@@ -393,11 +380,12 @@ const (
 
 // A keyState says when a key runs next. The reconciler's mu guards it.
 type keyState struct {
-	queued      bool // a run waits in the Queue
+	queued      bool // a run waits: for the one under way, for the end of a pause, or in the Queue
 	running     bool
-	cancelTimer func() // of a retry, a requeue or a resync
+	cancelTimer func() // of a pause, a rest, a retry, a requeue or a resync
 	due         bool   // a retry waits in the retryLine
 	failures    int    // in a row
+	streak      streak
 
 	writes    map[writeID]*write // since the last run that succeeded
 	writing   int                // writes that have no response yet
@@ -417,51 +405,61 @@ type retryLine struct {
 func (rec *reconciler) wake(keys []Key, e *inputEvent) {
 	rec.mu.Lock()
 	defer rec.mu.Unlock()
+	rec.wakeLocked(e, keys...)
+}
+
+// wakeLocked asks for runs, unless the event comes from a write of a run that has failed or
+// may still fail.
+func (rec *reconciler) wakeLocked(e *inputEvent, keys ...Key) {
 	if e != nil {
 		rec.unmarkLocked(e)
 	}
 	for _, key := range keys {
-		rec.wakeLocked(key, e)
+		switch state := rec.keys[key]; {
+		case state == nil || e == nil || e.listed:
+			rec.enqueueLocked(key)
+		case state.running && state.writing > 0:
+			state.undecided = append(state.undecided, e)
+		case state.isOwn(e):
+			state.ownChange = true
+		default:
+			rec.enqueueLocked(key)
+		}
 	}
 }
 
-// wakeLocked queues a run, unless the event comes from a write of a run that has failed or
-// may still fail.
-func (rec *reconciler) wakeLocked(key Key, e *inputEvent) {
-	switch state := rec.keys[key]; {
-	case state == nil || e == nil || e.listed:
-		rec.enqueueLocked(key)
-	case state.running && state.writing > 0:
-		state.undecided = append(state.undecided, e)
-	case state.isOwn(e):
-		state.ownChange = true
-	default:
-		rec.enqueueLocked(key)
-	}
-}
-
-// decideLocked goes through the events that came while a write had no response yet.
-func (rec *reconciler) decideLocked(key Key, state *keyState) {
-	for _, e := range state.undecided {
-		rec.unmarkLocked(e)
-		rec.wakeLocked(key, e)
-	}
-	state.undecided = nil
-}
-
-// enqueueLocked queues a run unless one is queued already. It reports whether it
-// queued a run that waits only for a worker.
-func (rec *reconciler) enqueueLocked(key Key) (ready bool) {
+// enqueueLocked asks for a run, unless one waits already.
+func (rec *reconciler) enqueueLocked(key Key) {
 	state := cmp.Or(rec.keys[key], &keyState{cancelTimer: func() {}, writes: map[writeID]*write{}})
 	if state.queued || !rec.active {
-		return false
+		return
 	}
 	state.cancelTimer()
 	rec.keys[key] = state
 	state.queued, state.due = true, false
+	if !state.running { // otherwise settle goes on from here
+		rec.addAfterPauseLocked(key, state)
+	}
+}
+
+// addAfterPauseLocked gives a run to the Queue once the key's pause, if any, is over.
+func (rec *reconciler) addAfterPauseLocked(key Key, state *keyState) {
+	left := time.Until(state.streak.pauseEnd)
+	if left < -restTime {
+		state.streak = streak{}
+	}
+	if left > 0 {
+		state.cancelTimer = afterFuncWithLock(&rec.mu, left, func() { rec.addLocked(key, state) })
+	} else {
+		rec.addLocked(key, state)
+	}
+}
+
+// addLocked gives a run to the Queue. It reports whether the run waits only for a worker.
+func (rec *reconciler) addLocked(key Key, state *keyState) (ready bool) {
 	var shown *entry
 	return rec.queue.add(ByName(rec.kind, key), &task{
-		controller: rec.controller, object: key,
+		controller: rec.controller, object: key, isRetry: rec.retries.current == state,
 		call: func() (err error) {
 			rec.begin(state)
 			shown, err = rec.latest(key)
@@ -494,21 +492,26 @@ func (rec *reconciler) settle(key Key, state *keyState, err error, exists bool) 
 	rec.mu.Lock()
 	defer rec.mu.Unlock()
 	state.running = false
-	rec.decideLocked(key, state)
-	state.failures++
-	if !isFailure(err) {
+	state.queued = state.queued || len(state.undecided) > 0 // no event waits for a write that outlives its run
+	if isFailure(err) {
+		state.failures++
+	} else {
 		state.failures = 0
+		state.queued = state.queued || state.ownChange
 		clear(state.writes)
-		if state.ownChange {
-			rec.enqueueLocked(key)
-		}
 	}
-	switch delay := rec.opts.delay(err, state.failures, exists); {
+	delay := rec.opts.delay(err, state.failures, exists)
+	rec.countRunLocked(key, &state.streak, delay)
+	switch {
+	case !rec.active: // nothing runs any more
 	case state.queued:
-	case delay == forever || !rec.active:
-		delete(rec.keys, key)
-	default:
+		rec.addAfterPauseLocked(key, state)
+	case delay != forever:
 		state.cancelTimer = afterFuncWithLock(&rec.mu, delay, func() { rec.dueLocked(key, state) })
+	case state.streak.runs > 0:
+		state.cancelTimer = afterFuncWithLock(&rec.mu, time.Until(state.streak.pauseEnd)+restTime, func() { delete(rec.keys, key) })
+	default:
+		delete(rec.keys, key)
 	}
 }
 
@@ -528,6 +531,7 @@ func (o ReconcileOptions) delay(err error, failures int, exists bool) time.Durat
 
 // dueLocked queues a requeue or a resync at once, and puts a retry in line.
 func (rec *reconciler) dueLocked(key Key, state *keyState) {
+	state.streak = streak{} // nothing has woken the key
 	if state.failures == 0 {
 		rec.enqueueLocked(key)
 		return
@@ -544,7 +548,8 @@ func (rec *reconciler) nextRetryLocked() {
 		line.keys = line.keys[1:]
 		if state := rec.keys[key]; state != nil && state.due { // otherwise a change has woken it
 			line.busy, line.current = true, state
-			if !rec.enqueueLocked(key) { // the retry waits behind another call's task, which must not stall the line
+			state.queued, state.due = true, false
+			if !rec.addLocked(key, state) { // the retry waits behind another call's task, which must not stall the line
 				rec.paceRetriesLocked()
 			}
 		}

@@ -12,12 +12,15 @@ import (
 	"time"
 )
 
-// This file follows the writes of a Reconcile callback, for two reasons. A write marks
-// its key until the cache shows that write, and a run of a marked key reads its object from
-// the server. A key also remembers its writes, so that their events do not end its backoff.
+// This file follows the writes of a Reconcile callback, for three reasons. A write marks
+// its key until the cache shows that write, and a run of a marked key reads its object from the
+// server. A key remembers its writes, so that their events do not end its backoff. And a key whose
+// runs keep changing objects is slowed.
 
-// maxLag is how late an event can be and still be matched with its write.
-const maxLag = 15 * time.Minute
+const (
+	maxLag     = 15 * time.Minute // how late an event can be and still be matched with its write
+	unknownLag = 5 * time.Second  // the same, for a write whose effect is unknown
+)
 
 // A write is what a request did to one object, as far as the response tells.
 type write struct {
@@ -47,7 +50,7 @@ func (rec *reconciler) hook(key Key, state *keyState, exists bool) requestHook {
 		store, target := rec.inputs[watched].store, Key{ref.Namespace, cmp.Or(ref.Name, key.Name)}
 		rec.mu.Lock()
 		state.writing++
-		cachedUID, earlier := orZero(store.entry(target)).uid, rec.marks[target]
+		cached, earlier := orZero(store.entry(target)), rec.marks[target]
 		rec.mu.Unlock()
 
 		resp, err := c.roundTrip(r, req)
@@ -58,16 +61,22 @@ func (rec *reconciler) hook(key Key, state *keyState, exists bool) requestHook {
 			w.key.Name, w.at = cmp.Or(w.key.Name, target.Name), time.Now()
 			w.expected = w.key == key && (exists || orZero(resp).StatusCode == http.StatusCreated)
 			// A client with another URL may talk to another cluster, so there the UID must agree.
-			sameCluster := c.server.String() == store.source.client.server.String() || w.uid == cachedUID || w.uid == ""
+			sameCluster := c.server.String() == store.source.client.server.String() || w.uid == cached.uid || w.uid == ""
 			if store == rec.store && sameCluster {
 				rec.markLocked(w, earlier)
 			}
-			w.uid = cmp.Or(w.uid, cachedUID) // an eviction's response has none
+			if w.version == "" || w.version != cached.version {
+				rec.noteChangeLocked(key, &state.streak, ByName(ref.Kind, w.key))
+			}
+			w.uid = cmp.Or(w.uid, cached.uid) // an eviction's response has none
 			state.remember(w)
 		}
 		state.writing--
 		if state.writing == 0 {
-			rec.decideLocked(key, state)
+			for _, e := range state.undecided {
+				rec.wakeLocked(e, key)
+			}
+			state.undecided = nil
 		}
 		return resp, err
 	}
@@ -260,11 +269,58 @@ func (s *keyState) isOwn(e *inputEvent) bool {
 	if w := s.writes[writeID{e.uid(), e.version}]; w != nil {
 		return !w.statusOnly || !e.modifies() || e.now.generation == e.was.generation
 	}
-	if w := s.writes[writeID{}]; w != nil && time.Since(w.at) < settleTime {
+	if w := s.writes[writeID{}]; w != nil && time.Since(w.at) < unknownLag {
 		return true
 	}
 	// If the object was terminating already, its removal is another writer's change, unless
 	// no finalizer or grace period held it.
 	w := s.writes[writeID{uid: e.uid()}]
 	return w != nil && w.deletes && e.was != nil && (w.gone || !e.was.deleting || e.was.removing)
+}
+
+const (
+	freeRuns   = 20 // how long a streak gets before its key pauses
+	firstPause = 10 * time.Millisecond
+	maxPause   = 5 * time.Second
+	restTime   = time.Second // a streak ends if nothing wakes its key for this long after the pause
+)
+
+// A streak is the runs of a key that may form a loop, since each changed a watched object.
+type streak struct {
+	runs     int
+	pause    time.Duration // after the last of them
+	pauseEnd time.Time
+	changed  bool // the run under way is one of them
+	// Another key changes the same object. Each key then finds nothing to do when its own
+	// write wakes it, so such a run does not end the streak.
+	contested bool
+}
+
+// noteChangeLocked notes that a key's run has changed an object, or may have.
+func (rec *reconciler) noteChangeLocked(key Key, s *streak, object string) {
+	s.changed = true
+	if first, known := rec.writers[object]; !known {
+		rec.writers[object] = key
+		afterFuncWithLock(&rec.mu, restTime, func() { delete(rec.writers, object) })
+	} else if first != key {
+		s.contested = true
+	}
+}
+
+// countRunLocked extends or ends a key's streak. The pause ends early if the next run is due anyway.
+func (rec *reconciler) countRunLocked(key Key, s *streak, due time.Duration) {
+	switch {
+	case s.changed:
+		s.runs, s.changed = s.runs+1, false
+		if s.runs >= freeRuns && s.pause < maxPause {
+			s.pause = min(max(2*s.pause, firstPause), maxPause)
+			if s.pause == maxPause {
+				rec.log.warn(rec.ctx, "a key is slowed, since it keeps changing a watched object and running again",
+					ByName(rec.kind, key), "kind", rec.kind.String(), "object", key.String())
+			}
+		}
+		s.pauseEnd = time.Now().Add(min(s.pause, due))
+	case !s.contested:
+		*s = streak{}
+	}
 }

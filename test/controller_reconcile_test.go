@@ -40,11 +40,9 @@ func TestReconcileNeedsAllItsWatches(t *testing.T) {
 	}
 	broken := kube.Owned(maps.WithField("no.such", "field"))
 	fails(t, maps.Reconcile(t.Context(), never, &kube.ReconcileOptions{Triggers: []kube.Trigger{broken}}), kube.ErrInvalid)
-	fails(t, maps.Reconcile(t.Context(), never, &kube.ReconcileOptions{Triggers: []kube.Trigger{{}}}), nil, "Owned or Mapped")
 	panics := maps.Where(func(configMap) bool { panic("oops") })
 	fails(t, panics.Reconcile(t.Context(), never, nil), nil, "panic: oops")
 	fails(t, maps.Reconcile(t.Context(), never, &kube.ReconcileOptions{Triggers: []kube.Trigger{kube.Owned(panics)}}), nil, "panic: oops")
-	fails(t, maps.Reconcile(t.Context(), never, &kube.ReconcileOptions{Triggers: []kube.Trigger{kube.FromChannel(nil)}}), nil, "channel")
 	fails(t, maps.Reconcile(t.Context(), never, &kube.ReconcileOptions{Resync: -1}), nil, "negative")
 }
 
@@ -213,6 +211,37 @@ func TestRetriesAreLimitedAndDelayNoFreshChange(t *testing.T) {
 			}
 		})
 	}
+}
+
+// The workers never catch up with the keys that requeue themselves, and two calls share them.
+func TestRetriesAndOtherRunsTakeTurns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const takes = 100 * time.Millisecond
+		opts := kube.ReconcileOptions{Queue: kube.NewQueue(&kube.QueueOptions{Workers: 1}), OnError: func(error) {}}
+		var retries [2]atomic.Int32
+		var others atomic.Int32
+		for i, kind := range []kube.Kind{kube.Secrets, kube.Pods} {
+			startReconcile(t, kube.For[configMap](listOnlyClient(t, 500), kind), opts, func(context.Context, kube.Key, *configMap) error {
+				<-time.After(takes)
+				retries[i].Add(1)
+				return io.EOF
+			})
+		}
+		startReconcile(t, listOnly(t, 1000), opts, func(context.Context, kube.Key, *configMap) error {
+			<-time.After(takes)
+			others.Add(1)
+			return kube.RequeueAfter(time.Second)
+		})
+		pass(2000 * takes) // every key has had its first run
+		counters := map[string]*atomic.Int32{"retries of one call": &retries[0], "retries of the other": &retries[1], "other runs": &others}
+		for _, counter := range counters {
+			counter.Store(0)
+		}
+		pass(600 * takes)
+		for what, counter := range counters {
+			inRange(t, what+" among 600", counter.Load(), 100, 400)
+		}
+	})
 }
 
 func TestResync(t *testing.T) {

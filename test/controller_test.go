@@ -101,7 +101,6 @@ func TestFailingCallbackIsNeverLost(t *testing.T) {
 	defer log.SetOutput(log.Writer())
 	eachController(t, func(t *testing.T, call controllerCall) {
 		own := &logbook{}
-		errorsOnly := slog.New(slog.NewTextHandler(own, &slog.HandlerOptions{Level: slog.LevelError}))
 		failing, panicking := func() error { return errors.New("oops") }, func() error { panic("oops") }
 		for name, test := range map[string]struct {
 			logger    *slog.Logger
@@ -109,14 +108,10 @@ func TestFailingCallbackIsNeverLost(t *testing.T) {
 			callback  func() error
 			toDefault bool
 		}{
-			"an error with neither":          {callback: failing, toDefault: true},
-			"a panic with neither":           {callback: panicking, toDefault: true},
-			"a panic that the Logger hides":  {logger: errorsOnly, callback: panicking, toDefault: true},
-			"an error that the Logger hides": {logger: errorsOnly, callback: failing, toDefault: false},
-			"an error that is discarded":     {logger: slog.New(slog.DiscardHandler), callback: failing, toDefault: false},
-			"a panic that is discarded":      {logger: slog.New(slog.DiscardHandler), callback: panicking, toDefault: true},
-			"an error with a Logger":         {logger: own.logger(), callback: failing, toDefault: false},
-			"an error with OnError":          {onError: func(error) {}, callback: failing, toDefault: false},
+			"an error with neither":  {callback: failing, toDefault: true},
+			"a panic with neither":   {callback: panicking, toDefault: true},
+			"an error with a Logger": {logger: own.logger(), callback: failing, toDefault: false},
+			"an error with OnError":  {onError: func(error) {}, callback: failing, toDefault: false},
 		} {
 			logs := &logbook{}
 			log.SetOutput(logs) // where slog.Default writes
