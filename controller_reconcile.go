@@ -21,7 +21,8 @@ import (
 // The state is never older than the last write to that object that reconcile made with
 // its context. It comes from a cache or, until the cache has shown that write, from a
 // list of that one object. If the list fails, the run fails without calling reconcile.
-// Objects that reconcile reads from other caches may still lag.
+// Objects that reconcile reads from other caches may still lag, and so may the indirect
+// effects of a write, such as the deletion of an owner's children.
 //
 // A key never runs twice at once. Changes that arrive while it waits are folded
 // into that run, and those during a run lead to one more. After an error or a panic

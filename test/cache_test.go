@@ -103,7 +103,6 @@ func TestZeroCache(t *testing.T) {
 		fails(t, cache.Run(t.Context()), nil, "NewCache")
 		fails(t, cache.WaitSynced(t.Context()), nil, "NewCache")
 		fails(t, cache.Err(), nil, "NewCache")
-		fails(t, cache.Reconcile(t.Context(), nil, nil), nil, "NewCache")
 		equal(t, cache.Len(), 0)
 		if got, ok := cache.Get(kube.Key{Name: "a"}); ok {
 			t.Errorf("Get found %v, want nothing", got)

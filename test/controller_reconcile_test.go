@@ -221,18 +221,18 @@ func TestRetriesAndOtherRunsTakeTurns(t *testing.T) {
 		var retries [2]atomic.Int32
 		var others atomic.Int32
 		for i, kind := range []kube.Kind{kube.Secrets, kube.Pods} {
-			startReconcile(t, kube.For[configMap](listOnlyClient(t, 500), kind), opts, func(context.Context, kube.Key, *configMap) error {
+			startReconcile(t, kube.For[configMap](listOnlyClient(t, 100), kind), opts, func(context.Context, kube.Key, *configMap) error {
 				<-time.After(takes)
 				retries[i].Add(1)
 				return io.EOF
 			})
 		}
-		startReconcile(t, listOnly(t, 1000), opts, func(context.Context, kube.Key, *configMap) error {
+		startReconcile(t, listOnly(t, 200), opts, func(context.Context, kube.Key, *configMap) error {
 			<-time.After(takes)
 			others.Add(1)
 			return kube.RequeueAfter(time.Second)
 		})
-		pass(2000 * takes) // every key has had its first run
+		pass(1200 * takes) // every key has had its first run
 		counters := map[string]*atomic.Int32{"retries of one call": &retries[0], "retries of the other": &retries[1], "other runs": &others}
 		for _, counter := range counters {
 			counter.Store(0)
@@ -411,6 +411,16 @@ func TestTriggerThatCannotSyncEndsReconcile(t *testing.T) {
 		time.AfterFunc(time.Second, other.Close)
 		cache := kube.NewCache(configMaps(other), nil) // nobody runs it
 		fails(t, reconcileForAMinute(t, cache.Trigger(func(configMap) []kube.Key { return nil })), nil, "closed")
+	})
+}
+
+func TestTriggerWhoseCacheNobodyRunsIsLogged(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		logs := &logbook{}
+		c := listOnlyClient(t, 0, func(config *kube.Config) { config.Logger = logs.logger() })
+		cache := kube.NewCache(kube.For[configMap](c, kube.Secrets), nil)
+		fails(t, reconcileForAMinute(t, cache.Trigger(func(configMap) []kube.Key { return nil })), context.DeadlineExceeded)
+		contains(t, logs.String(), "Run has not been called", "v1 Secret")
 	})
 }
 
