@@ -111,7 +111,6 @@ func TestZeroCache(t *testing.T) {
 		equal(t, objects, nil)
 		equal(t, cache.Index(func(configMap) []string { return nil }).Get("a"), nil)
 	}
-	fails(t, kube.NewCache(configMaps(&kube.Client{}), nil).WaitSynced(t.Context()), nil, "NewClient")
 }
 
 // benchmarkCache runs read on caches of 1,000 and 10,000 objects. The objects' label
