@@ -3,6 +3,7 @@ package kube
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,24 +13,17 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 )
 
-// This file runs commands in pods and connects to their ports, over the WebSocket of
-// pod_websocket.go.
+// This file runs commands in pods and connects to their ports.
 
-// Exec runs a command in a pod and waits for it. No shell reads the arguments. The
-// error is nil for exit code zero and wraps an [*ExitError] for another code. After any
-// other error the command may have run, or may still be running: Kubernetes does not
-// stop it when the context ends. Exec never starts a command twice.
-//
-// A cut stream is usually an error, and always is without Stdin or with KeepStdinOpen.
-// To close Stdin, Kubernetes must translate the stream, and the translator reports success
-// when it loses the command's status. Exec believes such a success only if no large input
-// was left unsent and a second request still reaches the pod's node. Other cuts are wrongly
-// reported as success. The likeliest one loses the end of a large output that is read slowly.
+// Exec runs a command in a pod and waits for it. No shell reads the arguments. The error
+// is nil only if the container runtime has reported exit code zero and all output has been
+// written, and it wraps an [*ExitError] for another code. After any other error the command
+// may have run, or may still be running: Kubernetes does not stop it when the context ends.
+// Exec never starts a command twice.
 //
 // Send no more input than the command reads. If it exits while more is arriving, Kubernetes
 // can lose the exit code, and Exec then fails even though the command may have succeeded.
@@ -50,6 +44,8 @@ func (r Resource[T]) Exec(ctx context.Context, name string, command []string, op
 // Attach connects to the main process of a container, until that process or the
 // context ends. It is otherwise like [Resource.Exec], but reports no exit code: that
 // is in the pod's status. Stdin and TTY need the same settings in the container's spec.
+// Unless that spec has stdinOnce, closing the input only detaches from the process, so
+// set KeepStdinOpen to get the output that follows.
 //
 // Attach needs the permissions get and create on pods/attach.
 func (r Resource[T]) Attach(ctx context.Context, name string, opts *StreamOptions) error {
@@ -65,18 +61,17 @@ func (r Resource[T]) Attach(ctx context.Context, name string, opts *StreamOption
 type StreamOptions struct {
 	Container string // may be empty if the pod has only one
 
-	// Stdin is the process's input, and its end closes that input. Servers before
-	// Kubernetes 1.30 cannot close it. There, once the node has taken all of Stdin, the
-	// call fails if the process writes nothing for 5 to 15 seconds, even if it is only slow.
+	// Stdin is the process's input, and its end closes that input. If a Read fails, so does the
+	// call, but Kubernetes cannot tell the process, which sees an ordinary end of input.
 	// A terminal has no end of input, so with TTY send "\x04" to a process that waits for one.
 	//
 	// A Read that is still blocked when the call returns is left to finish, and what it
 	// reads is dropped.
 	Stdin io.Reader
 
-	// KeepStdinOpen keeps the end of Stdin from the process. Set it for a process that
-	// ends by itself, such as an interactive shell. The exit status then comes straight
-	// from the node, so that every cut is noticed, and old servers work like new ones.
+	// KeepStdinOpen keeps the end of Stdin from the process. Closing the input takes SPDY
+	// in place of WebSocket, so set this behind a proxy that allows only WebSocket. The
+	// process must then know how much to read, as "head -c SIZE" does.
 	KeepStdinOpen bool
 
 	// Stdout and Stderr get the output, which is dropped for one that is nil. One
@@ -117,11 +112,20 @@ func (r Resource[T]) Dial(ctx context.Context, name string, port int) (net.Conn,
 		return nil, r.errorf("port %d is not between 1 and 65535", port)
 	}
 	req.query = url.Values{"ports": {strconv.Itoa(port)}}
-	ws, err := r.client.upgrade(ctx, req, protocolV4)
+	stream, err := r.client.upgrade(ctx, req, webSocket())
 	if err != nil {
 		return nil, err
 	}
-	return newPodConn(ws, podAddr(fmt.Sprintf("%s:%d", name, port))), nil
+	return newPodConn(stream, podAddr(fmt.Sprintf("%s:%d", name, port))), nil
+}
+
+// streamRequest starts a request for a subresource that is reached by an upgrade.
+func (r Resource[T]) streamRequest(subresource, name string) (*request, error) {
+	req, err := r.Subresource(subresource).requestFor(http.MethodGet, name)
+	if err == nil && !r.kind.is(Pods) {
+		return nil, r.errorf("only pods have %s", subresource)
+	}
+	return req, err
 }
 
 func (c *Client) streamProcess(ctx context.Context, req *request, o StreamOptions) error {
@@ -129,75 +133,39 @@ func (c *Client) streamProcess(ctx context.Context, req *request, o StreamOption
 		return req.wrap(errors.New("StreamOptions.Resize needs TTY"))
 	}
 	o.addTo(req.query)
-	ws, err := c.upgrade(ctx, req, o.protocols()...)
+	wire := webSocket()
+	if o.needsSPDY() {
+		wire = spdy()
+	}
+	stream, err := c.upgrade(ctx, req, wire)
 	if err != nil {
 		return err
 	}
-	s := &processStream{StreamOptions: o, ws: ws}
-	status, err := s.run(ctx)
+	status, err := (&process{o, stream}).run(ctx)
 	if err != nil {
 		return req.wrap(err)
 	}
-	if err := exitError(req, status); err != nil || ws.protocol == protocolV4 {
-		return err
-	}
-	// The API server made this success up if its own stream to the node broke.
-	if err := c.checkNodeResponds(ctx, req); err != nil {
-		return req.wrap(fmt.Errorf("the stream may have been cut, since the node did not answer afterwards: %w", err))
-	}
-	// Input that piles up at the node makes it reset that stream. A few late keys do not.
-	if s.unsentInput.Load() && ws.mayBeBackedUp() {
-		return req.wrap(errUnsentInput)
-	}
-	return nil
+	return exitError(req, status)
 }
 
-var errUnsentInput = errors.New("the process ended while Stdin was still being sent, which can lose its exit code; " +
-	"send no more input than it reads")
+// needsSPDY reports whether the input must be closed, which WebSocket with protocolV4 cannot do.
+func (o StreamOptions) needsSPDY() bool { return o.Stdin != nil && !o.KeepStdinOpen && !o.TTY }
+
+// outputs says which outputs to ask for. The node demands at least one stream.
+func (o StreamOptions) outputs() (stdout, stderr bool) {
+	stderr = o.Stderr != nil && !o.TTY
+	return o.Stdout != nil || !stderr, stderr
+}
 
 func (o StreamOptions) addTo(query url.Values) {
 	if o.Container != "" {
 		query.Set("container", o.Container)
 	}
-	stderr := o.Stderr != nil && !o.TTY
+	stdout, stderr := o.outputs()
 	query.Set("stdin", strconv.FormatBool(o.Stdin != nil))
-	query.Set("stdout", strconv.FormatBool(o.Stdout != nil || !stderr)) // the node demands a stream
+	query.Set("stdout", strconv.FormatBool(stdout))
 	query.Set("stderr", strconv.FormatBool(stderr))
 	query.Set("tty", strconv.FormatBool(o.TTY))
-}
-
-// protocols offers version 5 only where stdin must be closed, because only version 4
-// brings the node's own status.
-func (o StreamOptions) protocols() []string {
-	if o.Stdin == nil || o.KeepStdinOpen {
-		return []string{protocolV4}
-	}
-	return []string{protocolV5, protocolV4}
-}
-
-// checkNodeResponds returns an error if the API server cannot reach the pod's node. It
-// asks for neither a command nor a stream, which a node refuses without starting anything.
-func (c *Client) checkNodeResponds(ctx context.Context, req *request) error {
-	check := &request{method: req.method, path: req.path, query: url.Values{"container": req.query["container"]}}
-	ws, err := c.upgrade(ctx, check, protocolV4)
-	if err == nil {
-		ws.end(nil)
-		return nil
-	}
-	switch status := statusOf(err); {
-	case status.Code == 0:
-		return err
-	case meansNodeLost(status):
-		return errors.New(err.Error()) // as a StatusError it would say that the command was refused
-	}
-	return nil // the node's own refusal, or an admission policy's
-}
-
-// meansNodeLost includes a pod or a Node that is gone, and a pod that waits for a node. The
-// connection to a machine that has vanished can outlast its Node and its pods.
-func meansNodeLost(e *StatusError) bool {
-	return e.Is(ErrUnavailable) || e.Is(ErrTimeout) || e.Is(ErrNotFound) ||
-		strings.Contains(e.Message, "error dialing backend") || strings.Contains(e.Message, "does not have a host assigned")
 }
 
 // The channels of exec and attach.
@@ -207,73 +175,66 @@ const (
 	stderrChannel = 2
 	statusChannel = 3
 	resizeChannel = 4
-	closeChannel  = 255 // in version 5, closes the channel that the message names
 )
 
-const (
-	blockedOutputTimeout = time.Second     // from the end of the context
-	openStdinTimeout     = 5 * time.Second // of silence after an end of Stdin that could not be sent
-)
+const blockedOutputTimeout = time.Second // from the end of the context
 
-var errCannotCloseStdin = errors.New("the process may be waiting for the end of Stdin, which this server cannot send (Kubernetes 1.30 can); " +
-	"set KeepStdinOpen if the process ends by itself")
-
-// A processStream carries the input and output of one Exec or Attach.
-type processStream struct {
+// A process is the input and output of one Exec or Attach.
+type process struct {
 	StreamOptions
-	ws *webSocket
-
-	unsentInput atomic.Bool   // something was read from Stdin and has not been sent
-	outputSteps atomic.Uint64 // counts the start and the end of each Write of output, so it is odd during one
+	stream *podStream
 }
 
-// run copies until the server sends its status, and then ends the WebSocket.
-func (s *processStream) run(ctx context.Context) (status []byte, err error) {
-	defer s.ws.end(nil)
-	defer context.AfterFunc(ctx, func() { s.ws.end(causeOf(ctx)) })()
-	if s.Stdin != nil {
-		go s.sendInput()
+// run copies until the server sends its status, and then ends the stream.
+func (p *process) run(ctx context.Context) (status []byte, err error) {
+	defer p.stream.end(nil)
+	defer context.AfterFunc(ctx, func() { p.stream.end(causeOf(ctx)) })()
+	if p.needsSPDY() {
+		go p.sendOverSPDY()
+	} else if p.Stdin != nil {
+		go p.sendInput()
 	}
-	if s.Resize != nil {
-		go s.sendSizes()
+	if p.Resize != nil {
+		go p.sendSizes()
 	}
 	var report []byte
 	received := make(chan error, 1)
 	go func() {
 		var err error
-		report, err = s.receive()
+		report, err = p.receive()
 		received <- err
 	}()
 	select {
 	case err := <-received:
-		return report, cmp.Or(s.ws.cause(), err)
-	case <-s.ws.ctx.Done():
+		return report, cmp.Or(p.stream.cause(), err)
+	case <-p.stream.ctx.Done():
 	}
 	select {
 	case <-received:
 	case <-time.After(blockedOutputTimeout):
 	}
-	return nil, s.ws.cause()
+	return nil, p.stream.cause()
 }
 
 // receive copies the output, and returns the status that follows it.
-func (s *processStream) receive() ([]byte, error) {
-	messages, buf := &s.ws.messages, make([]byte, maxMessageSize)
-	outputs := map[byte]io.Writer{stdoutChannel: s.output("Stdout", s.Stdout), stderrChannel: s.output("Stderr", s.Stderr)}
+func (p *process) receive() ([]byte, error) {
+	buf := make([]byte, maxMessageSize)
+	outputs := map[byte]io.Writer{stdoutChannel: p.output("Stdout", p.Stdout), stderrChannel: p.output("Stderr", p.Stderr)}
 	for {
-		channel, err := messages.next()
+		channel, err := p.stream.next()
 		switch {
 		case err == errPeerClosed:
 			return nil, fmt.Errorf("the stream was cut before the exit status: %w", io.ErrUnexpectedEOF)
 		case err != nil:
 			return nil, err
 		case outputs[channel] != nil:
-			if _, err := io.CopyBuffer(outputs[channel], messages, buf); err != nil {
+			if _, err := io.CopyBuffer(outputs[channel], p.stream, buf); err != nil {
 				return nil, err
 			}
 		case channel == statusChannel:
-			// The server's first message is empty, and can be on this channel.
-			if status, err := messages.readReport(); err != nil || len(status) > 0 {
+			// The server's first message is empty, and can be on this channel
+			// (k8s.io/cri-streaming v0.37, pkg/streaming/remotecommand/websocket.go).
+			if status, err := p.stream.readReport(); err != nil || len(status) > 0 {
 				return status, err
 			}
 		}
@@ -281,17 +242,15 @@ func (s *processStream) receive() ([]byte, error) {
 }
 
 // output returns a writer that stops with the stream.
-func (s *processStream) output(name string, w io.Writer) io.Writer {
+func (p *process) output(name string, w io.Writer) io.Writer {
 	if w == nil {
 		w = io.Discard
 	}
-	return writerFunc(func(p []byte) (int, error) {
-		if err := s.ws.ctx.Err(); err != nil {
+	return writerFunc(func(data []byte) (int, error) {
+		if err := p.stream.ctx.Err(); err != nil {
 			return 0, err
 		}
-		s.outputSteps.Add(1)
-		defer s.outputSteps.Add(1)
-		n, err := w.Write(p)
+		n, err := w.Write(data)
 		if err != nil {
 			err = fmt.Errorf("writing to %s: %w", name, err)
 		}
@@ -299,58 +258,36 @@ func (s *processStream) output(name string, w io.Writer) io.Writer {
 	})
 }
 
-// sendInput copies Stdin. If a send fails, the process may just have ended, so it is
-// left to receive to say what happened.
-func (s *processStream) sendInput() {
-	buf := make([]byte, maxMessageSize)
-	for s.ws.ctx.Err() == nil {
-		n, err := s.Stdin.Read(buf)
-		s.unsentInput.Store(n > 0)
-		if s.ws.send(stdinChannel, buf[:n]) != nil {
-			return
-		}
-		s.unsentInput.Store(false)
-		if err == io.EOF {
-			s.closeInput()
-			return
-		}
-		if err != nil {
-			s.ws.end(fmt.Errorf("reading Stdin: %w", err))
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
+
+// sendInput copies Stdin, and reports whether it has sent all of it. If a send fails, the
+// process may just have ended, so it is left to receive to say what happened.
+func (p *process) sendInput() bool {
+	send, buf := p.stream.sender(stdinChannel), make([]byte, maxMessageSize)
+	for p.stream.ctx.Err() == nil {
+		n, err := p.Stdin.Read(buf)
+		switch {
+		case send(buf[:n]) != nil:
+			return false
+		case err == io.EOF:
+			return true
+		case err != nil:
+			p.stream.end(fmt.Errorf("reading Stdin: %w", err))
 		}
 	}
+	return false
 }
 
-func (s *processStream) closeInput() {
-	switch {
-	case s.KeepStdinOpen:
-	case s.ws.protocol == protocolV5:
-		_ = s.ws.send(closeChannel, []byte{stdinChannel})
-	default:
-		s.failWhenSilent()
-	}
-}
-
-// failWhenSilent ends a stream whose process seems to wait for more input. A process
-// that has input left to read, or whose output is being written, does not.
-func (s *processStream) failWhenSilent() {
-	for {
-		before, unread := s.outputSteps.Load(), s.ws.mayBeBackedUp()
-		if sleep(s.ws.ctx, openStdinTimeout) != nil {
-			return
-		}
-		if !unread && before%2 == 0 && s.outputSteps.Load() == before {
-			s.ws.end(errCannotCloseStdin)
-		}
-	}
-}
-
-func (s *processStream) sendSizes() {
+func (p *process) sendSizes() {
+	send := p.stream.sender(resizeChannel)
 	for {
 		select {
-		case <-s.ws.ctx.Done():
+		case <-p.stream.ctx.Done():
 			return
-		case size, open := <-s.Resize:
-			if !open || s.ws.send(resizeChannel, fmt.Appendf(nil, `{"Width":%d,"Height":%d}`, size.Width, size.Height)) != nil {
+		case size, open := <-p.Resize:
+			if !open || send(fmt.Appendf(nil, `{"Width":%d,"Height":%d}`, size.Width, size.Height)) != nil {
 				return
 			}
 		}
@@ -392,31 +329,31 @@ func (a podAddr) String() string { return string(a) }
 // A podConn is one connection to a pod. A goroutine for each direction copies between
 // the WebSocket and a net.Pipe. Deadlines apply to the pipes, so they never tear a frame.
 type podConn struct {
-	ws      *webSocket
+	stream  *podStream
 	addr    podAddr
 	in, out net.Conn // the caller's ends of the pipes
 	closed  atomic.Bool
 }
 
-func newPodConn(ws *webSocket, addr podAddr) *podConn {
+func newPodConn(stream *podStream, addr podAddr) *podConn {
 	in, received := net.Pipe()
 	out, toSend := net.Pipe()
-	context.AfterFunc(ws.ctx, func() {
+	context.AfterFunc(stream.ctx, func() {
 		_ = received.Close()
 		_ = toSend.Close()
 	})
-	c := &podConn{ws: ws, addr: addr, in: in, out: out}
-	go func() { ws.end(c.receive(received)) }()
+	c := &podConn{stream: stream, addr: addr, in: in, out: out}
+	go func() { stream.end(c.receive(received)) }()
 	go c.send(toSend)
 	return c
 }
 
 // receive copies the pod's data, and returns why there is no more.
 func (c *podConn) receive(pipe io.Writer) error {
-	messages, buf := &c.ws.messages, make([]byte, maxMessageSize)
+	buf := make([]byte, maxMessageSize)
 	var opened [2]bool
 	for {
-		channel, err := messages.next()
+		channel, err := c.stream.next()
 		switch {
 		case err != nil:
 			return err
@@ -426,11 +363,11 @@ func (c *podConn) receive(pipe io.Writer) error {
 		case channel == dataChannel:
 			// After Close the data is read and dropped, because data left unread would
 			// reset the connection before the pod has all that was written.
-			if _, err := io.CopyBuffer(pipe, messages, buf); err != nil && err != io.ErrClosedPipe {
+			if _, err := io.CopyBuffer(pipe, c.stream, buf); err != nil && err != io.ErrClosedPipe {
 				return err
 			}
 		default:
-			report, err := messages.readReport()
+			report, err := c.stream.readReport()
 			return cmp.Or(err, errors.New(printable(string(report))))
 		}
 	}
@@ -439,16 +376,17 @@ func (c *podConn) receive(pipe io.Writer) error {
 // send copies what the caller writes, until the pipe is closed or the connection breaks.
 func (c *podConn) send(pipe net.Conn) {
 	defer func() { _ = pipe.Close() }()
-	buf := make([]byte, maxMessageSize)
+	send, buf := c.stream.sender(dataChannel), make([]byte, maxMessageSize)
 	for {
 		n, err := pipe.Read(buf)
 		if err != nil {
-			_ = c.ws.sendClose()
+			// The server closes once it has read all that was sent.
+			_ = c.stream.write(appendFrame(nil, opClose, nil, binary.BigEndian.AppendUint16(nil, closeNormal)), 0)
 			return
 		}
-		if c.ws.send(dataChannel, buf[:n]) != nil {
+		if send(buf[:n]) != nil {
 			// The stream is not ended here, because data or a refusal may still be unread.
-			_ = sleep(c.ws.ctx, reasonTimeout)
+			_ = sleep(c.stream.ctx, reasonTimeout)
 			return
 		}
 	}
@@ -456,7 +394,7 @@ func (c *podConn) send(pipe net.Conn) {
 
 func (c *podConn) Read(p []byte) (int, error) {
 	n, err := c.in.Read(p)
-	if err == io.EOF && c.ws.cause() == errPeerClosed {
+	if err == io.EOF && c.stream.cause() == errPeerClosed {
 		return n, io.EOF
 	}
 	return n, c.opError("read", err)
@@ -470,7 +408,7 @@ func (c *podConn) Write(p []byte) (int, error) {
 	// An empty write waits until send has passed p to the operating system, so that p is
 	// not lost if the program exits now. It is no error if the pod reads p and closes first.
 	_, err = c.out.Write(nil)
-	if c.ws.cause() == errPeerClosed {
+	if c.stream.cause() == errPeerClosed {
 		return n, nil
 	}
 	return n, c.opError("write", err)
@@ -484,8 +422,8 @@ func (c *podConn) Close() error {
 	_ = c.in.Close()
 	_ = c.out.Close()
 	go func() {
-		_ = sleep(c.ws.ctx, lingerTimeout)
-		c.ws.end(net.ErrClosed)
+		_ = sleep(c.stream.ctx, lingerTimeout)
+		c.stream.end(net.ErrClosed)
 	}()
 	return nil
 }
@@ -498,7 +436,7 @@ func (c *podConn) opError(op string, err error) error {
 	case c.closed.Load():
 		err = net.ErrClosed
 	case err == io.EOF || err == io.ErrClosedPipe:
-		err = cmp.Or(c.ws.cause(), errPeerClosed)
+		err = cmp.Or(c.stream.cause(), errPeerClosed)
 	default:
 		err = cmp.Or(errors.Unwrap(err), err) // a timeout, without the pipe's own OpError
 	}

@@ -2,7 +2,6 @@ package kube
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -16,89 +15,94 @@ import (
 	"net"
 	"net/http"
 	"path"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
 )
 
-// This file is a WebSocket client (RFC 6455) with only what Kubernetes needs: the handshake,
-// then messages and pings, then frames.
+// This file is a stream to a pod: the upgrade, then messages and pings, then the frames of
+// WebSocket (RFC 6455). pod_exec_spdy.go has other frames for the same stream.
 
-// The subprotocols of Kubernetes. In both, the first byte of a message is its channel.
-const (
-	// The API server passes version 4 on to the node. It cannot close stdin.
-	protocolV4 = "v4.channel.k8s.io"
-	// Version 5 can close stdin. The API server translates it for the node.
-	protocolV5 = "v5.channel.k8s.io"
-)
+// protocolV4 is the subprotocol that the API server passes on to the container runtime. Version 5
+// can close stdin over WebSocket, but has a translator that reports success when its own stream
+// to the node breaks (k8s.io/apiserver, pkg/util/proxy/streamtranslator.go, on by default from 1.30).
+const protocolV4 = "v4.channel.k8s.io"
 
-// streamRequest starts a request for a subresource that is reached by WebSocket.
-func (r Resource[T]) streamRequest(subresource, name string) (*request, error) {
-	req, err := r.Subresource(subresource).requestFor(http.MethodGet, name)
-	if err == nil && !r.kind.is(Pods) {
-		return nil, r.errorf("only pods have %s", subresource)
-	}
-	return req, err
+// A protocol is the handshake and the frames of WebSocket or of SPDY.
+type protocol struct {
+	request, response []headerField // the headers to send, and those that must come back
+	proxyHint         string        // for a refusal that may be a proxy's
+
+	readFrames    func(*podStream) (channel byte, err error) // up to the data of the next message
+	appendMessage func(frame []byte, channel byte, data []byte) []byte
+	ping          func(sent uint64) []byte // the frame of a ping that follows so many bytes of data
 }
 
-// upgrade opens a WebSocket with one of the subprotocols. The context covers only the
-// handshake. The request may start a command, so it is repeated only after a 401.
-func (c *Client) upgrade(ctx context.Context, r *request, protocols ...string) (*webSocket, error) {
+type headerField struct{ name, value string }
+
+// upgrade opens a stream. The context covers only the handshake. The request may start a
+// command, so it is repeated only after a 401.
+func (c *Client) upgrade(ctx context.Context, r *request, p protocol) (*podStream, error) {
 	ctx, clock := c.timeouts.stream.start(ctx)
 	defer clock.stop()
 	req, err := http.NewRequestWithContext(ctx, r.method, c.server.String()+r.path+"?"+r.query.Encode(), nil)
 	if err != nil {
 		return nil, r.wrap(err)
 	}
-	key := base64.StdEncoding.EncodeToString([]byte(rand.Text()[:16]))
 	req.Header.Set("Connection", "Upgrade")
-	req.Header.Set("Upgrade", "websocket")
-	req.Header.Set("Sec-WebSocket-Version", "13")
-	req.Header.Set("Sec-WebSocket-Key", key)
-	req.Header.Set("Sec-WebSocket-Protocol", strings.Join(protocols, ", "))
+	for _, field := range p.request {
+		req.Header.Set(field.name, field.value)
+	}
 	resp, err := c.send(r, req)
 	if err != nil {
 		return nil, err
 	}
 	if resp.StatusCode >= 300 {
-		return nil, c.auth.explain(explainRefusal(r.responseError(resp)))
+		return nil, c.auth.explain(p.explainRefusal(r.responseError(resp), resp.Header))
 	}
-	conn, err := upgradedConn(resp, key, protocols)
+	conn, err := p.upgradedConn(resp)
 	if err != nil {
 		_ = resp.Body.Close()
 		return nil, r.wrap(err)
 	}
-	return newWebSocket(c.transport.ctx, conn, resp.Header.Get("Sec-WebSocket-Protocol")), nil
+	return newPodStream(c.transport.ctx, conn, p), nil
 }
 
-func explainRefusal(e *StatusError) *StatusError {
+// explainRefusal adds what the caller can do. In Kubernetes 1.34 the API server's message is
+// in k8s.io/apimachinery, pkg/util/proxy/upgradeaware.go.
+func (p protocol) explainRefusal(e *StatusError, header http.Header) *StatusError {
+	fromAPIServer := e.Reason != "" || header.Get("Audit-Id") != ""
+	lostHeaders := e.Message == "Upgrade request required"
 	switch {
-	case e.Code != http.StatusForbidden:
-	case e.Message == "":
-		e.Message = "the node or a proxy refused the WebSocket, perhaps for its subprotocol"
-	default:
+	case fromAPIServer && e.Code == http.StatusForbidden:
 		e.Message += fmt.Sprintf(` (this call needs the permissions "get" and "create" on pods/%s)`, path.Base(e.Path))
+	case lostHeaders, !fromAPIServer && !isNodeRefusal(e, header):
+		e.Message = strings.TrimSpace(e.Message + " (" + p.proxyHint + ")")
 	}
 	return e
 }
 
+// isNodeRefusal knows the kubelet's refusals (pkg/kubelet/server/server.go in Kubernetes 1.34).
+func isNodeRefusal(e *StatusError, header http.Header) bool {
+	switch e.Code {
+	case http.StatusUnauthorized, http.StatusNotFound, http.StatusTooManyRequests, http.StatusInternalServerError:
+		return strings.HasPrefix(header.Get("Content-Type"), "text/plain")
+	}
+	return strings.HasPrefix(e.Message, "Forbidden (user=") || e.Message == "Debug endpoints are disabled."
+}
+
 // upgradedConn checks the server's half of the handshake.
-func upgradedConn(resp *http.Response, key string, protocols []string) (io.ReadWriteCloser, error) {
-	accept := sha1.Sum([]byte(key + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11")) // fixed by RFC 6455
+func (p protocol) upgradedConn(resp *http.Response) (io.ReadWriteCloser, error) {
+	if resp.StatusCode != http.StatusSwitchingProtocols {
+		return nil, fmt.Errorf("the response is %d and no upgrade (%s)", resp.StatusCode, p.proxyHint)
+	}
+	for _, want := range p.response {
+		if got := resp.Header.Get(want.name); !strings.EqualFold(got, want.value) {
+			return nil, fmt.Errorf("the response's %s header is %q, not %q (%s)", want.name, got, want.value, p.proxyHint)
+		}
+	}
 	conn, writable := resp.Body.(io.ReadWriteCloser)
-	switch header := resp.Header; {
-	case resp.StatusCode != http.StatusSwitchingProtocols:
-		return nil, fmt.Errorf("the response is %d and no upgrade; a proxy may not support WebSocket", resp.StatusCode)
-	case !strings.EqualFold(header.Get("Upgrade"), "websocket"):
-		return nil, fmt.Errorf("the server upgraded to %q, not to WebSocket", header.Get("Upgrade"))
-	case header.Get("Sec-WebSocket-Accept") != base64.StdEncoding.EncodeToString(accept[:]):
-		return nil, errors.New("the server's Sec-WebSocket-Accept does not match the request's key")
-	case header.Get("Sec-WebSocket-Extensions") != "":
-		return nil, errors.New("the server chose a WebSocket extension that was not offered")
-	case !slices.Contains(protocols, header.Get("Sec-WebSocket-Protocol")):
-		return nil, fmt.Errorf("the server chose the subprotocol %q, not one of %q", header.Get("Sec-WebSocket-Protocol"), protocols)
-	case !writable:
+	if !writable {
 		return nil, errors.New("the upgraded connection cannot be written to; Config.WrapTransport must keep the body of a 101 response")
 	}
 	return conn, nil
@@ -108,85 +112,120 @@ const (
 	pingInterval   = 5 * time.Second
 	maxSilence     = 30 * time.Second
 	maxMessageSize = 32 << 10 // of the data that we send
-	// smallInput fits in any pipe, socket or terminal, even if the process reads nothing.
-	smallInput = 4000
+	maxReportSize  = 1 << 20  // of the only messages that are held in memory: a status or an error
+	smallInput     = 4000     // fits in any pipe, socket or terminal, even if the process reads nothing
 )
 
-var errDeadPeer = errors.New("the server has answered no ping for 30s")
+var (
+	errPeerClosed = errors.New("the other end closed the connection") // in order, between two messages
+	errDeadPeer   = errors.New("the server has answered no ping for 30s")
+)
 
-// A webSocket is the client's end of a stream to a pod. One goroutine reads its
-// messages, and any may send.
-type webSocket struct {
-	protocol string
-	messages messageReader
+// A podStream is the client's end of a stream to a pod. Any goroutine may send. One reads the
+// messages in turn, as from a tar.Reader, so none is held in memory, whatever length it claims.
+type podStream struct {
+	protocol
 
 	ctx    context.Context         // ends with the stream, and holds the reason
 	end    context.CancelCauseFunc // also closes conn
 	client context.Context         // ends with the Client
 	conn   io.ReadWriteCloser
 
+	src       *bufio.Reader
+	left      uint64 // the unread bytes of the current frame
+	continued bool   // another WebSocket frame of the current message follows
+	scratch   [maxControl]byte
+
 	silence     *time.Ticker  // runs only while a read waits for the server
 	silentTicks atomic.Int64  // since that read began
 	sent        atomic.Uint64 // the bytes of all messages, counted before they are written
-	confirmed   atomic.Uint64 // how many of those the server had read at its last pong
-	controls    chan controlFrame
-
-	writing   chan struct{} // a lock that guards writing to conn, and the fields below
-	frame     []byte
-	closeSent bool
+	confirmed   atomic.Uint64 // how many of those the server is known to have read
+	controls    chan struct{} // has a value for each ping or pong that waits to be sent
+	writing     chan struct{} // a lock that guards writing to conn
 }
 
-// A controlFrame is a ping or a pong that waits to be sent.
-type controlFrame struct {
-	opcode  byte
-	payload []byte
-}
-
-// newWebSocket returns a WebSocket that lasts until its end is called or client ends.
-func newWebSocket(client context.Context, conn io.ReadWriteCloser, protocol string) *webSocket {
-	ws := &webSocket{
-		protocol: protocol, client: client, conn: conn,
-		silence: time.NewTicker(forever), controls: make(chan controlFrame, 4), writing: make(chan struct{}, 1),
+// newPodStream returns a stream that lasts until its end is called or client ends.
+func newPodStream(client context.Context, conn io.ReadWriteCloser, p protocol) *podStream {
+	s := &podStream{
+		protocol: p, client: client, conn: conn,
+		silence: time.NewTicker(forever), controls: make(chan struct{}, 4), writing: make(chan struct{}, 1),
 	}
-	ws.messages = messageReader{src: bufio.NewReader(readerFunc(ws.readConn)), onControl: ws.onControl}
-	ws.ctx, ws.end = context.WithCancelCause(client)
-	go ws.keepAlive()
-	go ws.sendControls()
-	return ws
+	s.ctx, s.end = context.WithCancelCause(client)
+	s.src = bufio.NewReader(readerFunc(s.readConn))
+	go s.keepAlive()
+	return s
 }
 
 // cause returns why the stream has ended, or nil. Closing the client can break the
 // connection a moment before ctx ends, so the client is asked too.
-func (ws *webSocket) cause() error {
-	return cmp.Or(context.Cause(ws.ctx), context.Cause(ws.client))
+func (s *podStream) cause() error {
+	return cmp.Or(context.Cause(s.ctx), context.Cause(s.client))
 }
 
-// readConn times the server's silence, of which a slow consumer is no part. Nor is a
-// ping sent while the consumer is slow: a server that has finished would answer with a
-// TCP reset, and drop the output that it still holds.
-func (ws *webSocket) readConn(p []byte) (int, error) {
-	ws.silentTicks.Store(0)
-	ws.silence.Reset(pingInterval)
-	defer ws.silence.Stop()
-	n, err := ws.conn.Read(p)
+// readConn times the server's silence, of which a slow consumer is no part. Nor is a ping
+// sent while the consumer is slow: a server that has finished would respond with a TCP
+// reset, and drop the output that it still holds (RFC 1122, section 4.2.2.13).
+func (s *podStream) readConn(p []byte) (int, error) {
+	s.silentTicks.Store(0)
+	s.silence.Reset(pingInterval)
+	defer s.silence.Stop()
+	n, err := s.conn.Read(p)
 	if err != nil {
-		err = cmp.Or(ws.cause(), err)
+		err = cmp.Or(s.cause(), err)
 	}
 	return n, err
 }
 
+// next skips to the next message, and returns its channel. Read then gives its data.
+func (s *podStream) next() (channel byte, err error) {
+	if _, err := io.Copy(io.Discard, s); err != nil {
+		return 0, err
+	}
+	return s.readFrames(s)
+}
+
+// Read returns io.EOF only at the end of a whole message.
+func (s *podStream) Read(p []byte) (int, error) {
+	for s.left == 0 {
+		if !s.continued {
+			return 0, io.EOF
+		}
+		if err := s.nextFrame(opContinuation); err != nil {
+			return 0, err
+		}
+	}
+	n, err := s.src.Read(p[:min(uint64(len(p)), s.left)])
+	s.left -= uint64(n)
+	return n, streamCut(err)
+}
+
+// readSmall returns n bytes, which are valid until the next read.
+func (s *podStream) readSmall(n int) ([]byte, error) {
+	_, err := io.ReadFull(s.src, s.scratch[:n])
+	return s.scratch[:n], streamCut(err)
+}
+
+// readReport returns the rest of the current message.
+func (s *podStream) readReport() ([]byte, error) {
+	report, err := io.ReadAll(io.LimitReader(s, maxReportSize+1))
+	if len(report) > maxReportSize {
+		return nil, errors.New("the server's report on the stream is larger than 1 MiB")
+	}
+	return report, err
+}
+
 // keepAlive pings a silent server, and closes the connection when the stream ends.
-func (ws *webSocket) keepAlive() {
+func (s *podStream) keepAlive() {
 	for {
 		select {
-		case <-ws.ctx.Done():
-			_ = ws.conn.Close()
+		case <-s.ctx.Done():
+			_ = s.conn.Close()
 			return
-		case <-ws.silence.C:
-			// A ping carries the count of bytes sent, which its pong confirms.
-			ws.queueControl(opPing, binary.BigEndian.AppendUint64(nil, ws.sent.Load()))
-			if ws.silentTicks.Add(1) >= int64(maxSilence/pingInterval) && !ws.mayBeBackedUp() {
-				ws.end(errDeadPeer)
+		case <-s.silence.C:
+			s.sendControl(s.ping(s.sent.Load()))
+			silence := time.Duration(s.silentTicks.Add(1)) * pingInterval
+			if silence >= maxSilence && !s.mayBeBackedUp() {
+				s.end(errDeadPeer)
 			}
 		}
 	}
@@ -194,82 +233,88 @@ func (ws *webSocket) keepAlive() {
 
 // mayBeBackedUp reports whether our pings may be waiting behind input that the pod is
 // slow to read. Silence then proves nothing, and only TCP can find the connection dead.
-func (ws *webSocket) mayBeBackedUp() bool {
-	sent := ws.sent.Load()
-	return sent > smallInput && sent != ws.confirmed.Load()
+func (s *podStream) mayBeBackedUp() bool {
+	sent := s.sent.Load()
+	return sent > smallInput && sent != s.confirmed.Load()
 }
 
-func (ws *webSocket) onControl(opcode byte, payload []byte) {
-	if opcode == opPing {
-		ws.queueControl(opPong, bytes.Clone(payload))
-	} else if len(payload) == 8 {
-		ws.confirmed.Store(binary.BigEndian.Uint64(payload))
-	}
-}
-
-// queueControl never blocks. The queue fills only while a write is stuck, when one
-// more ping or pong would be of no use.
-func (ws *webSocket) queueControl(opcode byte, payload []byte) {
+// sendControl sends a ping or a pong in the background, so that a stuck write stops neither
+// reading nor keepAlive. If several are waiting already, one more would be of no use.
+func (s *podStream) sendControl(frame []byte) {
 	select {
-	case ws.controls <- controlFrame{opcode, payload}:
+	case s.controls <- struct{}{}:
+		go func() {
+			_ = s.write(frame, 0) // the reader reports a broken connection
+			<-s.controls
+		}()
 	default:
 	}
 }
 
-// sendControls has a goroutine of its own, so that a stuck write stops neither reading
-// nor keepAlive.
-func (ws *webSocket) sendControls() {
-	for {
-		select {
-		case <-ws.ctx.Done():
-			return
-		case control := <-ws.controls:
-			_ = ws.writeFrame(control.opcode, nil, control.payload) // the reader reports a broken connection
+// sender returns a function with which one goroutine sends messages to a channel. Each
+// has at most maxMessageSize bytes, and an empty one is skipped.
+func (s *podStream) sender(channel byte) func(data []byte) error {
+	var frame []byte
+	return func(data []byte) error {
+		if len(data) == 0 {
+			return nil
 		}
+		frame = s.appendMessage(frame[:0], channel, data)
+		return s.write(frame, len(data))
 	}
 }
 
-// send writes one message of at most maxMessageSize bytes to a channel, unless data is empty.
-func (ws *webSocket) send(channel byte, data []byte) error {
-	if len(data) == 0 {
-		return nil
-	}
-	return ws.writeFrame(opBinary, []byte{channel}, data)
-}
-
-// sendClose asks the server to close, once it has read all that was sent.
-func (ws *webSocket) sendClose() error {
-	return ws.writeFrame(opClose, nil, binary.BigEndian.AppendUint16(nil, closeNormal))
-}
-
-func (ws *webSocket) writeFrame(opcode byte, head, body []byte) error {
-	select {
-	case ws.writing <- struct{}{}:
-		defer func() { <-ws.writing }()
-	case <-ws.ctx.Done():
+// write sends whole frames, which carry dataSize bytes of messages.
+func (s *podStream) write(frames []byte, dataSize int) error {
+	s.writing <- struct{}{}
+	defer func() { <-s.writing }()
+	if s.ctx.Err() != nil {
 		return net.ErrClosed
 	}
-	if ws.closeSent || ws.ctx.Err() != nil {
-		return net.ErrClosed
-	}
-	switch opcode {
-	case opBinary:
-		ws.sent.Add(uint64(len(head) + len(body)))
-	case opClose:
-		ws.closeSent = true
-	}
-	ws.frame = appendFrame(ws.frame[:0], opcode, head, body)
-	_, err := ws.conn.Write(ws.frame)
+	s.sent.Add(uint64(dataSize))
+	_, err := s.conn.Write(frames)
 	return err
+}
+
+// streamCut explains an error of the connection. An orderly end is announced by a frame,
+// so io.EOF is an error too.
+func streamCut(err error) error {
+	switch err {
+	case nil:
+		return nil
+	case io.EOF:
+		err = io.ErrUnexpectedEOF
+	}
+	return fmt.Errorf("the stream was cut: %w", err)
 }
 
 type readerFunc func([]byte) (int, error)
 
 func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
 
-type writerFunc func([]byte) (int, error)
-
-func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
+// webSocket has a message's channel in its first byte.
+func webSocket() protocol {
+	key := base64.StdEncoding.EncodeToString([]byte(rand.Text()[:16]))
+	accept := sha1.Sum([]byte(key + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11")) // fixed by RFC 6455
+	return protocol{
+		request: []headerField{
+			{"Upgrade", "websocket"}, {"Sec-WebSocket-Protocol", protocolV4}, {"Sec-WebSocket-Version", "13"}, {"Sec-WebSocket-Key", key},
+		},
+		response: []headerField{
+			{"Upgrade", "websocket"}, {"Sec-WebSocket-Protocol", protocolV4}, {"Sec-WebSocket-Extensions", ""},
+			{"Sec-WebSocket-Accept", base64.StdEncoding.EncodeToString(accept[:])},
+		},
+		proxyHint:  "a proxy in front of the API server must allow WebSocket",
+		readFrames: (*podStream).readWebSocketFrames,
+		appendMessage: func(frame []byte, channel byte, data []byte) []byte {
+			return appendFrame(frame, opBinary, []byte{channel}, data)
+		},
+		// A ping carries the count of bytes sent, which its pong confirms.
+		ping: func(sent uint64) []byte {
+			return appendFrame(nil, opPing, nil, binary.BigEndian.AppendUint64(nil, sent))
+		},
+	}
+}
 
 // The parts of a WebSocket frame, from RFC 6455.
 const (
@@ -288,12 +333,9 @@ const (
 	closeNormal = 1000
 )
 
-// errPeerClosed is the orderly end of a WebSocket: a close frame between two messages.
-var errPeerClosed = errors.New("the other end closed the connection")
-
-// appendFrame appends a whole, masked message whose payload is head and then body.
-// It never fragments, because Kubernetes drops continuation frames. The payload must
-// be shorter than 64 KiB.
+// appendFrame appends a whole, masked message whose payload is head and then body, and is
+// shorter than 64 KiB. It never fragments, because Kubernetes takes each frame for a message
+// (Codec.Receive in golang.org/x/net/websocket, v0.57.0).
 func appendFrame(frame []byte, opcode byte, head, body []byte) []byte {
 	if size := len(head) + len(body); size < length16 {
 		frame = append(frame, finalBit|opcode, maskBit|byte(size))
@@ -318,90 +360,51 @@ func mask(payload []byte, key uint32) {
 	}
 }
 
-// A messageReader reads a server's messages one after another, as a tar.Reader reads
-// files. It holds no message in memory, whatever length a frame claims.
-type messageReader struct {
-	src       *bufio.Reader
-	onControl func(opcode byte, payload []byte) // gets pings and pongs, and must not keep the payload
-
-	left      uint64 // the unread bytes of the current frame
-	continued bool   // another frame of the current message follows
-	scratch   [maxControl]byte
-}
-
-// next skips to the next message that is not empty, and returns its first byte, which
-// is its channel. Read then gives the rest.
-func (r *messageReader) next() (channel byte, err error) {
+// readWebSocketFrames skips empty messages, which have no channel.
+func (s *podStream) readWebSocketFrames() (channel byte, err error) {
 	for {
-		if _, err := io.Copy(io.Discard, r); err != nil {
+		if err := s.nextFrame(opBinary); err != nil {
 			return 0, err
 		}
-		if err := r.nextFrame(opBinary); err != nil {
-			return 0, err
-		}
-		if _, err := io.ReadFull(r, r.scratch[:1]); err != io.EOF {
-			return r.scratch[0], err
+		if _, err := io.ReadFull(s, s.scratch[:1]); err != io.EOF {
+			return s.scratch[0], err
 		}
 	}
-}
-
-// Read returns io.EOF only at the end of a whole message.
-func (r *messageReader) Read(p []byte) (int, error) {
-	for r.left == 0 {
-		if !r.continued {
-			return 0, io.EOF
-		}
-		if err := r.nextFrame(opContinuation); err != nil {
-			return 0, err
-		}
-	}
-	n, err := r.src.Read(p[:min(uint64(len(p)), r.left)])
-	r.left -= uint64(n)
-	return n, streamCut(err)
-}
-
-// maxReportSize bounds the only messages that are held in memory: a status or an error.
-const maxReportSize = 1 << 20
-
-// readReport returns the rest of the current message.
-func (r *messageReader) readReport() ([]byte, error) {
-	report, err := io.ReadAll(io.LimitReader(r, maxReportSize+1))
-	if len(report) > maxReportSize {
-		return nil, errors.New("the server's report on the stream is larger than 1 MiB")
-	}
-	return report, err
 }
 
 // nextFrame handles control frames until it has read the header of a data frame,
 // which must have the wanted opcode.
-func (r *messageReader) nextFrame(want byte) error {
+func (s *podStream) nextFrame(want byte) error {
 	for {
-		opcode, final, size, err := r.readHeader()
+		opcode, final, size, err := s.readHeader()
 		switch {
 		case err != nil:
 			return err
 		case opcode == want:
-			r.left, r.continued = size, !final
+			s.left, s.continued = size, !final
 			return nil
 		case opcode != opClose && opcode != opPing && opcode != opPong:
 			return fmt.Errorf("invalid WebSocket frame: unexpected opcode %#x", opcode)
 		case !final || size > maxControl:
 			return errors.New("invalid WebSocket frame: a control frame is fragmented or too long")
 		}
-		payload, err := r.readSmall(int(size))
-		if err != nil {
+		payload, err := s.readSmall(int(size))
+		switch {
+		case err != nil:
 			return err
+		case opcode == opClose:
+			return s.closeError(payload)
+		case opcode == opPing:
+			s.sendControl(appendFrame(nil, opPong, nil, payload))
+		case len(payload) == 8: // the pong for one of our pings
+			s.confirmed.Store(binary.BigEndian.Uint64(payload))
 		}
-		if opcode == opClose {
-			return r.closeError(payload)
-		}
-		r.onControl(opcode, payload)
 	}
 }
 
 // readHeader leaves the reserved bits in the opcode, so that a frame with one is refused.
-func (r *messageReader) readHeader() (opcode byte, final bool, size uint64, err error) {
-	header, err := r.readSmall(2)
+func (s *podStream) readHeader() (opcode byte, final bool, size uint64, err error) {
+	header, err := s.readSmall(2)
 	if err != nil {
 		return 0, false, 0, err
 	}
@@ -410,10 +413,10 @@ func (r *messageReader) readHeader() (opcode byte, final bool, size uint64, err 
 	case size&maskBit != 0:
 		err = errors.New("invalid WebSocket frame: the server masked it")
 	case size == length16:
-		header, err = r.readSmall(2)
+		header, err = s.readSmall(2)
 		size = uint64(binary.BigEndian.Uint16(header))
 	case size == length64:
-		header, err = r.readSmall(8)
+		header, err = s.readSmall(8)
 		size = binary.BigEndian.Uint64(header)
 		if err == nil && size > math.MaxInt64 {
 			err = errors.New("invalid WebSocket frame: its length is negative")
@@ -422,32 +425,14 @@ func (r *messageReader) readHeader() (opcode byte, final bool, size uint64, err 
 	return opcode, final, size, err
 }
 
-// readSmall returns n bytes, which are valid until the next read.
-func (r *messageReader) readSmall(n int) ([]byte, error) {
-	_, err := io.ReadFull(r.src, r.scratch[:n])
-	return r.scratch[:n], streamCut(err)
-}
-
-func (r *messageReader) closeError(payload []byte) error {
+func (s *podStream) closeError(payload []byte) error {
 	switch {
 	case len(payload) == 1:
 		return errors.New("invalid WebSocket frame: half a close code")
 	case len(payload) > 1 && binary.BigEndian.Uint16(payload) != closeNormal:
 		return fmt.Errorf("the stream was cut with WebSocket close code %d %q: %w", binary.BigEndian.Uint16(payload), payload[2:], io.ErrUnexpectedEOF)
-	case r.continued:
+	case s.continued:
 		return streamCut(io.EOF)
 	}
 	return errPeerClosed
-}
-
-// streamCut explains an error of the connection. An orderly end has a close frame, so
-// io.EOF is an error too.
-func streamCut(err error) error {
-	switch err {
-	case nil:
-		return nil
-	case io.EOF:
-		err = io.ErrUnexpectedEOF
-	}
-	return fmt.Errorf("the stream was cut: %w", err)
 }

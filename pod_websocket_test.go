@@ -14,11 +14,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-// readMessages lists the whole messages and the control frames, up to the first error.
-func readMessages(src io.Reader) (seen []string, err error) {
-	r := &messageReader{src: bufio.NewReader(src), onControl: func(opcode byte, payload []byte) {
-		seen = append(seen, fmt.Sprintf("control %x:%s", opcode, payload))
-	}}
+// readMessages lists the whole messages, up to the first error.
+func readMessages(p protocol, src io.Reader) (seen []string, err error) {
+	r := &podStream{protocol: p, src: bufio.NewReader(src)}
 	for {
 		channel, err := r.next()
 		if err != nil {
@@ -34,14 +32,16 @@ func readMessages(src io.Reader) (seen []string, err error) {
 
 const normalCloseFrame = "\x88\x02\x03\xe8"
 
-var frameCases = map[string]struct {
+type frameCases map[string]struct {
 	wire string
 	want []string
 	err  string
-}{
+}
+
+var webSocketCases = frameCases{
 	"two messages":        {"\x82\x03\x01hi\x82\x01\x03" + normalCloseFrame, []string{"1:hi", "3:"}, "other end closed"},
 	"empty message":       {"\x82\x00\x02\x00\x80\x00\x82\x02\x02x\x88\x00", []string{"2:x"}, "other end closed"},
-	"fragments":           {"\x02\x00\x00\x02\x01a\x89\x01p\x00\x00\x8a\x00\x80\x01b", []string{"control 9:p", "control a:", "1:ab"}, "cut"},
+	"fragments":           {"\x02\x00\x00\x02\x01a\x89\x01p\x00\x00\x8a\x00\x80\x01b", []string{"1:ab"}, "cut"},
 	"two-byte length":     {"\x82\x7e\x01\x00\x01" + strings.Repeat("x", 255), []string{"1:" + strings.Repeat("x", 255)}, "cut"},
 	"eight-byte length":   {"\x82\x7f\x00\x00\x00\x00\x00\x00\x00\x02\x01x", []string{"1:x"}, "cut"},
 	"huge length":         {"\x82\x7f\x7f\xff\xff\xff\xff\xff\xff\xff\x01x", nil, "cut"},
@@ -59,36 +59,42 @@ var frameCases = map[string]struct {
 	"long ping":           {"\x89\x7e\x00\x7e", nil, "control frame"},
 }
 
-func TestMessageReader(t *testing.T) {
-	for name, c := range frameCases {
-		got, err := readMessages(strings.NewReader(c.wire))
+func (cases frameCases) test(t *testing.T, p protocol) {
+	for name, c := range cases {
+		got, err := readMessages(p, strings.NewReader(c.wire))
 		if diff := cmp.Diff(c.want, got); diff != "" || !strings.Contains(err.Error(), c.err) {
 			t.Errorf("%s: got the error %q, want %q; -want +got:\n%s", name, err, c.err, diff)
 		}
 	}
 }
 
-// Whatever arrives, the reader must not depend on how it is split, invent data, or take
-// a part of the stream for all of it.
-func FuzzMessageReader(f *testing.F) {
-	for _, c := range frameCases {
+// readsAnyBytes fails if the reader depends on how the bytes are split, or takes a part of
+// the stream for all of it.
+func readsAnyBytes(t *testing.T, p protocol, wire []byte, split uint8) {
+	src := bytes.NewReader(wire)
+	slowly, slowErr := readMessages(p, iotest.OneByteReader(src))
+	whole, err := readMessages(p, bytes.NewReader(wire))
+	if diff := cmp.Diff(whole, slowly); diff != "" || err.Error() != slowErr.Error() {
+		t.Fatalf("at once the error is %q, and byte by byte %q:\n%s", err, slowErr, diff)
+	}
+	if errors.Is(err, io.EOF) {
+		t.Fatalf("got %v, want no error that passes for a clean end", err)
+	}
+	if used := len(wire) - src.Len(); used > 0 {
+		if _, err := readMessages(p, bytes.NewReader(wire[:int(split)%used])); !errors.Is(err, io.ErrUnexpectedEOF) {
+			t.Fatalf("a part of the stream gave %v, want io.ErrUnexpectedEOF", err)
+		}
+	}
+}
+
+func TestWebSocketReader(t *testing.T) { webSocketCases.test(t, webSocket()) }
+
+func FuzzWebSocketReader(f *testing.F) {
+	for _, c := range webSocketCases {
 		f.Add([]byte(c.wire), uint8(3))
 	}
 	f.Fuzz(func(t *testing.T, wire []byte, split uint8) {
-		src := bytes.NewReader(wire)
-		slowly, slowErr := readMessages(iotest.OneByteReader(src))
-		whole, err := readMessages(bytes.NewReader(wire))
-		if diff := cmp.Diff(whole, slowly); diff != "" || err.Error() != slowErr.Error() {
-			t.Fatalf("at once the error is %q, and byte by byte %q:\n%s", err, slowErr, diff)
-		}
-		if errors.Is(err, io.EOF) {
-			t.Fatalf("got %v, want no error that passes for a clean end", err)
-		}
-		if used := len(wire) - src.Len(); used > 0 {
-			if _, err := readMessages(bytes.NewReader(wire[:int(split)%used])); !errors.Is(err, io.ErrUnexpectedEOF) {
-				t.Fatalf("a part of the stream gave %v, want io.ErrUnexpectedEOF", err)
-			}
-		}
+		readsAnyBytes(t, webSocket(), wire, split)
 
 		// The same bytes as the payload of one message, in fragments with pongs between them.
 		var framed []byte
@@ -98,7 +104,7 @@ func FuzzMessageReader(f *testing.F) {
 			framed = append(binary.BigEndian.AppendUint16(append(framed, opcode, length16), uint16(n)), rest[:n]...)
 			framed, opcode, rest = append(framed, finalBit|opPong, 0), opContinuation, rest[n:]
 		}
-		got, _ := readMessages(bytes.NewReader(append(framed, finalBit, 0)))
+		got, _ := readMessages(webSocket(), bytes.NewReader(append(framed, finalBit, 0)))
 		if want := "1:" + string(wire); got[len(got)-1] != want {
 			t.Fatalf("the fragments gave %q, want %q", got[len(got)-1], want)
 		}

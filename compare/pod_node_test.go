@@ -169,7 +169,7 @@ func shell(script string) []string { return []string{"sh", "-c", script} }
 type streamCluster struct {
 	plane   *controlplane.Plane
 	certDir string
-	hasV5   bool // the server can close stdin
+	hasV5   bool // the server has the protocol that client-go needs for WebSocket
 }
 
 func startStreamCluster(t testing.TB) *streamCluster {

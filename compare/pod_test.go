@@ -37,24 +37,28 @@ import (
 // TestPodStreams goes through a real API server and the kubelet's streaming server.
 func TestPodStreams(t *testing.T) {
 	n := startStreamCluster(t).startNode(t)
+	endStalls := n.startStalledOutputs(t) // the other tests fill the time
 	t.Run("NodeDemandsCertificate", n.testDemandsCertificate)
 	t.Run("AgreesWithClientGo", n.testAgreesWithClientGo)
 	t.Run("EndOfStdin", n.testEndOfStdin)
 	t.Run("ContainersAndAttach", n.testContainersAndAttach)
 	t.Run("Terminal", n.testTerminal)
 	t.Run("100MBEachWay", n.testLargeStreams)
+	t.Run("32MBUpload", n.testUpload)
 	t.Run("100AtOnce", n.testManyCommands)
 	t.Run("BlockedStdin", n.testBlockedStdin)
 	t.Run("FloodedStdin", n.testFloodedStdin)
 	t.Run("NodeKilled", n.testNodeKilled)
-	t.Run("NodeKilledAndRemoved", n.testNodeKilledAndRemoved)
-	t.Run("CheckStartsNothing", n.testCheckStartsNothing)
+	t.Run("LinkToNodeCut", n.testLinkCut)
+	t.Run("WebSocketOnlyProxy", n.testWebSocketOnlyProxy)
+	t.Run("RefusalsBlameNoProxy", n.testRefusalsBlameNoProxy)
 	t.Run("ClientSettings", n.testClientSettings)
 	t.Run("ClientClose", n.testClientClose)
 	t.Run("DialIsAConn", n.testDialIsAConn)
 	t.Run("DialForHTTP", n.testDialForHTTP)
 	t.Run("DialRefused", n.testDialRefused)
 	t.Run("Dial100MBEachWay", n.testDialLargeStreams)
+	t.Run("StalledStdout", endStalls)
 }
 
 func wantError(t *testing.T, err, target error, part string) {
@@ -152,14 +156,14 @@ func (n *testNode) testAgreesWithClientGo(t *testing.T) {
 }
 
 func (n *testNode) testEndOfStdin(t *testing.T) {
-	if !n.hasV5 {
-		wantError(t, n.exec(t.Context(), []string{"cat"}, kube.StreamOptions{Stdin: strings.NewReader("abc")}), nil, "end of Stdin")
-		return
-	}
 	for _, input := range []string{"", "abc"} {
 		got := outcomeOf(t, n.exec, shell("wc -c; exit 2"), kube.StreamOptions{Stdin: strings.NewReader(input)})
 		equal(t, got, outcome{Stdout: fmt.Sprintln(len(input)), Code: 2})
 	}
+	var stderr strings.Builder
+	testkit.Check(t, n.exec(t.Context(), shell("cat >&2"), kube.StreamOptions{Stdin: strings.NewReader("abc"), Stderr: &stderr}))
+	equal(t, stderr.String(), "abc")
+
 	broken := errors.New("the disk broke")
 	stdin := io.MultiReader(strings.NewReader("half"), iotest.ErrReader(broken))
 	wantError(t, n.exec(t.Context(), []string{"cat"}, kube.StreamOptions{Stdin: stdin}), broken, "reading Stdin")
@@ -254,21 +258,21 @@ func inConstantMemory(t *testing.T, run func()) {
 }
 
 func (n *testNode) testLargeStreams(t *testing.T) {
-	// Version 5 can lose the end of a large output, so it carries only a large input.
-	command, want := []string{"head", "-c", fmt.Sprint(largeStream)}, checksum(t, noise(largeStream))
-	inConstantMemory(t, func() {
-		stdout, result := start(t.Context(), n.exec, command, kube.StreamOptions{Stdin: noise(largeStream), KeepStdinOpen: true})
-		equal(t, checksum(t, stdout), want)
-		testkit.Check(t, testkit.Receive(t, result))
-	})
-	if n.hasV5 {
-		sum := sha256.New()
-		must(io.Copy(sum, noise(largeStream)))(t)
-		stdout, result := start(t.Context(), n.exec, []string{"sha256sum"}, kube.StreamOptions{Stdin: noise(largeStream)})
-		got := must(io.ReadAll(stdout))(t)
-		testkit.Check(t, testkit.Receive(t, result))
-		equal(t, string(got), fmt.Sprintf("%x  -\n", sum.Sum(nil)))
+	want := checksum(t, noise(largeStream))
+	for keepOpen, command := range map[bool][]string{false: {"cat"}, true: {"head", "-c", fmt.Sprint(largeStream)}} {
+		inConstantMemory(t, func() {
+			stdout, result := start(t.Context(), n.exec, command, kube.StreamOptions{Stdin: noise(largeStream), KeepStdinOpen: keepOpen})
+			equal(t, checksum(t, stdout), want)
+			testkit.Check(t, testkit.Receive(t, result))
+		})
 	}
+}
+
+func (n *testNode) testUpload(t *testing.T) {
+	const size = 32 << 20
+	sum := sha256.New()
+	must(io.Copy(sum, noise(size)))(t)
+	equal(t, outcomeOf(t, n.exec, []string{"sha256sum"}, kube.StreamOptions{Stdin: noise(size)}), outcome{Stdout: fmt.Sprintf("%x  -\n", sum.Sum(nil))})
 }
 
 // countedConn lowers a count when it is closed.
@@ -331,106 +335,17 @@ func (n *testNode) testBlockedStdin(t *testing.T) {
 	wantError(t, testkit.Receive(t, result), context.Canceled, "/pods/solo/exec")
 }
 
-// A command that fails while input floods in can lose its status to a TCP reset.
-func (n *testNode) testFloodedStdin(t *testing.T) {
-	for i := range 20 {
-		err := n.exec(t.Context(), shell("exit 4"), kube.StreamOptions{Stdin: noise(largeStream), KeepStdinOpen: i%4 == 0})
-		if code := exitCode(err); code != 4 && code != -1 {
-			t.Errorf("got the exit code %d, want 4 or an error that the stream was cut", code)
-		}
-	}
-}
-
-func (n *testNode) testNodeKilled(t *testing.T) {
-	n = n.startNode(t)
-	stdin, _ := openStdin(t)
-	results := map[string]<-chan error{}
-	for name, o := range map[string]kube.StreamOptions{
-		"no Stdin": {}, "KeepStdinOpen": {Stdin: stdin, KeepStdinOpen: true}, "open Stdin": {Stdin: stdin}, "ended Stdin": {Stdin: strings.NewReader("")},
-	} {
-		var stdout *bufio.Reader
-		stdout, results[name] = start(t.Context(), n.exec, shell("echo ready; exec sleep 600"), o)
-		equal(t, must(stdout.ReadString('\n'))(t), "ready\n")
-	}
-	stdout, peerResult := start(t.Context(), n.peerExec(n.hasV5), shell("echo ready; exec sleep 600"), kube.StreamOptions{})
-	equal(t, must(stdout.ReadString('\n'))(t), "ready\n")
-	conn, _ := n.connect(t)
-
-	n.kill()
-	for name, result := range results {
-		t.Run(name, func(t *testing.T) { wantError(t, testkit.Receive(t, result), nil, "cut") })
-	}
-	t.Log("client-go returned", testkit.Receive(t, peerResult))
-	_, err := conn.Read(make([]byte, 1))
-	wantError(t, err, nil, "cut")
-	for _, o := range []kube.StreamOptions{{}, {Stdin: stdin}} {
-		wantError(t, n.exec(t.Context(), []string{"true"}, o), nil, "connection refused")
-	}
-}
-
-// A machine that vanishes breaks its connections only after many minutes. By then its
-// Node is deleted, and its pods are deleted or replaced.
-func (n *testNode) testNodeKilledAndRemoved(t *testing.T) {
-	force := kube.GracePeriod(0)
-	for name, remove := range map[string]func(*testing.T, *testNode){
-		"node deleted": func(t *testing.T, n *testNode) {
-			c, _ := n.podsAs(t, func(*kube.Config) {})
-			testkit.Check(t, kube.For[kube.Object](c, kube.Nodes).Delete(t.Context(), n.config.Namespace))
-		},
-		"pod deleted": func(t *testing.T, n *testNode) { testkit.Check(t, n.pods.Delete(t.Context(), "solo", force)) },
-		"pod replaced": func(t *testing.T, n *testNode) {
-			testkit.Check(t, n.pods.Delete(t.Context(), "solo", force))
-			must(n.pods.WithName("solo").Create(t.Context(), kube.Object{"spec": kube.Object{"containers": []kube.Object{{"name": "main", "image": "x"}}}}))(t)
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			n := n.startNode(t)
-			stdin, _ := openStdin(t)
-			stdout, result := start(t.Context(), n.exec, shell("echo ready; exec sleep 600"), kube.StreamOptions{Stdin: stdin})
-			equal(t, must(stdout.ReadString('\n'))(t), "ready\n")
-			remove(t, n)
-			n.kill()
-			wantError(t, testkit.Receive(t, result), nil, "cut")
-		})
-	}
-}
-
-// codeRecorder notes the status code of each response.
-type codeRecorder struct {
-	next  http.RoundTripper
-	codes *[]int
-}
-
-func (r codeRecorder) RoundTrip(req *http.Request) (*http.Response, error) {
-	resp, err := r.next.RoundTrip(req)
-	if err == nil {
-		*r.codes = append(*r.codes, resp.StatusCode)
-	}
-	return resp, err
-}
-
-// The request that follows a success on version 5 must be refused, not upgraded.
-func (n *testNode) testCheckStartsNothing(t *testing.T) {
-	var codes []int
-	_, pods := n.podsAs(t, func(c *kube.Config) {
-		c.WrapTransport = func(next http.RoundTripper) http.RoundTripper { return codeRecorder{next, &codes} }
-	})
-	want := []int{http.StatusSwitchingProtocols}
-	if n.hasV5 {
-		want = append(want, http.StatusBadRequest)
-	}
-	testkit.Check(t, pods.Exec(t.Context(), "solo", shell("read line"), &kube.StreamOptions{Stdin: strings.NewReader("\n")}))
-	testkit.Check(t, pods.Attach(t.Context(), "solo", &kube.StreamOptions{Stdin: strings.NewReader("\n")}))
-	equal(t, codes, slices.Repeat(want, 2))
-}
-
 // useAll calls Exec, Attach and Dial, and returns their errors by subresource.
 func (n *testNode) useAll(t *testing.T, pods kube.Resource[kube.Object]) map[string]error {
 	conn, err := pods.Dial(t.Context(), "solo", portOf(listen(t).Addr()))
 	if err == nil {
 		err = conn.Close()
 	}
-	return map[string]error{"exec": pods.Exec(t.Context(), "solo", []string{"true"}, nil), "attach": pods.Attach(t.Context(), "solo", nil), "portforward": err}
+	return map[string]error{
+		"exec":        pods.Exec(t.Context(), "solo", []string{"cat"}, &kube.StreamOptions{Stdin: strings.NewReader("over SPDY")}),
+		"attach":      pods.Attach(t.Context(), "solo", nil),
+		"portforward": err,
+	}
 }
 
 func (n *testNode) testClientSettings(t *testing.T) {
@@ -461,14 +376,24 @@ func (n *testNode) testClientSettings(t *testing.T) {
 			wantError(t, err, kube.ErrForbidden, `"get" and "create" on pods/`+subresource)
 		}
 	})
+	t.Run("the permissions in the manual", func(t *testing.T) {
+		c, _ := n.podsAs(t, func(*kube.Config) {})
+		const group = "rbac.authorization.k8s.io"
+		must(kube.For[kube.Object](c, kube.Roles).WithName("streams").Create(t.Context(), kube.Object{"rules": []kube.Object{{
+			"apiGroups": []string{""}, "resources": []string{"pods/exec", "pods/attach", "pods/portforward"}, "verbs": []string{"get", "create"},
+		}}}))(t)
+		must(kube.For[kube.Object](c, kube.RoleBindings).WithName("streams").Create(t.Context(), kube.Object{
+			"roleRef":  kube.Object{"apiGroup": group, "kind": "Role", "name": "streams"},
+			"subjects": []kube.Object{{"apiGroup": group, "kind": "User", "name": "operator"}},
+		}))(t)
+		asOperator := func(c *kube.Config) { c.Impersonate.User = "operator" }
+		_, pods := n.podsAs(t, asOperator)
+		testkit.Eventually(t, "the role to take effect", func() bool { return pods.Attach(t.Context(), "solo", nil) == nil })
+		allWork(t, asOperator)
+	})
 	t.Run("path prefix", func(t *testing.T) {
-		proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(n.config.Server))(t))
-		proxy.Transport = &http.Transport{TLSClientConfig: &tls.Config{RootCAs: n.plane.CA.Pool()}}
-		gateway := httptest.NewUnstartedServer(http.StripPrefix("/k8s/c-1", proxy))
-		gateway.TLS = n.plane.CA.ServerTLS()
-		gateway.StartTLS()
-		defer gateway.Close()
-		allWork(t, func(c *kube.Config) { c.Server = gateway.URL + "/k8s/c-1" })
+		gateway := n.startGateway(t, func(next http.Handler) http.Handler { return http.StripPrefix("/k8s/c-1", next) })
+		allWork(t, func(c *kube.Config) { c.Server = gateway + "/k8s/c-1" })
 	})
 	t.Run("proxy", func(t *testing.T) {
 		var tunnels atomic.Int32
@@ -482,6 +407,17 @@ func (n *testNode) testClientSettings(t *testing.T) {
 	})
 }
 
+// startGateway returns the URL of a reverse proxy for the API server, whose handler wrap may change.
+func (n *testNode) startGateway(t *testing.T, wrap func(http.Handler) http.Handler) string {
+	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(n.config.Server))(t))
+	proxy.Transport = &http.Transport{TLSClientConfig: &tls.Config{RootCAs: n.plane.CA.Pool()}, DisableKeepAlives: true}
+	gateway := httptest.NewUnstartedServer(wrap(proxy))
+	gateway.TLS = n.plane.CA.ServerTLS()
+	gateway.StartTLS()
+	t.Cleanup(gateway.Close)
+	return gateway.URL
+}
+
 // tunnel answers a CONNECT request.
 func tunnel(t *testing.T, w http.ResponseWriter, address string) {
 	server, dialErr := net.Dial("tcp", address)
@@ -491,12 +427,7 @@ func tunnel(t *testing.T, w http.ResponseWriter, address string) {
 		return
 	}
 	_, _ = io.WriteString(client, "HTTP/1.1 200 OK\r\n\r\n")
-	go func() {
-		_, _ = io.Copy(server, client)
-		_ = server.Close()
-	}()
-	_, _ = io.Copy(client, server)
-	_ = client.Close()
+	splice(client, server)
 }
 
 func (n *testNode) testClientClose(t *testing.T) {

@@ -176,7 +176,7 @@ func TestDoSendsAnUpgradeOnce(t *testing.T) {
 	equal(t, paths.all(), want)
 }
 
-func TestUpgradeThatHTTP2RefusesSparesTheConnection(t *testing.T) {
+func TestUpgradeHasItsOwnHTTP1Connection(t *testing.T) {
 	t.Parallel()
 	config, dials := kubetest.Config(t), new(atomic.Int32)
 	config.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
@@ -187,7 +187,9 @@ func TestUpgradeThatHTTP2RefusesSparesTheConnection(t *testing.T) {
 	must(c.ServerVersion(t.Context()))(t)
 	req := must(http.NewRequestWithContext(t.Context(), http.MethodGet, "/version", nil))(t)
 	req.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {"SPDY/3.1"}}
-	fails(t, errOf(c.Do(req)), nil, "Upgrade")
+	resp := must(c.Do(req))(t)
+	check(t, resp.Body.Close())
+	equal(t, resp.Proto, "HTTP/1.1")
 	must(c.ServerVersion(t.Context()))(t)
-	equal(t, dials.Load(), 1)
+	equal(t, dials.Load(), 2) // the other requests share one
 }

@@ -1,7 +1,6 @@
 package kube_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -17,20 +16,21 @@ import (
 )
 
 func TestExecRequest(t *testing.T) {
-	const both = streamV5 + ", " + streamV4
 	stdin := strings.NewReader("")
 	for _, c := range []struct {
-		options          kube.StreamOptions
-		query, protocols string
+		options        kube.StreamOptions
+		query, upgrade string
 	}{
-		{kube.StreamOptions{}, "stderr=false&stdin=false&stdout=true&tty=false", streamV4},
-		{kube.StreamOptions{Stderr: io.Discard, Container: "a&b"}, "container=a%26b&stderr=true&stdin=false&stdout=false&tty=false", streamV4},
-		{kube.StreamOptions{Stdin: stdin, Stdout: io.Discard, Stderr: io.Discard}, "stderr=true&stdin=true&stdout=true&tty=false", both},
-		{kube.StreamOptions{Stdin: stdin, KeepStdinOpen: true, Stderr: io.Discard, TTY: true}, "stderr=false&stdin=true&stdout=true&tty=true", streamV4},
+		{kube.StreamOptions{}, "stderr=false&stdin=false&stdout=true&tty=false", "websocket"},
+		{kube.StreamOptions{Stderr: io.Discard, Container: "a&b"}, "container=a%26b&stderr=true&stdin=false&stdout=false&tty=false", "websocket"},
+		{kube.StreamOptions{Stdin: stdin, Stdout: io.Discard, Stderr: io.Discard}, "stderr=true&stdin=true&stdout=true&tty=false", "SPDY/3.1"},
+		{kube.StreamOptions{Stdin: stdin, KeepStdinOpen: true}, "stderr=false&stdin=true&stdout=true&tty=false", "websocket"},
+		{kube.StreamOptions{Stdin: stdin, Stderr: io.Discard, TTY: true}, "stderr=false&stdin=true&stdout=true&tty=true", "websocket"},
 	} {
 		pods := kube.For[kube.Object](faulty(t, func(req *http.Request) (*http.Response, error) {
 			equal(t, req.URL.RawQuery, "command=command&"+c.query)
-			equal(t, req.Header.Get("Sec-WebSocket-Protocol"), c.protocols)
+			equal(t, req.Header.Get("Upgrade"), c.upgrade)
+			equal(t, req.Header.Get("Sec-WebSocket-Protocol")+req.Header.Get("X-Stream-Protocol-Version"), streamV4)
 			return respond(http.StatusNotFound, "")
 		}), kube.Pods)
 		fails(t, execAny(t, pods, c.options), kube.ErrNotFound)
@@ -53,82 +53,6 @@ func TestStreamArgumentsAreChecked(t *testing.T) {
 	}
 }
 
-func TestTranslatedSuccessNeedsTheNode(t *testing.T) {
-	for name, c := range map[string]struct {
-		code    int
-		body    string
-		wantCut bool
-	}{
-		"the node refuses":     {code: 400, body: "you must specify at least 1 of stdin, stdout, stderr", wantCut: false},
-		"another kind of node": {code: 500, body: "no command", wantCut: false},
-		"a policy refuses":     {code: 403, body: `{"reason":"Forbidden","message":"this command is not allowed"}`, wantCut: false},
-		"the pod is gone":      {code: 404, body: `{"reason":"NotFound","message":"pods \"web\" not found"}`, wantCut: true},
-		"the node is down":     {code: 500, body: `{"message":"error dialing backend: dial tcp 10.0.0.7:10250: connect: no route to host"}`, wantCut: true},
-		"a gateway is down":    {code: 502, body: "Bad Gateway", wantCut: true},
-		"no response":          {code: 0, body: "", wantCut: true},
-	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				pods, peer := scriptedStream(t, streamV5, func(req *http.Request) (*http.Response, error) {
-					equal(t, req.URL.RawQuery, "container=side") // nothing that could start a process
-					if c.code == 0 {
-						<-req.Context().Done()
-						return nil, req.Context().Err()
-					}
-					return respond(c.code, c.body)
-				})
-				go func() {
-					equal(t, peer.read(), wsFrame{2, "\xff\x00"})
-					peer.send(successStatus)
-				}()
-				if err := execAny(t, pods, kube.StreamOptions{Container: "side", Stdin: strings.NewReader("")}); c.wantCut {
-					fails(t, err, nil, "may have been cut")
-					if errors.As(err, new(*kube.StatusError)) {
-						t.Errorf("got %v, want no StatusError, which would say that the command was refused", err)
-					}
-				} else {
-					check(t, err)
-				}
-			})
-		})
-	}
-}
-
-func TestSuccessWithUnsentInput(t *testing.T) {
-	for _, protocol := range []string{streamV4, streamV5} {
-		synctest.Test(t, func(t *testing.T) {
-			pods, peer := scriptedStream(t, protocol)
-			go func() {
-				synctest.Wait()
-				peer.send(successStatus)
-			}()
-			if err := execAny(t, pods, kube.StreamOptions{Stdin: bytes.NewReader(make([]byte, 1<<20))}); protocol == streamV5 {
-				fails(t, err, nil, "Stdin was still being sent", "no more input than it reads")
-			} else {
-				check(t, err) // the status is the node's own
-			}
-		})
-	}
-}
-
-func TestSuccessWithInputThatComesTooLate(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		stdin, keys := io.Pipe()
-		pods, peer := scriptedStream(t, streamV5, func(*http.Request) (*http.Response, error) {
-			must(io.WriteString(keys, "late\n"))(t)
-			synctest.Wait()
-			return respond(http.StatusBadRequest, "you must specify at least 1 of stdin, stdout, stderr")
-		})
-		go func() {
-			_, _ = io.WriteString(keys, "exit\n")
-			equal(t, peer.read(), wsFrame{2, "\x00exit\n"})
-			synctest.Wait()
-			peer.send(successStatus)
-		}()
-		check(t, execAny(t, pods, kube.StreamOptions{Stdin: stdin}))
-	})
-}
-
 func TestOnlyASuccessStatusIsSuccess(t *testing.T) {
 	exit := func(code string) string {
 		return "\x03" + `{"status":"Failure","reason":"NonZeroExitCode","details":{"causes":[{"reason":"ExitCode","message":"` + code + `"}]}}`
@@ -145,7 +69,7 @@ func TestOnlyASuccessStatusIsSuccess(t *testing.T) {
 		"exited with code 137":       func(p wsPeer) { p.send(exit("137")) },
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			pods, peer := scriptedStream(t, streamV4)
+			pods, peer := scriptedStream(t)
 			go func() {
 				peer.send("\x03", "\x01out", "\x07unknown", "\x02err")
 				last(peer)
@@ -163,46 +87,13 @@ func TestOnlyASuccessStatusIsSuccess(t *testing.T) {
 	}
 }
 
-func TestStdinThatCannotBeClosed(t *testing.T) {
-	for _, keepOpen := range []bool{false, true} {
-		synctest.Test(t, func(t *testing.T) {
-			pods, peer := scriptedStream(t, streamV4)
-			go peer.serve(&journal[wsFrame]{})
-			time.AfterFunc(4*time.Second, func() { peer.send("\x01output puts the error off") })
-			time.AfterFunc(time.Hour, func() { peer.send(successStatus) })
-			start := time.Now()
-			if err := execAny(t, pods, kube.StreamOptions{Stdin: strings.NewReader("abc"), KeepStdinOpen: keepOpen}); keepOpen {
-				check(t, err)
-			} else {
-				fails(t, err, nil, "end of Stdin", "1.30", "KeepStdinOpen")
-				equal(t, time.Since(start), 10*time.Second)
-			}
-		})
-	}
-}
-
-// The end of Stdin says only that the input has left the client.
-func TestProcessWithUnreadInputIsNotWaitingForItsEnd(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		pods, peer := scriptedStream(t, streamV4)
-		go func() {
-			peer.read() // the input is now in the network's buffers, and the pings wait behind it
-			<-time.After(time.Hour + time.Second)
-			peer.serve(&journal[wsFrame]{})
-		}()
-		start := time.Now()
-		fails(t, execAny(t, pods, kube.StreamOptions{Stdin: strings.NewReader(strings.Repeat("x", 10_000))}), nil, "end of Stdin")
-		equal(t, time.Since(start), time.Hour+10*time.Second)
-	})
-}
-
 func TestOutputEndsWithTheContext(t *testing.T) {
 	for _, c := range []struct{ write, wantReturn time.Duration }{
 		{write: 300 * time.Millisecond, wantReturn: 300 * time.Millisecond},
 		{write: time.Hour, wantReturn: 1100 * time.Millisecond},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			pods, peer := scriptedStream(t, streamV4)
+			pods, peer := scriptedStream(t)
 			go func() { _, _ = io.WriteString(peer, "\x82\x02\x01a\x82\x02\x01b") }() // both are buffered at once
 			ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 			defer cancel()
@@ -217,7 +108,7 @@ func TestOutputEndsWithTheContext(t *testing.T) {
 
 func TestFailingOutputIsAnError(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		pods, peer := scriptedStream(t, streamV4)
+		pods, peer := scriptedStream(t)
 		go peer.send("\x02lost", successStatus)
 		r, w := io.Pipe()
 		check(t, r.Close())
@@ -226,7 +117,7 @@ func TestFailingOutputIsAnError(t *testing.T) {
 }
 
 func scriptedConn(t *testing.T) (net.Conn, wsPeer) {
-	pods, peer := scriptedStream(t, streamV4)
+	pods, peer := scriptedStream(t)
 	conn := must(pods.Dial(t.Context(), "web", 80))(t)
 	peer.send("\x00\x50\x00", "\x01\x50\x00")
 	return conn, peer

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -24,7 +25,6 @@ import (
 
 const (
 	streamV4      = "v4.channel.k8s.io"
-	streamV5      = "v5.channel.k8s.io"
 	successStatus = "\x03" + `{"status":"Success"}`
 )
 
@@ -80,28 +80,23 @@ func (p wsPeer) serve(seen *journal[wsFrame]) {
 	}
 }
 
-func upgraded(req *http.Request, protocol string, conn io.ReadCloser) *http.Response {
+// upgraded accepts the upgrade that req asks for.
+func upgraded(req *http.Request, conn io.ReadCloser) *http.Response {
 	accept := sha1.Sum([]byte(req.Header.Get("Sec-WebSocket-Key") + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"))
-	resp, _ := respond(http.StatusSwitchingProtocols, "", "Upgrade", "WebSocket", "Sec-WebSocket-Protocol", protocol,
-		"Sec-WebSocket-Accept", base64.StdEncoding.EncodeToString(accept[:]))
+	header := []string{"Upgrade", "WebSocket", "Sec-WebSocket-Protocol", streamV4, "Sec-WebSocket-Accept", base64.StdEncoding.EncodeToString(accept[:])}
+	if req.Header.Get("Upgrade") == "SPDY/3.1" {
+		header = []string{"Upgrade", "SPDY/3.1", "X-Stream-Protocol-Version", streamV4}
+	}
+	resp, _ := respond(http.StatusSwitchingProtocols, "", header...)
 	resp.Body = conn
 	return resp
 }
 
-// scriptedStream returns pods whose first request is upgraded to the protocol and leads to
-// peer. Later requests get the response of later, or else a node's refusal.
-func scriptedStream(t *testing.T, protocol string, later ...roundTripper) (_ kube.Resource[kube.Object], peer wsPeer) {
+// scriptedStream returns pods whose request is upgraded and leads to peer.
+func scriptedStream(t *testing.T) (_ kube.Resource[kube.Object], peer wsPeer) {
 	ours, theirs := net.Pipe()
-	used := false
 	return kube.For[kube.Object](faulty(t, func(req *http.Request) (*http.Response, error) {
-		switch {
-		case !used:
-			used = true
-			return upgraded(req, protocol, ours), nil
-		case later != nil:
-			return later[0](req)
-		}
-		return respond(http.StatusBadRequest, "you must specify at least 1 of stdin, stdout, stderr")
+		return upgraded(req, ours), nil
 	}), kube.Pods), wsPeer{theirs}
 }
 
@@ -111,12 +106,14 @@ func execAny(t *testing.T, pods kube.Resource[kube.Object], o kube.StreamOptions
 
 func TestPingsKeepASilentStreamAlive(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		pods, peer := scriptedStream(t, streamV4)
+		pods, peer := scriptedStream(t)
 		var seen journal[wsFrame]
 		go peer.serve(&seen)
 		time.AfterFunc(time.Hour+time.Second, func() { peer.send(successStatus) })
 		check(t, execAny(t, pods, kube.StreamOptions{}))
-		equal(t, seen.count(func(f wsFrame) bool { return f.Opcode == 9 }), int(time.Hour/(5*time.Second)))
+		if pings := seen.count(func(f wsFrame) bool { return f.Opcode == 9 }); pings < 120 {
+			t.Errorf("got %d pings in an hour, want enough for a proxy that closes a connection after 30 idle seconds", pings)
+		}
 	})
 }
 
@@ -124,7 +121,7 @@ func TestPingsFindADeadServer(t *testing.T) {
 	for name, input := range map[string]string{"no input": "", "little input": "ls\n", "much input, all read": strings.Repeat("x", 1<<20)} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				pods, peer := scriptedStream(t, streamV4)
+				pods, peer := scriptedStream(t)
 				wantAfter := 30 * time.Second
 				if len(input) > 100 {
 					go peer.serve(&journal[wsFrame]{})
@@ -141,13 +138,9 @@ func TestPingsFindADeadServer(t *testing.T) {
 
 func TestSlowProcessIsNotADeadServer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		pods, peer := scriptedStream(t, streamV5)
-		time.AfterFunc(time.Hour, func() {
-			for peer.read().Payload != "\xff\x00" {
-			}
-			peer.send(successStatus)
-		})
-		check(t, execAny(t, pods, kube.StreamOptions{Stdin: bytes.NewReader(make([]byte, 1<<20))}))
+		pods, peer := scriptedStream(t)
+		time.AfterFunc(time.Hour, func() { peer.send(successStatus) })
+		check(t, execAny(t, pods, kube.StreamOptions{Stdin: bytes.NewReader(make([]byte, 1<<20)), KeepStdinOpen: true}))
 	})
 }
 
@@ -164,12 +157,12 @@ func (w *slowOutput) Write(p []byte) (int, error) {
 
 func TestSlowStdoutIsNotADeadServer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		pods, peer := scriptedStream(t, streamV4)
+		pods, peer := scriptedStream(t)
 		var seen journal[wsFrame]
 		go peer.serve(&seen)
 		go peer.send("\x01a", "\x01b", successStatus)
 		stdout := &slowOutput{delay: time.Hour}
-		check(t, execAny(t, pods, kube.StreamOptions{Stdout: stdout, Stdin: strings.NewReader("")}))
+		check(t, execAny(t, pods, kube.StreamOptions{Stdout: stdout}))
 		equal(t, stdout.String(), "ab")
 		equal(t, seen.all(), nil) // a ping would make a finished server drop the rest
 	})
@@ -177,7 +170,7 @@ func TestSlowStdoutIsNotADeadServer(t *testing.T) {
 
 func TestServersPingIsAnswered(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		pods, peer := scriptedStream(t, streamV4)
+		pods, peer := scriptedStream(t)
 		go func() {
 			peer.write(9, "hello")
 			equal(t, peer.read(), wsFrame{10, "hello"})
@@ -223,17 +216,17 @@ func TestStreamsAreRefused(t *testing.T) {
 
 func TestHandshakeIsChecked(t *testing.T) {
 	for want, spoil := range map[string]func(*http.Response){
-		"200 and no upgrade":      func(r *http.Response) { r.StatusCode = 200 },
-		"for its subprotocol":     func(r *http.Response) { r.StatusCode = 403 },
-		`upgraded to "SPDY/3.1"`:  func(r *http.Response) { r.Header.Set("Upgrade", "SPDY/3.1") },
-		"does not match":          func(r *http.Response) { r.Header.Set("Sec-WebSocket-Accept", "eA==") },
-		"extension":               func(r *http.Response) { r.Header.Set("Sec-WebSocket-Extensions", "permessage-deflate") },
-		`subprotocol "v5.channel`: func(r *http.Response) { r.Header.Set("Sec-WebSocket-Protocol", streamV5) },
-		"WrapTransport":           func(r *http.Response) { r.Body = io.NopCloser(strings.NewReader("")) },
+		"200 and no upgrade":          func(r *http.Response) { r.StatusCode = 200 },
+		"must allow WebSocket":        func(r *http.Response) { r.StatusCode = 403 },
+		`"SPDY/3.1", not "websocket"`: func(r *http.Response) { r.Header.Set("Upgrade", "SPDY/3.1") },
+		"Sec-WebSocket-Accept":        func(r *http.Response) { r.Header.Set("Sec-WebSocket-Accept", "eA==") },
+		"permessage-deflate":          func(r *http.Response) { r.Header.Set("Sec-WebSocket-Extensions", "permessage-deflate") },
+		"v5.channel.k8s.io":           func(r *http.Response) { r.Header.Set("Sec-WebSocket-Protocol", "v5.channel.k8s.io") },
+		"WrapTransport":               func(r *http.Response) { r.Body = io.NopCloser(strings.NewReader("")) },
 	} {
 		pods := kube.For[kube.Object](faulty(t, func(req *http.Request) (*http.Response, error) {
 			ours, theirs := net.Pipe()
-			resp := upgraded(req, streamV4, ours)
+			resp := upgraded(req, ours)
 			spoil(resp)
 			return resp, theirs.Close()
 		}), kube.Pods)
@@ -270,9 +263,9 @@ func TestCommandIsNeverStartedTwice(t *testing.T) {
 	defer server.Close()
 	pods := kube.For[kube.Object](kubetest.Connect(t, &kube.Config{Server: server.URL}), kube.Pods)
 	var want []string
-	for range 20 {
+	for _, o := range slices.Repeat([]kube.StreamOptions{{}, withInput("")}, 10) {
 		for _, command := range []string{"refused", "refused", "broken"} {
-			err := pods.Exec(t.Context(), "web", []string{command}, nil)
+			err := pods.Exec(t.Context(), "web", []string{command}, &o)
 			want = append(want, command)
 			if command == "refused" {
 				fails(t, err, kube.ErrUnavailable)

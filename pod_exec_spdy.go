@@ -1,0 +1,106 @@
+package kube
+
+import "encoding/binary"
+
+// This file is a SPDY/3.1 client with only what it takes to close a process's input. It relies on
+// how the server behaves (github.com/moby/spdystream v0.5.1, connection.go), which has no flow control.
+
+// A frame starts with two words. The first is one of these for a control frame, and a
+// stream's ID for data. The second has a byte of flags, and then the payload's length.
+const (
+	spdySynStream = 0x80030001
+	spdyRstStream = 0x80030003
+	spdyPing      = 0x80030006
+	spdyGoAway    = 0x80030007
+
+	spdyFin        = 1 << 24 // the flag that closes the sender's half of a stream
+	spdyLengthMask = 1<<24 - 1
+)
+
+func spdy() protocol {
+	fields := []headerField{{"Upgrade", "SPDY/3.1"}, {"X-Stream-Protocol-Version", protocolV4}}
+	return protocol{
+		request: fields, response: fields,
+		proxyHint:  "closing Stdin needs SPDY; if a proxy allows only WebSocket, set KeepStdinOpen and run a command that knows how much to read",
+		readFrames: (*podStream).readSPDYFrames,
+		appendMessage: func(frame []byte, channel byte, data []byte) []byte {
+			return appendSPDYFrame(frame, spdyStreamID(channel), 0, data)
+		},
+		// An echo confirms no input, because the server lets pings overtake data that waits for the process.
+		ping: func(uint64) []byte { return appendSPDYFrame(nil, spdyPing, 0, []byte{0, 0, 0, 1}) },
+	}
+}
+
+// spdyStreamID gives each channel a stream. A client's IDs are odd.
+func spdyStreamID(channel byte) uint32 { return 2*uint32(channel) + 1 }
+
+// sendOverSPDY opens the streams, copies Stdin, and closes the input if all of it was sent.
+// The process starts when the server has each stream that the request named.
+func (p *process) sendOverSPDY() {
+	// All header blocks form one zlib stream. Its start names SPDY's dictionary by a
+	// checksum, and blocks that are not compressed never refer to the dictionary itself.
+	zlibStart := "\x78\x20\xe3\xc6\xa7\xc2"
+	open := func(channel byte, streamType string) {
+		payload := binary.BigEndian.AppendUint32(nil, spdyStreamID(channel))
+		payload = append(payload, 0, 0, 0, 0, 0, 0) // no parent stream, priority or slot
+		payload = appendHeaderBlock(append(payload, zlibStart...), "streamtype", streamType)
+		zlibStart = ""
+		_ = p.stream.write(appendSPDYFrame(nil, spdySynStream, 0, payload), 0) // receive reports a broken connection
+	}
+	stdout, stderr := p.outputs()
+	open(stdinChannel, "stdin")
+	if stdout {
+		open(stdoutChannel, "stdout")
+	}
+	if stderr {
+		open(stderrChannel, "stderr")
+	}
+	open(statusChannel, "error")
+	if p.sendInput() {
+		_ = p.stream.write(appendSPDYFrame(nil, spdyStreamID(stdinChannel), spdyFin, nil), 0)
+	}
+}
+
+// appendHeaderBlock appends one header as a stored block of deflate (RFC 1951, section
+// 3.2.4), and then the empty block that flushes it.
+func appendHeaderBlock(payload []byte, name, value string) []byte {
+	block := binary.BigEndian.AppendUint32(nil, 1) // the number of headers
+	for _, text := range []string{name, value} {
+		block = append(binary.BigEndian.AppendUint32(block, uint32(len(text))), text...)
+	}
+	payload = binary.LittleEndian.AppendUint16(append(payload, 0), uint16(len(block)))
+	payload = binary.LittleEndian.AppendUint16(payload, ^uint16(len(block)))
+	return append(append(payload, block...), 0, 0, 0, 0xff, 0xff)
+}
+
+func appendSPDYFrame(frames []byte, first, flags uint32, payload []byte) []byte {
+	frames = binary.BigEndian.AppendUint32(frames, first)
+	frames = binary.BigEndian.AppendUint32(frames, flags|uint32(len(payload)))
+	return append(frames, payload...)
+}
+
+// readSPDYFrames takes each data frame of an output or of the status for a message.
+func (s *podStream) readSPDYFrames() (channel byte, err error) {
+	for {
+		header, err := s.readSmall(8)
+		if err != nil {
+			return 0, err
+		}
+		first, size := binary.BigEndian.Uint32(header), binary.BigEndian.Uint32(header[4:])&spdyLengthMask
+		switch first {
+		case spdyStreamID(stdoutChannel), spdyStreamID(stderrChannel), spdyStreamID(statusChannel):
+			s.left = uint64(size)
+			return byte(first / 2), nil
+		case spdyRstStream, spdyGoAway:
+			return 0, errPeerClosed
+		case spdyPing:
+			// An even ID is the server's own ping, and an odd one is the echo of ours.
+			if id, err := s.src.Peek(4); err == nil && id[3]%2 == 0 {
+				s.sendControl(appendSPDYFrame(nil, spdyPing, 0, id))
+			}
+		}
+		if _, err := s.src.Discard(int(size)); err != nil {
+			return 0, streamCut(err)
+		}
+	}
+}
