@@ -226,7 +226,7 @@ func panicError(p any) error { return fmt.Errorf("panic: %v\n%s", p, debug.Stack
 // failed reports the error of one of the user's functions, unless the error only
 // repeats that the controller is stopping.
 func (ctl *controller) failed(kind Kind, object Key, err error) {
-	if ctl.ctx.Err() != nil && (errors.Is(err, ctl.ctx.Err()) || errors.Is(err, context.Cause(ctl.ctx))) {
+	if errors.Is(err, ctl.ctx.Err()) || errors.Is(err, context.Cause(ctl.ctx)) { // both are nil until it stops
 		return
 	}
 	log := ctl.log

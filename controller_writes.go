@@ -89,7 +89,7 @@ func writtenRef(c *Client, r *request, req *http.Request) (Ref, bool) {
 	}
 	ref, err := ParsePath(strings.TrimPrefix(req.URL.EscapedPath(), c.server.EscapedPath()))
 	var body struct {
-		DryRun        []string                  // of a deletion, which then ignores its query
+		DryRun        []string                  // of a deletion
 		DeleteOptions struct{ DryRun []string } // of an eviction
 		Metadata      struct{ Name string }     // of a new object or a Binding
 	}
@@ -102,9 +102,10 @@ func writtenRef(c *Client, r *request, req *http.Request) (Ref, bool) {
 	}
 	dryRun := req.URL.Query().Has("dryRun") || len(body.DeleteOptions.DryRun) > 0
 	if r.method == http.MethodDelete {
-		dryRun = len(body.DryRun) > 0
+		dryRun = len(body.DryRun) > 0 // a body overrides the query: apiserver/pkg/endpoints/handlers/delete.go, all versions
 	}
-	return ref, err == nil && !dryRun && !slices.Contains([]string{"attach", "exec", "portforward", "proxy", "token"}, ref.Subresource)
+	storesNothing := slices.Contains([]string{"attach", "exec", "portforward", "proxy", "token"}, ref.Subresource)
+	return ref, err == nil && !dryRun && !storesNothing
 }
 
 // A writeResponse is an object, a Scale, a Status, or the list that DeleteAll gets.
@@ -120,6 +121,8 @@ type writeResponse struct {
 }
 
 // readWrites returns what a request did or may have done. It leaves the body for the caller to read.
+// No response says whether an object is gone, so readWrites follows the server's rules, which hold in all
+// versions: finalizeDelete and ShouldDeleteDuringUpdate in apiserver/pkg/registry/generic/registry/store.go.
 func readWrites(method string, ref Ref, resp *http.Response, err error) (writes []write) {
 	w := write{key: Key{ref.Namespace, ref.Name}, statusOnly: ref.Subresource == "status"}
 	deletesAll := method == http.MethodDelete && ref.Name == "" // that may be refused after it has deleted some objects
@@ -129,12 +132,15 @@ func readWrites(method string, ref Ref, resp *http.Response, err error) (writes 
 		body, _ = io.ReadAll(io.LimitReader(resp.Body, maxObjectSize)) // the caller's Read gets the error again
 		resp.Body = readCloser{io.MultiReader(bytes.NewReader(body), resp.Body), resp.Body}
 	case err == nil && resp.StatusCode < 500 && !deletesAll, wasNotCarriedOut(err):
-		return nil
+		return nil // it was refused, or never sent
 	}
 	var got writeResponse
 	_ = json.Unmarshal(body, &got) // it skips a custom resource's fields of another type
 	meta := got.Metadata
-	kept := meta.DeletionGracePeriodSeconds > 0 || len(meta.Finalizers) > 0 || ref.Kind.is(Namespaces) && len(got.Spec.Finalizers) > 0
+	if ref.Kind.is(Namespaces) {
+		meta.Finalizers = append(meta.Finalizers, got.Spec.Finalizers...)
+	}
+	terminating, held := meta.DeletionTimestamp != "", meta.DeletionGracePeriodSeconds > 0 || len(meta.Finalizers) > 0
 	w.uid = cmp.Or(meta.UID, got.Details.UID)
 	switch {
 	case !json.Valid(body): // it may have done anything
@@ -145,9 +151,9 @@ func readWrites(method string, ref Ref, resp *http.Response, err error) (writes 
 			writes = append(writes, write{key: Key{ref.Namespace, item.Metadata.Name}, uid: item.Metadata.UID, deletes: true})
 		}
 		return writes
-	case meta.DeletionTimestamp == "" && method == http.MethodDelete, meta.DeletionTimestamp != "" && !kept:
+	case method == http.MethodDelete && !terminating, terminating && !held:
 		w.deletes, w.gone = true, true // even if the response is the object, at its old version
-	case meta.Name == cmp.Or(ref.Name, meta.Name):
+	case ref.Name == "" || meta.Name == ref.Name: // the response is the object, and no Status
 		w.key.Name, w.version = meta.Name, meta.ResourceVersion
 	}
 	return []write{w}
@@ -161,7 +167,10 @@ type readCloser struct {
 // isShownBy reports whether a cache that has e needs no list to be sure of the write. Versions
 // are only compared for equality, since they may be opaque, or go back in a restore.
 func (w *write) isShownBy(e *entry) bool {
-	return e == nil && w.gone || e != nil && w.version != "" && e.version == w.version && e.uid == w.uid
+	if e == nil {
+		return w.gone
+	}
+	return w.version != "" && e.version == w.version && e.uid == w.uid
 }
 
 // markLocked makes w the mark of its key. The argument earlier is the mark, or nil, that the key
@@ -170,7 +179,7 @@ func (rec *reconciler) markLocked(w write, earlier *write) {
 	if !rec.active || !rec.store.watches(w.key.Namespace) {
 		return
 	}
-	// A write to an object that is not selected has no event, so without relists its mark would stay.
+	// Some marks have no event to drop them, so without checks they would stay.
 	if rec.store.opts.Relist < 0 && time.Since(rec.expiredAt) > maxLag && rec.store.err() == nil {
 		rec.dropMarksLocked("", rec.expiredAt)
 		rec.expiredAt = time.Now()
@@ -187,7 +196,8 @@ func (rec *reconciler) markLocked(w write, earlier *write) {
 }
 
 // unmarkLocked drops the mark that waits for an event. Only a list drops the mark of a deletion:
-// a Deleted event may be older, and mean that the object left the selector for a while.
+// a Deleted event may be older, since an object that leaves the selector for a while causes one too
+// (apiserver/pkg/storage/cacher/cache_watcher.go, all versions).
 func (rec *reconciler) unmarkLocked(e *inputEvent) {
 	w := rec.marks[e.key]
 	if w != nil && e.store == rec.store && w.uid == e.uid() && w.version == e.version {
@@ -235,7 +245,7 @@ func (rec *reconciler) latest(key Key) (listed *entry, err error) {
 	}
 	source.name = cmp.Or(source.name, key.Name)
 	err = source.pager(key.Namespace, pageQuery{}).read(rec.ctx, func(it *item) (err error) {
-		if it.key() == key { // some aggregated servers ignore field selectors
+		if it.key() == key { // a Resource with a name lists that object instead
 			listed, err = source.entryOf(key, it)
 		}
 		return err
@@ -267,7 +277,8 @@ func (s *keyState) remember(w write) {
 func (s *keyState) isOwn(e *inputEvent) bool {
 	// A write that changes nothing gets the version of the change before it, which may be anyone's.
 	if w := s.writes[writeID{e.uid(), e.version}]; w != nil {
-		return !w.statusOnly || !e.modifies() || e.now.generation == e.was.generation
+		newSpec := e.modifies() && e.now.generation != e.was.generation
+		return !w.statusOnly || !newSpec
 	}
 	if w := s.writes[writeID{}]; w != nil && time.Since(w.at) < unknownLag {
 		return true
@@ -275,7 +286,10 @@ func (s *keyState) isOwn(e *inputEvent) bool {
 	// If the object was terminating already, its removal is another writer's change, unless
 	// no finalizer or grace period held it.
 	w := s.writes[writeID{uid: e.uid()}]
-	return w != nil && w.deletes && e.was != nil && (w.gone || !e.was.deleting || e.was.removing)
+	if w == nil || !w.deletes || e.was == nil {
+		return false
+	}
+	return w.gone || !e.was.deleting || e.was.removing
 }
 
 const (

@@ -659,8 +659,8 @@ func TestFailedListOfOneObjectIsReportedAndRetried(t *testing.T) {
 	})
 }
 
-// The write is lost with its event, so a relist finds no difference.
-func TestRelistRunsAKeyWhoseWriteWasLost(t *testing.T) {
+// The write is lost with its event, so a check finds no difference.
+func TestCheckRunsAKeyWhoseWriteWasLost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newLateWatch(t, mapAt("1", "old"), func(*lateWatch) (*http.Response, error) { return respond(200, mapAt("2", "own")) })
 		w.start(t, nil, w.patch)

@@ -312,7 +312,7 @@ func (r *lagRun) edit(random *rand.Rand, d time.Duration) {
 	}
 }
 
-// disturb injects one fault, and checks Err while it lasts.
+// disturb injects one fault, and tests Err while it lasts.
 func (r *lagRun) disturb(random *rand.Rand, fault string) {
 	lasts := time.Duration(1+random.IntN(70)) * time.Second
 	r.with(func() {
@@ -347,7 +347,7 @@ func (r *lagRun) disturb(random *rand.Rand, fault string) {
 	})
 }
 
-func (r *lagRun) checkWatches() {
+func (r *lagRun) verifyWatches() {
 	cached := map[string]goal{}
 	all, _ := r.cache.Snapshot()
 	for _, g := range all {
@@ -384,7 +384,7 @@ func TestPromisesHoldUnderLag(t *testing.T) {
 				})
 
 				pass(6 * time.Minute) // the longest backoff, and a check
-				r.checkWatches()
+				r.verifyWatches()
 				r.with(func() {
 					for _, g := range r.stateLocked() {
 						equal(t, g.Done, g.Want)
