@@ -107,7 +107,7 @@ func toPartialObject(v any, sh *shape) (Object, error) {
 	if text[0] != '{' {
 		return nil, fmt.Errorf("kube: this %T does not encode as a JSON object; pass JSON text as a json.RawMessage", v)
 	}
-	return parseObject(text, sh)
+	return parseObject(text, sh), nil
 }
 
 // outline declares the parts of a body that the library itself looks into.
@@ -175,11 +175,10 @@ func parseTree(text []byte) (any, error) {
 	return tree, s.finish()
 }
 
-// parseObject returns a partial tree of a JSON object, which shares memory with text.
-func parseObject(text []byte, sh *shape) (Object, error) {
+// parseObject returns a partial tree, which shares memory with text. Text must be a valid JSON object.
+func parseObject(text []byte, sh *shape) Object {
 	s := scanner{buf: text}
-	members := s.members(sh)
-	return members, s.finish()
+	return s.members(sh)
 }
 
 // whole returns a part of a partial tree, which it parses if that is still text.

@@ -30,7 +30,7 @@ func (r Resource[T]) Get(ctx context.Context, name string) (obj T, err error) {
 	if err != nil {
 		return obj, err
 	}
-	return r.fetch(ctx, req)
+	return r.fetch(ctx, req, nil)
 }
 
 // List returns all the objects, following the server's pages. It returns none if
@@ -420,20 +420,32 @@ type scratch struct {
 	pruned []byte
 }
 
-// fetch sends a request whose response is one object.
-func (r Resource[T]) fetch(ctx context.Context, req *request) (obj T, err error) {
-	space, ok := r.client.scratch.Get().(*scratch)
-	if !ok {
-		space = &scratch{}
+func (c *Client) borrowScratch() *scratch {
+	if space, ok := c.scratch.Get().(*scratch); ok {
+		return space
 	}
-	err = r.call(ctx, req, intoBuffer(&space.body))
-	if err == nil {
-		obj, err = r.parseWith(space, space.body.Bytes())
-	}
+	return &scratch{}
+}
+
+func (c *Client) returnScratch(space *scratch) {
 	if space.body.Cap() <= 1<<20 {
-		r.client.scratch.Put(space)
+		c.scratch.Put(space)
 	}
-	return obj, err
+}
+
+// fetch sends a request whose response is one object. Unless verify is nil, it gets the
+// text of the response, and its error is returned along with the object.
+func (r Resource[T]) fetch(ctx context.Context, req *request, verify func([]byte) error) (obj T, err error) {
+	space := r.client.borrowScratch()
+	defer r.client.returnScratch(space)
+	if err := r.call(ctx, req, intoBuffer(&space.body)); err != nil {
+		return obj, err
+	}
+	obj, err = r.parseWith(space, space.body.Bytes())
+	if err != nil || verify == nil {
+		return obj, err
+	}
+	return obj, verify(space.body.Bytes())
 }
 
 // parse decodes a whole object.

@@ -110,7 +110,11 @@ func (s scope) holdsOtherHalf(req *request, sent Object, key string) bool {
 }
 
 // checkStored looks in the response to a write for what was sent at the doubtful paths.
-func (s scope) checkStored(ctx context.Context, req *request, sent, stored Object, doubtful [][]string) error {
+func (s scope) checkStored(ctx context.Context, req *request, sent Object, response []byte, doubtful [][]string) error {
+	if len(doubtful) == 0 {
+		return nil
+	}
+	stored := parseObject(response, nil)
 	// The server itself adds to a CRD's status.storedVersions, and clears the status of a Service that
 	// stops being a load balancer. See pkg/registry/customresourcedefinition/strategy.go in
 	// k8s.io/apiextensions-apiserver, and pkg/registry/core/service/strategy.go in Kubernetes (all versions).

@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -9,7 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -142,8 +140,10 @@ type edit struct {
 func (u updater[T]) run(ctx context.Context) (updated T, err error) {
 	var refused error // the response to the last write
 	var refusedVersion string
+	space := u.r.client.borrowScratch()
+	defer u.r.client.returnScratch(space)
 	for attempt := 1; ; attempt++ {
-		current, err := u.read(ctx)
+		current, err := u.read(ctx, space)
 		if err != nil && ctx.Err() != nil && errors.Is(refused, ErrConflict) {
 			return updated, errors.Join(err, refused)
 		} else if err != nil {
@@ -190,16 +190,16 @@ func (u updater[T]) mayHaveLostRace(e edit, err error) bool {
 }
 
 // read gets the object, and checks the preconditions. The item is empty if the object is to be created.
-func (u updater[T]) read(ctx context.Context) (*item, error) {
-	var body bytes.Buffer
-	err := u.r.call(ctx, u.get, intoBuffer(&body))
+func (u updater[T]) read(ctx context.Context, space *scratch) (*item, error) {
+	err := u.r.call(ctx, u.get, intoBuffer(&space.body))
 	if u.opts.orCreate && isMissing(err) {
 		return &item{}, nil
 	} else if err != nil {
 		return nil, err
 	}
 	p := u.r.pruner()
-	if err := p.readObject(body.Bytes()); err != nil {
+	p.pruned = space.pruned
+	if err := p.readObject(space.body.Bytes()); err != nil {
 		return nil, fmt.Errorf("kube: reading a %s: %w", u.r.kind, err)
 	}
 	switch uid, version := p.text(atUID), p.text(atVersion); {
@@ -236,7 +236,7 @@ func (u updater[T]) edit(current *item) (e edit, err error) {
 		err = u.conflict("Update's function left a copy with resourceVersion %s in the object, which would undo later writes; "+
 			"edit the object that the function is given", version)
 	}
-	if reflect.DeepEqual(e.stored, e.merged) {
+	if maps.EqualFunc(e.stored, e.merged, equalTrees) {
 		e.merged = nil
 	}
 	return e, err
@@ -269,9 +269,7 @@ func (u updater[T]) merge(current *item) (e edit, err error) {
 	if err != nil {
 		return e, err
 	}
-	if e.stored, err = parseObject(current.found[atRoot], u.r.shape); err != nil {
-		return e, err
-	}
+	e.stored = parseObject(current.found[atRoot], u.r.shape)
 	e.merged, err = merger{keepZeros: !u.r.kind.isBuiltIn()}.mergeMembers(u.r.shape, "", e.stored, before, after)
 	return e, err
 }
@@ -288,11 +286,7 @@ func (u updater[T]) write(ctx context.Context, current *item, e edit) (updated T
 	if err := u.r.checkEdit(ctx, req, e); err != nil {
 		return updated, err
 	}
-	updated, result, err := u.r.fetchWithTree(ctx, req, u.r.shape)
-	if err != nil {
-		return updated, err
-	}
-	return updated, u.r.checkResult(ctx, req, e, result)
+	return u.r.fetch(ctx, req, func(response []byte) error { return u.r.checkResult(ctx, req, e, parseObject(response, u.r.shape)) })
 }
 
 // request returns the POST, PUT or PATCH that stores an edit.
@@ -337,7 +331,10 @@ func withUID(obj Object, uid string) (Object, error) {
 
 // checkEdit refuses, before the write, a change that the endpoint is known to drop.
 func (s scope) checkEdit(ctx context.Context, req *request, e edit) error {
-	for _, key := range slices.DeleteFunc(unionOfKeys(e.stored, e.merged), func(key string) bool { return !s.isOtherHalf(key) }) {
+	for _, key := range changedKeys(e.stored, e.merged) {
+		if !s.isOtherHalf(key) {
+			continue
+		}
 		path := s.droppedPath(JSONPointer(key), e.stored[key], e.merged[key], e.stored[key])
 		if path != "" && s.knownToDrop(ctx, key) {
 			return s.wouldDropError(req, path)
@@ -348,7 +345,7 @@ func (s scope) checkEdit(ctx context.Context, req *request, e edit) error {
 
 // checkResult looks for a change that is missing from the server's response to a write.
 func (s scope) checkResult(ctx context.Context, req *request, e edit, result Object) error {
-	for _, key := range unionOfKeys(e.stored, e.merged) {
+	for _, key := range changedKeys(e.stored, e.merged) {
 		if key == "stringData" && s.kind.is(Secrets) {
 			continue // the server moves it to data
 		}
@@ -382,14 +379,11 @@ func (s scope) isForeign(path string) bool {
 // or defaults it, as when "1000m" replaces "1". So only what was added counts,
 // unless the value is foreign.
 func (s scope) droppedPath(path string, stored, sent, result any) string {
-	if reflect.DeepEqual(stored, sent) {
-		return ""
-	}
 	stored, result = whole(stored), whole(result)
 	if members, isMap := sent.(map[string]any); isMap {
 		storedMembers, _ := stored.(map[string]any)
 		resultMembers, _ := result.(map[string]any)
-		for _, key := range unionOfKeys(storedMembers, members) {
+		for _, key := range changedKeys(storedMembers, members) {
 			if found := s.droppedPath(path+JSONPointer(key), storedMembers[key], members[key], resultMembers[key]); found != "" {
 				return found
 			}
@@ -402,7 +396,7 @@ func (s scope) droppedPath(path string, stored, sent, result any) string {
 	switch {
 	case s.isForeign(path) && len(sentList) > 0 && len(storedList) == len(sentList) && len(resultList) == len(sentList):
 		return s.droppedFromElements(path, storedList, sentList, resultList)
-	case !reflect.DeepEqual(stored, result) || countsAsUnset(stored) && countsAsUnset(sent):
+	case equalTrees(stored, sent), !equalTrees(stored, result), countsAsUnset(stored) && countsAsUnset(sent):
 		return ""
 	case s.isForeign(path) || stored == nil:
 		return path

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -26,7 +27,7 @@ type merger struct {
 // server has (nil for nothing), and before and after are the view as encoded before and after
 // the edit. Stored may be a partial tree.
 func (m merger) merge(sh *shape, path string, stored, before, after any) (any, error) {
-	if stored != nil && reflect.DeepEqual(before, after) {
+	if stored != nil && equalTrees(before, after) {
 		return stored, nil
 	}
 	if stored == nil && m.keepZeros {
@@ -50,14 +51,11 @@ func (m merger) merge(sh *shape, path string, stored, before, after any) (any, e
 }
 
 func (m merger) mergeMembers(sh *shape, path string, stored, before, after map[string]any) (map[string]any, error) {
-	merged := map[string]any{}
+	merged := make(map[string]any, len(stored))
 	maps.Copy(merged, stored)
-	for _, key := range unionOfKeys(before, after) {
-		old, had := before[key]
+	for _, key := range changedKeys(before, after) {
+		old := before[key]
 		value, has := after[key]
-		if had == has && reflect.DeepEqual(old, value) {
-			continue
-		}
 		f, _ := sh.member([]byte(key))
 		name := keyAsSpelled(sh, key, stored)
 		omitted := !has && f.zeroHasMeaning()
@@ -111,7 +109,7 @@ func keyAsSpelled(sh *shape, key string, members map[string]any) string {
 	if f, _ := sh.member([]byte(key)); exact || !f.untagged {
 		return key
 	}
-	for _, name := range unionOfKeys(members, nil) {
+	for _, name := range slices.Sorted(maps.Keys(members)) {
 		if sh.field([]byte(name)) == sh.field([]byte(key)) {
 			return name
 		}
@@ -209,7 +207,7 @@ func newListElements(trees []any) []*listElement {
 	for i, tree := range trees {
 		e := &listElement{tree: tree, text: jsonText(tree)}
 		members, _ := tree.(map[string]any)
-		for _, name := range unionOfKeys(members, nil) {
+		for _, name := range slices.Sorted(maps.Keys(members)) {
 			k, value := elementKeyIndex(name), members[name]
 			if k < 0 || e.keys[k] != "" || value == nil || value == "" || value == json.Number("0") {
 				continue
@@ -322,7 +320,7 @@ func (m *matching) matchEqual(stored []any) {
 	news := indexes(m.after, byText)
 	var guessed []int
 	for text, olds := range indexes(m.before, byText) {
-		identical := !slices.ContainsFunc(olds[1:], func(old int) bool { return !reflect.DeepEqual(stored[old], stored[olds[0]]) })
+		identical := !slices.ContainsFunc(olds[1:], func(old int) bool { return !equalTrees(stored[old], stored[olds[0]]) })
 		if !identical && len(olds) != len(news[text]) {
 			continue
 		}
@@ -482,14 +480,14 @@ func diffOps(path string, from, to any) (ops []PatchOp) {
 	replacement := []PatchOp{{Op: "replace", Path: path, Value: to}}
 	switch {
 	case wasMap && isMap:
-		for _, key := range unionOfKeys(fromMap, toMap) {
+		for _, key := range changedKeys(fromMap, toMap) {
 			old, had := fromMap[key]
 			switch value, has := toMap[key]; {
 			case !has:
 				ops = append(ops, PatchOp{Op: "remove", Path: path + JSONPointer(key)})
 			case !had || old == nil && value != nil:
 				ops = append(ops, PatchOp{Op: "add", Path: path + JSONPointer(key), Value: value})
-			case !reflect.DeepEqual(old, value):
+			default:
 				ops = append(ops, diffOps(path+JSONPointer(key), old, value)...)
 			}
 		}
@@ -497,7 +495,7 @@ func diffOps(path string, from, to any) (ops []PatchOp) {
 		for i := range toList {
 			ops = append(ops, diffOps(path+"/"+strconv.Itoa(i), fromList[i], toList[i])...)
 		}
-	case !reflect.DeepEqual(from, to):
+	case !equalTrees(from, to):
 		return replacement
 	}
 	if len(ops) > maxPatchOps {
@@ -506,8 +504,34 @@ func diffOps(path string, from, to any) (ops []PatchOp) {
 	return ops
 }
 
-func unionOfKeys(a, b map[string]any) []string {
-	keys := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
+// changedKeys returns the sorted keys that only one of two objects has, or whose values differ.
+func changedKeys(a, b map[string]any) (keys []string) {
+	for key, value := range a {
+		if other, shared := b[key]; !shared || !equalTrees(value, other) {
+			keys = append(keys, key)
+		}
+	}
+	for key := range b {
+		if _, shared := a[key]; !shared {
+			keys = append(keys, key)
+		}
+	}
 	slices.Sort(keys)
-	return slices.Compact(keys)
+	return keys
+}
+
+// equalTrees is reflect.DeepEqual for trees, and many times faster.
+func equalTrees(a, b any) bool {
+	switch a := a.(type) {
+	case map[string]any:
+		b, ok := b.(map[string]any)
+		return ok && maps.EqualFunc(a, b, equalTrees)
+	case []any:
+		b, ok := b.([]any)
+		return ok && slices.EqualFunc(a, b, equalTrees)
+	case json.RawMessage:
+		b, ok := b.(json.RawMessage)
+		return ok && bytes.Equal(a, b)
+	}
+	return a == b
 }

@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -190,34 +189,14 @@ func (r Resource[T]) writeObject(ctx context.Context, method string, value any, 
 
 // write sends a request whose response is the written object. Sent is the tree of its body.
 func (r Resource[T]) write(ctx context.Context, req *request, sent Object, o options) (written T, err error) {
-	if o.lenient {
-		return r.fetch(ctx, req)
+	var doubtful [][]string
+	if !o.lenient {
+		doubtful, err = r.checkBody(ctx, req, sent)
 	}
-	doubtful, err := r.checkBody(ctx, req, sent)
 	if err != nil {
 		return written, err
 	}
-	if len(doubtful) == 0 {
-		return r.fetch(ctx, req)
-	}
-	written, stored, err := r.fetchWithTree(ctx, req, nil)
-	if err != nil {
-		return written, err
-	}
-	return written, r.checkStored(ctx, req, sent, stored, doubtful)
-}
-
-// fetchWithTree is fetch that also returns the response as a tree of what sh declares.
-func (r Resource[T]) fetchWithTree(ctx context.Context, req *request, sh *shape) (obj T, tree Object, err error) {
-	var body bytes.Buffer
-	if err := r.call(ctx, req, intoBuffer(&body)); err != nil {
-		return obj, nil, err
-	}
-	if obj, err = r.parse(body.Bytes()); err != nil {
-		return obj, nil, err
-	}
-	tree, err = parseObject(body.Bytes(), sh)
-	return obj, tree, err
+	return r.fetch(ctx, req, func(response []byte) error { return r.checkStored(ctx, req, sent, response, doubtful) })
 }
 
 // objectRequest completes obj, and starts a write that has it as the body.
