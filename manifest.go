@@ -25,13 +25,17 @@ import (
 //
 // As in kubectl, scalars follow YAML 1.1: without quotes, no and off are booleans,
 // and 0644 is octal. An error names the document, the line and the cause, and
-// quotes no value. The text is limited to 128 MiB; docs/manifests.md has the other limits.
+// quotes no value. Unlike kubectl, it refuses text after a document's last value, and an
+// unescaped U+0085, U+2028 or U+2029. A named object with items is a list only if its kind ends in List.
+//
+// The text may have 128 MiB and 200 levels of nesting. It may expand to 20,000,000 values
+// and 256 MiB, of which aliases may add 1,000,000 values and 64 MiB.
 func ParseManifest(data []byte) ([]Object, error) {
 	text, err := manifestText(data)
 	if err != nil {
 		return nil, fmt.Errorf("kube: manifest: %w", err)
 	}
-	p := &yamlParser{src: text, limits: yamlLimits{maxManifestDepth, maxManifestValues, 2 * maxManifestSize}}
+	p := &yamlParser{src: text, limits: yamlLimits{depth: 200, values: 20_000_000, bytes: 2 * maxManifestSize}}
 	var objects []Object
 	for document := 1; !p.atEnd(); document++ {
 		root, err := p.nextDocument()
@@ -52,7 +56,8 @@ var ErrNotChecked = errors.New("kube: the dry run could not check every object")
 // ApplyManifest applies objects by server-side apply, as [Resource.Apply] does, in
 // an order that works on an empty cluster. Namespaces and CRDs go first, and it waits
 // until the CRDs are served. APIServices, webhooks and admission policies go last.
-// It takes [DryRun] and [Force], and never changes the caller's objects.
+// It takes [DryRun], [Force] and [Lenient], and never changes the caller's objects.
+// Unlike Apply, and like kubectl, it lets the server ignore an object's status.
 //
 // An object without a namespace goes into the client's, and a namespace on a
 // cluster-scoped object is ignored. Nothing is written unless every object has a
@@ -76,8 +81,8 @@ func (c *Client) ApplyManifest(ctx context.Context, manager string, objects []Ob
 	if err != nil {
 		return nil, err
 	}
-	a := &manifestApplier{client: c, manager: manager, opts: opts, dryRun: o.dryRun, kinds: kinds}
-	a.results = make([]Object, len(objects))
+	opts = append(slices.Clip(opts), Option{"ApplyManifest", func(o *options) { o.statusMayBeDropped = true }})
+	a := &manifestApplier{kindFinder: kinds, manager: manager, opts: opts, dryRun: o.dryRun, results: make([]Object, len(objects))}
 	return a.results, a.run(ctx, a.lastCopies(entries))
 }
 
@@ -112,11 +117,7 @@ func (c *Client) DeleteManifest(ctx context.Context, objects []Object, opts ...O
 	return firstNotServed
 }
 
-const (
-	maxManifestSize   = 128 << 20
-	maxManifestDepth  = 200
-	maxManifestValues = 20_000_000
-)
+const maxManifestSize = 128 << 20
 
 // manifestText prepares a manifest for the YAML parser. Every line keeps its number.
 func manifestText(data []byte) (string, error) {
@@ -219,14 +220,12 @@ func readTypeMeta(value *yamlValue, implied typeMeta) (meta typeMeta, err error)
 
 // A manifestApplier is one call of ApplyManifest.
 type manifestApplier struct {
-	client  *Client
+	*kindFinder
 	manager string
 	opts    []Option
 	dryRun  bool
 
-	kinds  *kindFinder
-	copies map[objectID][]int // the indexes of each object among the caller's
-
+	copies    map[objectID][]int // the indexes of each object among the caller's
 	results   []Object
 	unchecked []string // what a dry run had to leave out, and why
 }
@@ -277,7 +276,7 @@ func (a *manifestApplier) run(ctx context.Context, entries []*manifestEntry) err
 
 func (a *manifestApplier) applyEach(ctx context.Context, entries []*manifestEntry) error {
 	for _, e := range entries {
-		if a.dryRun && !a.kinds.serves(e.kind) {
+		if a.dryRun && !a.serves(e.kind) {
 			a.unchecked = append(a.unchecked, fmt.Sprintf("%s (its CRD does not exist yet)", e))
 			continue
 		}
@@ -301,7 +300,7 @@ func (a *manifestApplier) applyEach(ctx context.Context, entries []*manifestEntr
 // does not show a change of schema, and another replica of the server may have responded.
 // Each reads CRDs from a cache; see apiextensions-apiserver/pkg/apiserver/customresource_handler.go.
 func (a *manifestApplier) apply(ctx context.Context, e *manifestEntry) (Object, error) {
-	mayLag := !a.dryRun && a.kinds.defines(e.kind)
+	mayLag := !a.dryRun && a.defines(e.kind)
 	for attempt := 1; ; attempt++ {
 		applied, err := e.resource.Apply(ctx, a.manager, e.object, a.opts...)
 		if err == nil && !a.dryRun && hasUnownedDefaults(applied) {
@@ -378,18 +377,15 @@ func (e *manifestEntry) definedKinds() (kinds []Kind) {
 }
 
 // waitUntilServed waits until discovery lists the kinds of a CRD that was just
-// applied. The server lists them once the CRD is established.
+// applied. The server lists them once the CRD is established, and never in a dry run.
 func (a *manifestApplier) waitUntilServed(ctx context.Context, crd *manifestEntry) error {
-	if a.dryRun {
-		return nil
-	}
 	kinds := crd.definedKinds()
-	isServed := func() bool { return !slices.ContainsFunc(kinds, func(k Kind) bool { return !a.kinds.serves(k) }) }
+	isServed := func() bool { return !slices.ContainsFunc(kinds, func(k Kind) bool { return !a.serves(k) }) }
 	wait := a.client.timeouts.update
 	wait.likely = "the server has accepted the CRD but does not serve it"
 	ctx, clock := wait.start(ctx)
 	defer clock.stop()
-	for polls := 1; !isServed(); polls++ {
+	for polls := 1; !a.dryRun && !isServed(); polls++ {
 		if err := a.client.sleep(ctx, backoff(25*time.Millisecond, time.Second, polls, nil)); err != nil {
 			return err
 		}
@@ -397,7 +393,7 @@ func (a *manifestApplier) waitUntilServed(ctx context.Context, crd *manifestEntr
 		if err != nil {
 			return err
 		}
-		a.kinds.discovery = d
+		a.discovery = d
 		if !isServed() {
 			if err := a.client.checkNamesAccepted(ctx, crd.key.Name); err != nil {
 				return err

@@ -116,7 +116,7 @@ func (r Resource[T]) Patch(ctx context.Context, name string, patch Patch, opts .
 // sends a Secret's stringData as data, so that a key that is left out later is removed.
 // Unlike [Client.ApplyManifest], it succeeds on an object that is being deleted.
 func (r Resource[T]) Apply(ctx context.Context, manager string, obj any, opts ...Option) (applied T, err error) {
-	o, err := gatherOptions("Apply", opts, "Force", "Lenient")
+	o, err := gatherOptions("Apply", opts, "Force", "Lenient", "ApplyManifest")
 	if err != nil {
 		return applied, err
 	}
@@ -134,6 +134,9 @@ func (r Resource[T]) Apply(ctx context.Context, manager string, obj any, opts ..
 	}
 	req.query.Set("fieldManager", manager)
 	req.contentType, req.body = applyPatch, escapeForYAML(withPlainEscapes(req.body))
+	if o.statusMayBeDropped {
+		delete(body, "status") // it is sent, but not looked for in the response
+	}
 	return r.write(ctx, req, body, o)
 }
 

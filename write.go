@@ -374,6 +374,7 @@ type options struct {
 	force, dryRun      bool
 	lenient, mustExist bool
 	orCreate, byPut    bool // of Update
+	statusMayBeDropped bool // of ApplyManifest
 	uid, version       *string
 	policy             PropagationPolicy
 	hasPolicy          bool

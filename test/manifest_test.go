@@ -106,7 +106,49 @@ func TestApplyManifestOptions(t *testing.T) {
 	equal(t, must(configMaps(c).Get(ctx, "a"))(t).Data["k"], "theirs")
 	must(c.ApplyManifest(ctx, "us", ours, kube.Force()))(t)
 	equal(t, must(configMaps(c).Get(ctx, "a"))(t).Data["k"], "ours")
-	fails(t, errOf(c.ApplyManifest(ctx, "us", parsed(t, plainMap+"dta: {}"))), nil, "dta")
+}
+
+func TestApplyManifestRefusesUnknownFields(t *testing.T) {
+	t.Parallel()
+	c := kubetest.Client(t)
+	crd := rivalCRD(c.Namespace()+".example.com", "gizmos", "kind: Gizmo", "v1")
+	for text, name := range map[string]string{
+		plainMap + "dta: {k: hunter2}": "dta",
+		"{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {k: hunter2}, strngData: {k: hunter2}}":   "strngData",
+		"{apiVersion: v1, kind: Secret, metadata: {name: a, lables: {}}, stringData: {k: hunter2}}":                "metadata.lables",
+		crd + "---\n{apiVersion: " + c.Namespace() + ".example.com/v1, kind: Gizmo, metadata: {name: a}, sepc: 1}": "sepc",
+	} {
+		err := errOf(c.ApplyManifest(t.Context(), "test", parsed(t, text)))
+		fails(t, err, kube.ErrInvalid, name)
+		lacks(t, fmt.Sprint(err), "hunter2", "aHVudGVyMg")
+		inRange(t, "the length of the error", len(fmt.Sprint(err)), 1, 400)
+	}
+}
+
+func TestApplyManifestLeavesAStatusToTheServer(t *testing.T) {
+	t.Parallel()
+	c, ctx := kubetest.Client(t), t.Context()
+	group := c.Namespace() + ".example.com"
+	inline := strings.Replace(rivalCRD(group, "gizmos", "kind: Gizmo", "v1"), "type: object", "type: object, x-kubernetes-preserve-unknown-fields: true", 1)
+	objects := parsed(t, inline+fmt.Sprintf(`status: {acceptedNames: {kind: Old, plural: olds}, storedVersions: [v0]}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {containers: [{name: a, image: a}]}, status: {phase: Running}}
+---
+{apiVersion: %s/v1, kind: Gizmo, metadata: {name: a}, status: {phase: Running}}`, group))
+	for range 2 { // to create, and to update
+		applied := must(c.ApplyManifest(ctx, "test", objects))(t)
+		equal(t, applied[1].GetString("status", "phase"), "Pending")
+		equal(t, applied[2].GetString("status", "phase"), "Running") // its CRD has no status subresource
+	}
+}
+
+// The server takes a Namespace's spec only when it creates the Namespace.
+func TestApplyManifestNeedsLenientForWhatTheServerDrops(t *testing.T) {
+	t.Parallel()
+	c := kubetest.Client(t)
+	objects := parsed(t, "{apiVersion: v1, kind: Namespace, metadata: {name: "+c.Namespace()+"}, spec: {finalizers: [example.com/a]}}")
+	fails(t, errOf(c.ApplyManifest(t.Context(), "test", objects)), kube.ErrInvalid, "/spec")
+	must(c.ApplyManifest(t.Context(), "test", objects, kube.Lenient()))(t)
 }
 
 func TestApplyManifestAppliesTheLastCopyOfAnObject(t *testing.T) {
