@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -197,12 +198,13 @@ func TestRecipeKeepsPodStreams(t *testing.T) {
 	run := func(_ context.Context, command []string, o kube.StreamOptions) error {
 		return pods.Exec(c.ctx, "solo", command, &o)
 	}
-	got := outcomeOf(t, run, shell(`read line; echo "got $line"; exit 3`), kube.StreamOptions{Stdin: strings.NewReader("this\n")})
+	got := outcomeOf(t, run, shell(`password=hunter2; read line; echo "got $line"; exit 3`), kube.StreamOptions{Stdin: strings.NewReader("this\n")})
 	equal(t, got, outcome{Stdout: "got this\n", Code: 3})
 	c.wantMetrics(t, `kube_request_seconds_count{code="101",method="get",resource="pods/exec"}`)
-	if spans := c.spans.Ended(); len(spans) == 0 || !strings.Contains(fmt.Sprint(spans[0].Attributes()), "command=sh") {
-		t.Errorf("got the spans %v, want one whose URL holds the command, as the manual warns", c.endedSpans())
-	}
+	testkit.Eventually(t, "the end of the span", func() bool { return len(c.spans.Ended()) > 0 })
+	spans := string(must(json.Marshal(tracetest.SpanStubsFromReadOnlySpans(c.spans.Ended())))(t))
+	testkit.Contains(t, spans, "/pods/solo/exec")
+	testkit.Lacks(t, spans, "hunter2")
 	equal(t, n.useAll(t, pods), map[string]error{"exec": nil, "attach": nil, "portforward": nil})
 }
 

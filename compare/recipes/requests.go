@@ -2,6 +2,7 @@ package recipes
 
 import (
 	"net/http"
+	"net/url"
 	"path"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -9,6 +10,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/kube/kube"
 	"go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
 )
 
 // Instrument measures and traces each attempt of each request.
@@ -18,8 +21,17 @@ func Instrument(config *kube.Config, reg prometheus.Registerer) {
 	spanName := func(_ string, req *http.Request) string { return req.Method + " " + resourceOf(req) }
 	config.WrapTransport = func(next http.RoundTripper) http.RoundTripper {
 		next = promhttp.InstrumentRoundTripperDuration(seconds, next, promhttp.WithLabelFromRequest("resource", resourceOf))
-		return otelhttp.NewTransport(next, otelhttp.WithSpanNameFormatter(spanName))
+		return otelhttp.NewTransport(hideQuery{next}, otelhttp.WithSpanNameFormatter(spanName))
 	}
+}
+
+// hideQuery takes the query, which holds the arguments of Exec, out of a span's URL.
+type hideQuery struct{ next http.RoundTripper }
+
+func (h hideQuery) RoundTrip(req *http.Request) (*http.Response, error) {
+	bare := url.URL{Scheme: req.URL.Scheme, Host: req.URL.Host, Path: req.URL.Path}
+	trace.SpanFromContext(req.Context()).SetAttributes(attribute.String("url.full", bare.String()))
+	return h.next.RoundTrip(req)
 }
 
 // resourceOf leaves out namespaces and names, whose number has no bound.

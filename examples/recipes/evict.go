@@ -11,9 +11,15 @@ import (
 func EvictAndWait(ctx context.Context, c *kube.Client, pod kube.ObjectMeta) error {
 	type Pod struct{ Metadata kube.ObjectMeta }
 	pods := kube.For[Pod](c, kube.Pods).InNamespace(pod.Namespace)
+	same := pods.Where(func(p Pod) bool { return p.Metadata.UID == pod.UID })
 	err := pods.Evict(ctx, pod.Name, kube.IfUID(pod.UID))
-	if err != nil && !errors.Is(err, kube.ErrConflict) { // a conflict is the successor
+	if errors.Is(err, kube.ErrConflict) || errors.Is(err, kube.ErrDisruptionBudget) {
+		if _, getErr := same.Get(ctx, pod.Name); errors.Is(getErr, kube.ErrNotFound) {
+			err = nil // the refusal was about the successor
+		}
+	}
+	if err != nil {
 		return err
 	}
-	return pods.Where(func(p Pod) bool { return p.Metadata.UID == pod.UID }).WaitGone(ctx, pod.Name)
+	return same.WaitGone(ctx, pod.Name)
 }

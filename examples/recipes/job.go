@@ -5,44 +5,135 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
+	"time"
 
 	"github.com/kube/kube"
 )
 
 type job struct {
-	Status struct{ Succeeded, Failed int }
+	Metadata kube.ObjectMeta
+	Spec     struct {
+		Suspend     bool
+		Parallelism int
+	}
+	Status struct{ Conditions []kube.Condition }
 }
 
-// RunJob creates a Job, copies its pod's log to out, and returns nil if the pod succeeds.
+type jobPod struct{ Metadata kube.ObjectMeta }
+
+// RunJob creates a Job, copies the logs of its pods to out, and returns nil if the Job completes.
 func RunJob(ctx context.Context, c *kube.Client, manifest kube.Object, out io.Writer) error {
+	return runJob(ctx, c, manifest, out, time.Minute)
+}
+
+// runJob waits at most limit for a suspended Job to resume, and for the logs once the Job has ended.
+func runJob(ctx context.Context, c *kube.Client, manifest kube.Object, out io.Writer, limit time.Duration) error {
 	created, err := kube.For[kube.Object](c, kube.Jobs).Create(ctx, manifest)
 	if err != nil {
 		return err
 	}
-	meta := created.Meta()
-	pods := kube.For[struct{}](c, kube.Pods)
-	started := pods.WithLabel("batch.kubernetes.io/controller-uid", meta.UID).WithoutField("status.phase", "Pending")
-	var pod string
-	for event, err := range started.Watch(ctx, nil) {
+	logCtx, stopLogs := context.WithCancelCause(ctx)
+	defer stopLogs(nil)
+	running, stopRunning := context.WithCancel(logCtx)
+	copied := make(chan error, 1)
+	go func() { copied <- copyLogs(logCtx, running, c, created, out) }()
+
+	exited, err := waitForJob(ctx, c, created.Meta(), limit)
+	stopRunning()
+	if !exited { // a pod may keep running, and its log open
+		stopLogs(nil)
+	}
+	// The log of a pod on a lost node never ends.
+	overdue := time.AfterFunc(limit, func() { stopLogs(fmt.Errorf("still open after %v", limit)) })
+	defer overdue.Stop()
+	logErr := <-copied
+	switch name := created.Meta().Name; {
+	case err != nil:
+		return fmt.Errorf("job %s: %w", name, err)
+	case logErr != nil:
+		return fmt.Errorf("job %s completed, but its log is incomplete: %w", name, logErr)
+	}
+	return nil
+}
+
+// waitForJob returns the Job's result, and whether the Job ended because its containers exited.
+func waitForJob(ctx context.Context, c *kube.Client, created kube.ObjectMeta, limit time.Duration) (exited bool, err error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	suspension := time.AfterFunc(limit, func() { cancel(fmt.Errorf("suspended for more than %v", limit)) })
+	suspension.Stop()
+	defer suspension.Stop()
+
+	// A watch from the creation on sees the result even if a TTL deletes the Job at once.
+	jobs := kube.For[job](c, kube.Jobs).InNamespace(created.Namespace).WithName(created.Name)
+	for event, err := range jobs.Watch(ctx, &kube.WatchOptions{ResourceVersion: created.ResourceVersion}) {
 		if err != nil {
-			return err
+			return false, err
 		}
-		if event.Type == kube.Added {
-			pod = event.Key.Name
-			break
+		j := event.Object
+		for _, condition := range j.Status.Conditions {
+			switch condition.Type + "=" + condition.Status {
+			case "Complete=True":
+				return true, nil
+			case "Failed=True", "FailureTarget=True": // Failed waits for every pod to stop
+				return condition.Reason != "DeadlineExceeded", fmt.Errorf("failed: %s: %s", condition.Reason, condition.Message)
+			}
+		}
+		switch {
+		case event.Type == kube.Deleted, !j.Metadata.DeletionTimestamp.IsZero():
+			return false, errors.New("deleted before it finished")
+		case j.Spec.Suspend, j.Spec.Parallelism == 0:
+			suspension.Reset(limit)
+		default:
+			suspension.Stop()
 		}
 	}
-	log, err := pods.Logs(ctx, pod, &kube.LogOptions{Follow: true})
+	return false, context.Cause(ctx)
+}
+
+// podsOf selects the pods of a Job that have started.
+func podsOf(c *kube.Client, created kube.Object) kube.Resource[jobPod] {
+	meta := created.Meta()
+	pods := kube.For[jobPod](c, kube.Pods).InNamespace(meta.Namespace).WithoutField("status.phase", "Pending")
+	if !created.GetBool("spec", "manualSelector") {
+		return pods.WithLabel("batch.kubernetes.io/controller-uid", meta.UID)
+	}
+	return pods.Where(func(p jobPod) bool {
+		return slices.ContainsFunc(p.Metadata.OwnerReferences, func(owner kube.OwnerReference) bool { return owner.UID == meta.UID })
+	})
+}
+
+// copyLogs copies one pod's log after another. It waits for more pods until running ends.
+func copyLogs(ctx, running context.Context, c *kube.Client, created kube.Object, out io.Writer) error {
+	var errs []error
+	pods, seen := podsOf(c, created), map[string]bool{}
+	copyOnce := func(pod jobPod) {
+		if !seen[pod.Metadata.UID] {
+			seen[pod.Metadata.UID] = true
+			errs = append(errs, copyLog(ctx, c, pod.Metadata, out))
+		}
+	}
+	for event, err := range pods.Watch(running, nil) {
+		if err == nil {
+			copyOnce(event.Object)
+		}
+	}
+	last, err := pods.List(ctx) // the Job may have ended before the watch showed its pod
+	for _, pod := range last {
+		copyOnce(pod)
+	}
+	return errors.Join(append(errs, err)...)
+}
+
+func copyLog(ctx context.Context, c *kube.Client, pod kube.ObjectMeta, out io.Writer) error {
+	log, err := kube.For[jobPod](c, kube.Pods).InNamespace(pod.Namespace).Logs(ctx, pod.Name, &kube.LogOptions{Follow: true})
+	if errors.Is(err, kube.ErrNotFound) { // the pod was deleted, and its log with it
+		return nil
+	}
 	if err != nil {
 		return err
 	}
 	_, err = io.Copy(out, log)
-	if err := errors.Join(err, log.Close()); err != nil {
-		return err
-	}
-	j, err := kube.For[job](c, kube.Jobs).Wait(ctx, meta.Name, func(j job) bool { return j.Status.Succeeded+j.Status.Failed > 0 })
-	if err == nil && j.Status.Failed > 0 {
-		return fmt.Errorf("job %s failed", meta.Name)
-	}
-	return err
+	return errors.Join(err, log.Close())
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -14,7 +13,6 @@ import (
 	"testing"
 
 	"github.com/kube/kube"
-	"github.com/kube/kube/internal/controlplane"
 	"github.com/kube/kube/internal/testkit"
 	"github.com/kube/kube/kubetest"
 )
@@ -80,6 +78,7 @@ func TestTypes(t *testing.T) {
 	kubetest.CheckType[secret](t, c, kube.Secrets)
 	kubetest.CheckType[deployment](t, c, kube.Deployments)
 	kubetest.CheckType[job](t, c, kube.Jobs)
+	kubetest.CheckType[managed](t, c, kube.ConfigMaps)
 }
 
 func TestAuthenticate(t *testing.T) {
@@ -107,6 +106,7 @@ func TestAuthenticate(t *testing.T) {
 	expect("the API server's audience", tokenFor(), http.StatusUnauthorized, "invalid token")
 	expect("a token without an audience", "Bearer "+config.Token, http.StatusUnauthorized, "invalid token")
 	expect("nonsense", "Bearer "+rand.Text(), http.StatusUnauthorized, "invalid token")
+	expect("bytes that are not text", "Bearer \xff", http.StatusUnauthorized, "no token")
 	expect("an empty token", "Bearer ", http.StatusUnauthorized, "no token")
 	expect("no header", "", http.StatusUnauthorized, "no token")
 }
@@ -133,44 +133,23 @@ func TestRacingStoresLoseNothing(t *testing.T) {
 	}
 }
 
-func TestUpgradePrunesOnlyItsOwn(t *testing.T) {
-	c, ctx := kubetest.Client(t), t.Context()
-	configMaps := objects(c, kube.ConfigMaps)
-	release := func(names ...string) (manifest []kube.Object) {
-		for _, name := range names {
-			manifest = append(manifest, parse(t, "{apiVersion: v1, kind: ConfigMap, metadata: {name: "+name+"}}")...)
-		}
-		return manifest
-	}
-	expect := func(want string) {
-		t.Helper()
-		var names []string
-		for _, obj := range must(configMaps.List(ctx))(t) {
-			names = append(names, obj.Meta().Name)
-		}
-		if got := strings.Join(names, " "); got != want {
-			t.Errorf("got the ConfigMaps %q, want %q", got, want)
+func TestStoreKeepsAnEmptyValue(t *testing.T) {
+	c := kubetest.Client(t)
+	for i, value := range [][]byte{{}, nil, {}, nil} { // the first creates the Secret
+		key := fmt.Sprint("key", i)
+		testkit.Check(t, Store(t.Context(), c, key, value))
+		if got := must(Load(t.Context(), c, key))(t); got == nil || len(got) > 0 {
+			t.Errorf("got %#v after storing %#v, want an empty value that is not nil", got, value)
 		}
 	}
-	first := must(Upgrade(ctx, c, release("dropped", "gone", "kept", "replaced"), nil))(t)
-	testkit.Check(t, configMaps.Delete(ctx, "gone"))
-	testkit.Check(t, configMaps.Delete(ctx, "replaced"))
-	must(configMaps.WithName("replaced").Create(ctx, kube.Object{}))(t)
-
-	if _, err := Upgrade(ctx, c, release("Not_A_Name", "kept"), first); !errors.Is(err, kube.ErrInvalid) {
-		t.Errorf("got error %v for a bad release, want ErrInvalid", err)
-	}
-	expect("dropped kept replaced")
-	must(Upgrade(ctx, c, release("added", "kept"), first))(t)
-	expect("added kept replaced")
 }
 
 func TestWithControllers(t *testing.T) {
 	server := kubetest.Start(t, &kubetest.Options{Controllers: true})
 	t.Run("Rollout", func(t *testing.T) { testRollout(t, server.Config(t)) })
 	t.Run("StuckRollout", func(t *testing.T) { testStuckRollout(t, server.Client(t)) })
-	t.Run("Job", func(t *testing.T) { testJob(t, server.Config(t), "Succeeded", "<nil>") })
-	t.Run("FailedJob", func(t *testing.T) { testJob(t, server.Config(t), "Failed", "job migrate failed") })
+	t.Run("Job", func(t *testing.T) { testJobs(t, server) })
+	t.Run("AggregatedRole", func(t *testing.T) { testUpgradePrunesAnAggregatedRole(t, server.Client(t)) })
 	t.Run("Evict", func(t *testing.T) { testEvict(t, server.Config(t)) })
 }
 
@@ -212,17 +191,20 @@ func testStuckRollout(t *testing.T, c *kube.Client) {
 	}
 }
 
-// A roundTripper is a function that serves as an http.RoundTripper.
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+func TestRolloutOfADeploymentThatIsBeingDeletedFails(t *testing.T) {
+	c, held := kubetest.Client(t), workload(t, "Deployment", "")
+	must(objects(c, kube.Deployments).Create(t.Context(), held))(t)
+	testkit.Check(t, objects(c, kube.Deployments).Delete(t.Context(), "web", kube.Propagation(kube.Foreground)))
+	err := testkit.Receive(t, start(t, func(ctx context.Context) error { return WaitForRollout(ctx, c, "web") }))
+	testkit.Fails(t, err, nil, "being deleted")
+}
 
 func TestAbandonedRolloutSaysHowFarItGot(t *testing.T) {
 	config := kubetest.Config(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	config.WrapTransport = func(next http.RoundTripper) http.RoundTripper {
-		return roundTripper(func(req *http.Request) (*http.Response, error) {
+		return testkit.RoundTripper(func(req *http.Request) (*http.Response, error) {
 			if req.URL.Query().Has("watch") { // the recipe has seen the Deployment, and begins to wait
 				cancel()
 			}
@@ -233,54 +215,6 @@ func TestAbandonedRolloutSaysHowFarItGot(t *testing.T) {
 	must(objects(c, kube.Deployments).Create(ctx, workload(t, "Deployment", "replicas: 3")))(t)
 	if err := WaitForRollout(ctx, c, "web"); !errors.Is(err, context.Canceled) || !strings.HasPrefix(err.Error(), "0 of 3 pods are available: ") {
 		t.Errorf("got error %v, want the number of pods and the context's error", err)
-	}
-}
-
-// A lineWriter delivers each write as it happens.
-type lineWriter chan string
-
-func (w lineWriter) Write(p []byte) (int, error) {
-	w <- string(p)
-	return len(p), nil
-}
-
-func testJob(t *testing.T, config *kube.Config, phase, want string) {
-	admin := kubetest.Connect(t, config)
-	c := limited(t, config, kubetest.Allow(kube.Jobs, "create", "list", "watch"), kubetest.Allow(kube.Pods, "list", "watch"), coreRule("pods/log", "get"))
-
-	// The node's log has one line, and stays open until the container exits.
-	running, exit := context.WithCancel(t.Context())
-	defer exit()
-	node := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = io.WriteString(w, "migrating\n")
-		_ = http.NewResponseController(w).Flush()
-		<-running.Done()
-	}))
-	node.TLS = controlplane.NewAuthority().ServerTLS()
-	node.StartTLS()
-	t.Cleanup(node.Close)
-	must(objects(admin, kube.Nodes).WithName(config.Namespace).Create(t.Context(), kube.Object{"status": kube.Object{
-		"addresses":       []kube.Object{{"type": "InternalIP", "address": "127.0.0.1"}},
-		"daemonEndpoints": kube.Object{"kubeletEndpoint": kube.Object{"Port": node.Listener.Addr().(*net.TCPAddr).Port}},
-	}}))(t)
-
-	manifest := parse(t, `
-apiVersion: batch/v1
-kind: Job
-metadata: {name: migrate}
-spec: {backoffLimit: 0, template: {spec: {restartPolicy: Never, containers: [{name: main, image: migrate}]}}}`)[0]
-	log := make(lineWriter, 10)
-	result := start(t, func(ctx context.Context) error { return RunJob(ctx, c, manifest, log) })
-	pod := firstPod(t, admin).Name
-	bind(t, admin, pod, config.Namespace)
-	setPhase(t, admin, pod, "Running")
-	if got := testkit.Receive(t, log); got != "migrating\n" {
-		t.Errorf("got %q while the pod ran, want its first line", got)
-	}
-	exit()
-	setPhase(t, admin, pod, phase)
-	if got := fmt.Sprint(testkit.Receive(t, result)); got != want {
-		t.Errorf("got %s, want %s", got, want)
 	}
 }
 
@@ -308,4 +242,21 @@ func testEvict(t *testing.T, config *kube.Config) {
 	if got := must(pods.Get(ctx, pod.Name))(t).Meta(); got.UID != successor.UID || got.UID == pod.UID || !got.DeletionTimestamp.IsZero() {
 		t.Errorf("got the pod %+v, want the successor %s untouched", got, successor.UID)
 	}
+}
+
+// The server can refuse an eviction with a conflict over its disruption budget, after many races.
+func TestEvictAndWaitReturnsAConflictThatIsNotASuccessor(t *testing.T) {
+	config := kubetest.Config(t)
+	config.WrapTransport = func(next http.RoundTripper) http.RoundTripper {
+		return testkit.RoundTripper(func(req *http.Request) (*http.Response, error) {
+			if strings.HasSuffix(req.URL.Path, "/eviction") {
+				return testkit.Respond(http.StatusConflict, `{"kind":"Status","reason":"Conflict","details":{"kind":"poddisruptionbudgets"}}`)
+			}
+			return next.RoundTrip(req)
+		})
+	}
+	c := kubetest.Connect(t, config)
+	pod := must(c.ApplyManifest(t.Context(), "test", parse(t, "{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {containers: [{name: a, image: a}]}}")))(t)[0]
+	err := testkit.Receive(t, start(t, func(ctx context.Context) error { return EvictAndWait(ctx, c, pod.Meta()) }))
+	testkit.Fails(t, err, kube.ErrConflict)
 }

@@ -23,13 +23,17 @@ func WaitForRollout(ctx context.Context, c *kube.Client, name string) error {
 	var stuck error
 	d, err := kube.For[deployment](c, kube.Deployments).Wait(ctx, name, func(d deployment) bool {
 		s, want := d.Status, d.Spec.Replicas
-		if s.ObservedGeneration < d.Metadata.Generation {
+		progress, _ := kube.FindCondition(s.Conditions, "Progressing")
+		switch {
+		case !d.Metadata.DeletionTimestamp.IsZero():
+			stuck = errors.New("the Deployment is being deleted")
+		case s.ObservedGeneration < d.Metadata.Generation:
 			return false // the status describes an earlier spec
-		}
-		if progress, _ := kube.FindCondition(s.Conditions, "Progressing"); progress.Reason == "ProgressDeadlineExceeded" {
+		case progress.Reason == "ProgressDeadlineExceeded":
 			stuck = errors.New(progress.Message)
 		}
-		return stuck != nil || s.Replicas == want && s.UpdatedReplicas == want && s.AvailableReplicas == want
+		complete := s.Replicas == want && s.UpdatedReplicas == want && s.AvailableReplicas == want
+		return complete || stuck != nil
 	})
 	if err := errors.Join(err, stuck); err != nil {
 		return fmt.Errorf("%d of %d pods are available: %w", d.Status.AvailableReplicas, d.Spec.Replicas, err)

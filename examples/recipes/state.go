@@ -26,7 +26,7 @@ func Store(ctx context.Context, c *kube.Client, key string, value []byte) error 
 		if s.Data == nil {
 			s.Data = map[string][]byte{}
 		}
-		s.Data[key] = value
+		s.Data[key] = append([]byte{}, value...) // nil would be null
 		return nil
 	}, kube.OrCreate())
 	return err

@@ -18,11 +18,13 @@ func TestStoreWithStub(t *testing.T) {
 			http.Error(w, `{"kind":"Status","reason":"NotFound","details":{"name":"state"}}`, http.StatusNotFound)
 			return
 		}
+		secret := `{"metadata":{"name":"state","resourceVersion":"1"}}`
 		if req.Method == http.MethodPatch {
 			body, _ := io.ReadAll(req.Body)
 			patches <- string(body)
+			secret = `{"metadata":{"name":"state","resourceVersion":"2"},"data":{"cursor":"NDI="}}`
 		}
-		_, _ = io.WriteString(w, `{"metadata":{"name":"state","resourceVersion":"1"}}`)
+		_, _ = io.WriteString(w, secret)
 	}))
 	defer server.Close()
 

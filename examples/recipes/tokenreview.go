@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/kube/kube"
 )
@@ -25,7 +26,7 @@ func Authenticate(c *kube.Client, audience string, next func(w http.ResponseWrit
 	reviews := kube.For[tokenReview](c, kube.TokenReviews)
 	return func(w http.ResponseWriter, req *http.Request) {
 		token, ok := strings.CutPrefix(req.Header.Get("Authorization"), "Bearer ")
-		if !ok || token == "" {
+		if !ok || token == "" || !utf8.ValidString(token) {
 			http.Error(w, "no token", http.StatusUnauthorized)
 			return
 		}
