@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -204,7 +205,8 @@ func (a *authenticator) reject(cred *credential) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	// The certificate of an OIDC user comes from files, so compare only what was fetched.
-	if a.cached != nil && (a.cached == cred || a.cached.cert == "" && a.cached.authorization == cred.authorization) {
+	sameToken := a.cached != nil && a.cached.cert == "" && a.cached.authorization == cred.authorization
+	if a.cached == cred || sameToken {
 		a.cached, a.rejected = nil, cred
 	}
 	return a.fetch != nil || a.token.path != "" || a.cert.path != ""
@@ -220,7 +222,7 @@ func (a *authenticator) explain(e *StatusError) *StatusError {
 
 // A liveFile is a small file that may be replaced at any time. Without a path it is
 // fixed text. The file is read for each request, which costs little, and cannot miss
-// a change as a check of its timestamp could.
+// a change as its timestamp could.
 type liveFile struct {
 	path string
 	mu   sync.Mutex
@@ -262,10 +264,22 @@ func (f *liveFile) refresh() error {
 
 const maxFileSize = 16 << 20
 
-var errFileTooLarge = errors.New("it is larger than 16 MiB")
+var (
+	errFileTooLarge  = errors.New("it is larger than 16 MiB")
+	errContentAsPath = errors.New("the path looks like a file's content, and is withheld since it may hold a secret")
+)
+
+// looksLikeContent reports whether text looks like YAML, JSON, PEM, PEM in base64 or a JWT.
+func looksLikeContent(text string) bool {
+	signs := []string{"\n", ": ", `":`, "-----BEGIN", "LS0tLS1CRUdJTi", ".eyJ"}
+	return slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(text, sign) })
+}
 
 func readFile(path string) ([]byte, error) {
 	f, err := os.Open(path)
+	if err != nil && (looksLikeContent(path) || len(path) > 255) {
+		return nil, errContentAsPath
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -54,9 +54,6 @@ func NewCache[T any](r Resource[T], opts *WatchOptions) *Cache[T] {
 // If a filter or an index's function panics, so does Run. WaitSynced and Err then
 // return the panic as an error.
 func (c *Cache[T]) Run(ctx context.Context) error {
-	if c.isZero() {
-		return errZeroCache
-	}
 	return c.store.run(ctx)
 }
 
@@ -64,25 +61,16 @@ func (c *Cache[T]) Run(ctx context.Context) error {
 // error if Run returns, ctx ends or the client is closed before that. If it has
 // waited for 5 s and Run has not been called, it logs a warning.
 func (c *Cache[T]) WaitSynced(ctx context.Context) error {
-	if c.isZero() {
-		return errZeroCache
-	}
 	return c.store.waitSynced(ctx)
 }
 
 // Err returns nil while the cache is synced and connected, and else a [*StaleError].
 func (c *Cache[T]) Err() error {
-	if c.isZero() {
-		return &StaleError{Err: errZeroCache}
-	}
 	return c.store.err()
 }
 
 // Len returns the number of objects, without decoding any.
 func (c *Cache[T]) Len() int {
-	if c.isZero() {
-		return 0
-	}
 	c.store.mu.RLock()
 	defer c.store.mu.RUnlock()
 	if c.store.entries == nil { // it has not synced yet
@@ -93,18 +81,12 @@ func (c *Cache[T]) Len() int {
 
 // Get returns the object with that key, and whether there is one.
 func (c *Cache[T]) Get(key Key) (obj T, ok bool) {
-	if c.isZero() {
-		return obj, false
-	}
 	return c.decode(key, c.store.entry(key))
 }
 
 // Snapshot returns all objects as of one moment, sorted by key, and a channel that
 // is closed by the first change after that moment. The first sync is a change.
 func (c *Cache[T]) Snapshot() ([]T, <-chan struct{}) {
-	if c.isZero() {
-		return nil, nil
-	}
 	keys, entries, changed := c.store.snapshot()
 	return c.decodeAll(keys, entries), changed
 }
@@ -122,14 +104,11 @@ type Index[T any] struct {
 // Index adds an index, before or after Run, which lasts as long as the cache. The
 // function returns the values under which an object is found: none, one or several.
 // It is called once for each state of an object, and the cache waits for it. It may
-// read the cache, but must not call Index. With a nil function the index stays empty.
+// read the cache, but must not call Index.
 //
 // The index changes in the same step as the cache. It spans the cache's namespaces,
 // so a value that names a namespaced object should include the namespace.
 func (c *Cache[T]) Index(values func(T) []string) *Index[T] {
-	if c.isZero() || values == nil {
-		return &Index[T]{}
-	}
 	x := &Index[T]{cache: c, keys: map[string]*keySet{}, values: map[Key][]string{}}
 	c.store.addIndex(func(changes []change) (commit func()) {
 		computed := make([][]string, len(changes))
@@ -164,10 +143,6 @@ func (x *Index[T]) Keys(value string) []Key {
 }
 
 var errNotRun = errors.New("it has not synced yet, because its Run has not been called")
-
-var errZeroCache = errors.New("kube: the Cache was not made by NewCache")
-
-func (c *Cache[T]) isZero() bool { return c == nil || c.store == nil }
 
 func (c *Cache[T]) decode(key Key, e *entry) (obj T, ok bool) {
 	if !e.readable() {
@@ -311,7 +286,12 @@ func (s *store) listen(listener func(batch)) (stop func()) {
 }
 
 func (s *store) waitSynced(ctx context.Context) error {
-	defer s.warnUnlessRun(ctx)()
+	warning := time.AfterFunc(5*time.Second, func() {
+		if kind := s.source.kind.String(); errors.Is(s.err(), errNotRun) {
+			s.source.client.log.warn(ctx, "waiting for a cache whose Run has not been called", kind, "kind", kind)
+		}
+	})
+	defer warning.Stop()
 	var err error
 	select {
 	case <-s.ready:
@@ -328,15 +308,6 @@ func (s *store) waitSynced(ctx context.Context) error {
 	default:
 		return err
 	}
-}
-
-// warnUnlessRun logs a warning if a wait goes on for a cache whose Run has not been called.
-func (s *store) warnUnlessRun(ctx context.Context) (stop func() bool) {
-	return time.AfterFunc(5*time.Second, func() {
-		if kind := s.source.kind.String(); errors.Is(s.err(), errNotRun) {
-			s.source.client.log.warn(ctx, "waiting for a cache whose Run has not been called", kind, "kind", kind)
-		}
-	}).Stop
 }
 
 // endErr returns the error of run, or nil if run has not returned.
@@ -445,9 +416,6 @@ func (x *Index[T]) setLocked(key Key, values []string) {
 }
 
 func (x *Index[T]) find(value string) ([]Key, []*entry) {
-	if x == nil || x.cache == nil {
-		return nil, nil
-	}
 	s := x.cache.store
 	s.mu.RLock()
 	defer s.mu.RUnlock()

@@ -42,9 +42,6 @@ type Client struct {
 // NewClient checks config and reads the files that it names. It makes no request
 // and runs no plugin. Later changes to config have no effect.
 func NewClient(config *Config) (*Client, error) {
-	if config == nil {
-		return nil, errors.New("kube: NewClient needs a Config")
-	}
 	c, err := newClient(*config)
 	if err != nil {
 		return nil, fmt.Errorf("kube: config: %w", err)
@@ -58,10 +55,13 @@ func (c *Client) Namespace() string { return c.namespace }
 // Close closes the client's connections. Calls in flight fail, also those that are
 // waiting to retry, and so do later ones.
 func (c *Client) Close() {
-	if c.check() == nil {
-		c.transport.close()
-		c.auth.close()
-	}
+	c.transport.close()
+	c.auth.close()
+}
+
+// Format prints the server and the namespace, and no credential, whatever the verb.
+func (c *Client) Format(f fmt.State, _ rune) {
+	_, _ = fmt.Fprintf(f, "kube.Client[server=%s namespace=%s]", c.server, c.namespace)
 }
 
 // Do sends a request with the client's credentials. Its URL is a path, such as
@@ -79,13 +79,6 @@ func (c *Client) Close() {
 // The body of a 101 response is the connection. Cancelling the context leaves that
 // connection open: close the body, or the Client, to end it.
 func (c *Client) Do(req *http.Request) (*http.Response, error) {
-	if req == nil || req.URL == nil {
-		return nil, errors.New("kube: Do needs a request with a URL")
-	}
-	if err := c.check(); err != nil {
-		closeBody(req)
-		return nil, err
-	}
 	r := rawRequest(req)
 	target, err := c.resolveURL(req.URL)
 	if err != nil {
@@ -109,12 +102,17 @@ func (c *Client) Do(req *http.Request) (*http.Response, error) {
 		}
 		return finalError{err}
 	})
-	if err == nil {
-		resp.Request = cmp.Or(resp.Request, req) // a WrapTransport may have left it out
+	if err != nil {
+		clock.stop()
+		return nil, err
 	}
-	if err != nil || resp.StatusCode == http.StatusSwitchingProtocols {
+	// The request that was sent has the credential, which printing the response would show.
+	sent := cmp.Or(resp.Request, req) // a WrapTransport may have left it out
+	resp.Request = req.WithContext(req.Context())
+	resp.Request.URL = sent.URL // after any redirect
+	if resp.StatusCode == http.StatusSwitchingProtocols {
 		clock.stop() // an upgraded connection belongs to the caller
-		return resp, err
+		return resp, nil
 	}
 	resp.Body = r.timed(ctx, clock, resp.Body)
 	return resp, nil
@@ -218,9 +216,6 @@ func (r *request) timed(ctx context.Context, clock *stopwatch, body io.ReadClose
 // call makes a request with its timeout and retries, and gives read the body of a
 // successful response.
 func (c *Client) call(ctx context.Context, r *request, read bodyReader) error {
-	if err := c.check(); err != nil {
-		return err
-	}
 	ctx, clock := c.timeoutFor(r.method).start(ctx)
 	defer clock.stop()
 	return c.retry(ctx, clock, r, func() error {
@@ -238,47 +233,6 @@ func (c *Client) call(ctx context.Context, r *request, read bodyReader) error {
 			return r.wrap(cmp.Or(r.interruption(ctx), err))
 		}
 	})
-}
-
-// A bodyReader reads the body of a successful response. A retry calls it again.
-type bodyReader func(*request, io.Reader) error
-
-// intoBuffer reads a body that is one object.
-func intoBuffer(buf *bytes.Buffer) bodyReader {
-	return func(r *request, body io.Reader) error {
-		buf.Reset()
-		if _, err := buf.ReadFrom(io.LimitReader(body, maxObjectSize+1)); err != nil {
-			return err
-		}
-		if buf.Len() > maxObjectSize {
-			return errTooLarge
-		}
-		return r.failureIn(buf.Bytes())
-	}
-}
-
-// intoJSON decodes a body into one of our own types.
-func intoJSON(v any) bodyReader {
-	return func(r *request, body io.Reader) error {
-		var buf bytes.Buffer
-		if err := intoBuffer(&buf)(r, body); err != nil {
-			return err
-		}
-		if err := json.Unmarshal(buf.Bytes(), v); err != nil {
-			return finalError{err}
-		}
-		return nil
-	}
-}
-
-// discard is the bodyReader for a request of which only the status matters.
-func discard(r *request, body io.Reader) error {
-	start, _ := io.ReadAll(io.LimitReader(body, 64<<10)) // the status code stands even if the body breaks off
-	start = bytes.TrimSpace(start)
-	if len(start) > 0 && start[0] != '{' { // a proxy's login page is a 200 as well
-		return errors.New("the response is not JSON, so it is not the API server's")
-	}
-	return r.failureIn(start)
 }
 
 // open is call for a GET whose body the caller reads and closes: a log or a watch.
@@ -345,8 +299,11 @@ func (c *Client) send(r *request, req *http.Request) (*http.Response, error) {
 		}
 		r.credentials = append(r.credentials, cred.secrets...)
 		resp, err := roundTrip(c, r, authorized)
-		if err != nil || resp.StatusCode != http.StatusUnauthorized || retried || callersOwn || !c.auth.reject(cred) {
+		if err != nil || resp.StatusCode != http.StatusUnauthorized {
 			return resp, err
+		}
+		if retried || callersOwn || !c.auth.reject(cred) {
+			return resp, nil
 		}
 		req = rewind(req)
 		if req == nil {
@@ -354,14 +311,6 @@ func (c *Client) send(r *request, req *http.Request) (*http.Response, error) {
 		}
 		drain(resp.Body)
 	}
-}
-
-// withHeader returns a shallow copy of req with one more header.
-func withHeader(req *http.Request, name, value string) *http.Request {
-	req = req.WithContext(req.Context())
-	req.Header = maps.Clone(req.Header)
-	req.Header.Set(name, value)
-	return req
 }
 
 func (c *Client) credential(ctx context.Context) (*credential, error) {
@@ -374,21 +323,6 @@ func (c *Client) credential(ctx context.Context) (*credential, error) {
 		defer stop()
 	}
 	return c.auth.credential(ctx)
-}
-
-// rewind returns a copy of req to send again, or nil if its body cannot be read again.
-func rewind(req *http.Request) *http.Request {
-	again := req.Clone(req.Context())
-	if req.GetBody != nil {
-		body, err := req.GetBody()
-		if err != nil {
-			return nil
-		}
-		again.Body = body
-	} else if hasBody(req) {
-		return nil
-	}
-	return again
 }
 
 func (c *Client) roundTrip(r *request, req *http.Request) (*http.Response, error) {
@@ -419,6 +353,70 @@ func (r *request) interruption(ctx context.Context) error {
 		return t
 	}
 	return causeOf(ctx)
+}
+
+// withHeader returns a shallow copy of req with one more header.
+func withHeader(req *http.Request, name, value string) *http.Request {
+	req = req.WithContext(req.Context())
+	req.Header = maps.Clone(req.Header)
+	req.Header.Set(name, value)
+	return req
+}
+
+// rewind returns a copy of req to send again, or nil if its body cannot be read again.
+func rewind(req *http.Request) *http.Request {
+	again := req.Clone(req.Context())
+	if req.GetBody != nil {
+		body, err := req.GetBody()
+		if err != nil {
+			return nil
+		}
+		again.Body = body
+	} else if hasBody(req) {
+		return nil
+	}
+	return again
+}
+
+// A bodyReader reads the body of a successful response. A retry calls it again.
+type bodyReader func(*request, io.Reader) error
+
+// intoBuffer reads a body that is one object.
+func intoBuffer(buf *bytes.Buffer) bodyReader {
+	return func(r *request, body io.Reader) error {
+		buf.Reset()
+		if _, err := buf.ReadFrom(io.LimitReader(body, maxObjectSize+1)); err != nil {
+			return err
+		}
+		if buf.Len() > maxObjectSize {
+			return errTooLarge
+		}
+		return r.failureIn(buf.Bytes())
+	}
+}
+
+// intoJSON decodes a body into one of our own types.
+func intoJSON(v any) bodyReader {
+	return func(r *request, body io.Reader) error {
+		var buf bytes.Buffer
+		if err := intoBuffer(&buf)(r, body); err != nil {
+			return err
+		}
+		if err := json.Unmarshal(buf.Bytes(), v); err != nil {
+			return finalError{err}
+		}
+		return nil
+	}
+}
+
+// discard is the bodyReader for a request of which only the status matters.
+func discard(r *request, body io.Reader) error {
+	start, _ := io.ReadAll(io.LimitReader(body, 64<<10)) // the status code stands even if the body breaks off
+	start = bytes.TrimSpace(start)
+	if len(start) > 0 && start[0] != '{' { // a proxy's login page is a 200 as well
+		return errors.New("the response is not JSON, so it is not the API server's")
+	}
+	return r.failureIn(start)
 }
 
 // drain closes a body after reading what little is left, without which an

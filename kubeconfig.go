@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -95,7 +94,10 @@ func readKubeconfigs(paths []string) (merged *kubeconfig, where string, err erro
 	}
 	merged = newKubeconfig()
 	for _, path := range paths {
-		if err := merged.addFile(path); err != nil {
+		switch err := merged.addFile(path); {
+		case errors.Is(err, errContentAsPath):
+			return nil, "", fmt.Errorf("kube: kubeconfig: %w; $KUBECONFIG and LoadKubeconfig take paths, and ParseKubeconfig takes text", err)
+		case err != nil:
 			return nil, "", fmt.Errorf("kube: kubeconfig %s: %w", path, err)
 		}
 	}
@@ -107,7 +109,10 @@ func readKubeconfigs(paths []string) (merged *kubeconfig, where string, err erro
 
 // defaultKubeconfigs returns the files to read, and a description of them for errors.
 func defaultKubeconfigs() (paths []string, where string) {
-	if list := os.Getenv("KUBECONFIG"); list != "" {
+	switch list := os.Getenv("KUBECONFIG"); {
+	case looksLikeContent(list):
+		return []string{list}, "$KUBECONFIG" // its pieces between colons might look like paths
+	case list != "":
 		return filepath.SplitList(list), "$KUBECONFIG (" + list + ")"
 	}
 	home, err := os.UserHomeDir()
@@ -291,6 +296,8 @@ func (k *kubeconfig) config(contextName string) (*Config, error) {
 	switch {
 	case chosen == nil && contextName == "":
 		return nil, fmt.Errorf("no current-context is set; the contexts are %s", quotedNames(k.contexts))
+	case chosen == nil && looksLikeContent(contextName):
+		return nil, errors.New("the name of the context looks like a file's content")
 	case chosen == nil:
 		return nil, fmt.Errorf("no context %q; the contexts are %s", contextName, quotedNames(k.contexts))
 	}
@@ -323,7 +330,7 @@ func (d *definition) applyCluster(c *Config) error {
 		c.TLS = &tls.Config{ServerName: f.ServerName, InsecureSkipVerify: f.Insecure}
 	}
 	// Without a scheme kubectl speaks plain HTTP, even if there is a CA.
-	if u, err := url.Parse(c.Server); c.Server != "" && !strings.Contains(c.Server, "://") && (err != nil || u.Host == "") {
+	if c.Server != "" && !strings.Contains(c.Server, "://") {
 		c.Server = "http://" + c.Server
 	}
 	if _, err := parseServer(c.Server); err != nil {

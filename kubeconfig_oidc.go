@@ -129,7 +129,8 @@ func (s *oidcSession) syncFileLocked() (*tokenEdit, error) {
 // if the server rejected the token and a refresh is possible.
 func (s *oidcSession) usableTokenLocked(rejected *credential) *credential {
 	cred := idToken(s.settings["id-token"])
-	if !cred.fresh() || rejected != nil && rejected.authorization == cred.authorization && s.settings["refresh-token"] != "" {
+	wasRejected := rejected != nil && rejected.authorization == cred.authorization
+	if !cred.fresh() || wasRejected && s.settings["refresh-token"] != "" {
 		return nil
 	}
 	return cred
@@ -234,12 +235,13 @@ func callIssuer(ctx context.Context, transport http.RoundTripper, address string
 	if !strings.HasPrefix(response.Error, "invalid_") || !consistsOf(response.Error, lowercase+"_") {
 		response.Error = http.StatusText(response.status)
 	}
-	return response, fmt.Errorf("the issuer answered %d %s; you may need to log in again", response.status, response.Error)
+	return response, fmt.Errorf("the issuer responded %d %s; you may need to log in again", response.status, response.Error)
 }
 
 const notRefreshing = "not refreshing the id-token, since the new tokens could not be saved"
 
-// lockKubeconfig takes the lock that kubectl takes to change a file.
+// lockKubeconfig takes the lock that kubectl takes to change a file; see lockName in
+// client-go's tools/clientcmd/loader.go.
 func lockKubeconfig(ctx context.Context, path string) (unlock func(), err error) {
 	ctx, cancel := context.WithTimeout(ctx, oidcTimeout)
 	defer cancel()

@@ -36,9 +36,6 @@ func (c *Client) Lead(ctx context.Context, opts LeaseOptions, lead func(context.
 	if err != nil {
 		return err
 	}
-	if lead == nil {
-		return errors.New("kube: Lead needs a function")
-	}
 	if err := e.acquire(ctx); err != nil {
 		return err
 	}
@@ -99,17 +96,13 @@ type elector struct {
 }
 
 func (c *Client) newElector(opts LeaseOptions) (*elector, error) {
-	leases := For[Object](c, Leases)
-	if err := leases.check(); err != nil {
-		return nil, err
-	}
 	host, _ := os.Hostname() // the random part alone will do
 	opts.Identity = cmp.Or(opts.Identity, host+"_"+rand.Text())
 	opts.Duration = cmp.Or(opts.Duration, 15*time.Second)
 	if opts.Duration < time.Second {
 		return nil, errors.New("kube: the Duration of a Lease must be at least a second")
 	}
-	leases = leases.InNamespace(cmp.Or(opts.Namespace, c.namespace))
+	leases := For[Object](c, Leases).InNamespace(cmp.Or(opts.Namespace, c.namespace))
 	key, err := leases.locate(Key{Name: opts.Name})
 	return &elector{LeaseOptions: opts, leases: leases, key: key.String(), log: c.log.with("lease", key.String(), "identity", opts.Identity)}, err
 }
@@ -118,7 +111,8 @@ func (e *elector) period() time.Duration        { return e.Duration / 15 * 2 }
 func (e *elector) renewDeadline() time.Duration { return e.Duration / 3 * 2 }
 
 // statedSeconds is the duration to write in the Lease. client-go compares renewTime in whole
-// seconds, so it may count from the first of the renewals that fall in one second.
+// seconds, so it may count from the first of the renewals that fall in one second; see
+// RenewTime in its tools/leaderelection/resourcelock/interface.go (still so in v0.37).
 func (e *elector) statedSeconds() int64 {
 	if e.period() < time.Second {
 		return wholeSeconds(e.Duration) + 1
@@ -163,7 +157,7 @@ func (e *elector) acquire(ctx context.Context) error {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
 		// A server that is starting may refuse a read, but then no write is tried.
-		case isPermanent(err) && (first || writeRefused) || errors.Is(err, errClosed):
+		case isPermanent(err) && (first || writeRefused), errors.Is(err, errClosed):
 			return err
 		case err != nil:
 			outages.failing(ctx, workedAt, err)

@@ -159,6 +159,29 @@ const (
 // A finalError ends the retries of a request, whatever its cause.
 type finalError struct{ error }
 
+// retry calls attempt until that succeeds, or another call is pointless or would not
+// fit into the timeout.
+func (c *Client) retry(ctx context.Context, clock *stopwatch, r *request, attempt func() error) error {
+	for attempts := 1; ; attempts++ {
+		err := attempt()
+		if final, ok := err.(finalError); ok {
+			return final.error
+		}
+		lastAttempt := r.once || attempts == maxAttempts || ctx.Err() != nil
+		if err == nil || lastAttempt || !mayRetry(r.method, err) {
+			return err
+		}
+		pause := requestBackoff(attempts, err)
+		if pause >= clock.remaining() {
+			return err
+		}
+		c.log.debug(ctx, "retrying a request", "error", err, "delay", pause)
+		if cause := c.sleep(ctx, pause); cause != nil {
+			return fmt.Errorf("%w while waiting to retry: %w", cause, err)
+		}
+	}
+}
+
 // mayRetry reports whether sending a request again could help, and is safe.
 func mayRetry(method string, err error) bool {
 	switch status := statusOf(err); {
@@ -170,19 +193,23 @@ func mayRetry(method string, err error) bool {
 		return false // the write may have been carried out
 	case status.Code == 0:
 		return true // the connection broke
-	default:
-		// A bare 500 is as often the request's fault as the server's.
-		return errors.Is(err, ErrUnavailable) || errors.Is(err, ErrTimeout) || status.etcdBusy || status.Code >= 500 && status.RetryAfter > 0
+	case status.Code >= 500 && status.RetryAfter > 0:
+		return true
+	default: // a bare 500 is as often the request's fault as the server's
+		return errors.Is(err, ErrUnavailable) || errors.Is(err, ErrTimeout) || status.etcdBusy
 	}
 }
 
 // wasNotCarriedOut reports whether err proves that the request has had no effect.
 func wasNotCarriedOut(err error) bool {
 	var network *net.OpError // from a transport that WrapTransport put in the place of ours
-	return errors.As(err, new(unsentError)) || errors.Is(err, ErrThrottled) || isShuttingDown(statusOf(err)) || statusOf(err).quotaRace ||
-		errors.As(err, &network) && (network.Op == "dial" || network.Op == "proxyconnect")
+	notConnected := errors.As(err, &network) && (network.Op == "dial" || network.Op == "proxyconnect")
+	refusedEarly := errors.Is(err, ErrThrottled) || isShuttingDown(statusOf(err)) || statusOf(err).quotaRace
+	return errors.As(err, new(unsentError)) || notConnected || refusedEarly
 }
 
+// isShuttingDown knows the message of k8s.io/apiserver/pkg/server/filters/waitgroup.go, which
+// all supported versions send before any handler runs.
 func isShuttingDown(e *StatusError) bool {
 	return e.Code == http.StatusServiceUnavailable && e.Message == "apiserver is shutting down"
 }
@@ -229,28 +256,6 @@ func retryAfter(err error) time.Duration { return min(statusOf(err).RetryAfter, 
 
 func randomBetween(low, high time.Duration) time.Duration {
 	return low + rand.N(max(high-low, 1))
-}
-
-// retry calls attempt until that succeeds, or another call is pointless or would not
-// fit into the timeout.
-func (c *Client) retry(ctx context.Context, clock *stopwatch, r *request, attempt func() error) error {
-	for attempts := 1; ; attempts++ {
-		err := attempt()
-		if final, ok := err.(finalError); ok {
-			return final.error
-		}
-		if err == nil || r.once || attempts == maxAttempts || ctx.Err() != nil || !mayRetry(r.method, err) {
-			return err
-		}
-		pause := requestBackoff(attempts, err)
-		if pause >= clock.remaining() {
-			return err
-		}
-		c.log.debug(ctx, "retrying a request", "error", err, "delay", pause)
-		if cause := c.sleep(ctx, pause); cause != nil {
-			return fmt.Errorf("%w while waiting to retry: %w", cause, err)
-		}
-	}
 }
 
 // sleep waits between requests. It returns an error if ctx ends

@@ -21,7 +21,7 @@ import (
 
 // This file is the layer below the Client. The transport holds the TLS settings and the
 // current pool, a pool holds connections, and a delivery tells whether a request that
-// failed can have reached the server.
+// failed can have reached the server. What it says of net/http was read in Go 1.26.
 
 var errClosed = errors.New("the client is closed")
 
@@ -41,7 +41,7 @@ type transport struct {
 	http1       atomic.Bool // the latest connection was not HTTP/2
 
 	mu      sync.Mutex
-	pem     pemSet      // what tls was made from
+	pem     *pemSet     // what tls was made from; a pointer, so that fmt never prints the key
 	tls     *tls.Config // for new pools
 	current *pool       // nil until a request needs one
 }
@@ -66,7 +66,7 @@ func newTransport(config Config, cred *credential) (t *transport, err error) {
 	if t.ca, err = openLiveFile("certificate authority", config.CAFile, string(config.CAData)); err != nil {
 		return nil, err
 	}
-	t.pem = pemSet{t.ca.read(), cred.cert, cred.key}
+	t.pem = &pemSet{t.ca.read(), cred.cert, cred.key}
 	if t.tls, err = t.pem.addTo(t.base); err != nil {
 		return nil, err
 	}
@@ -106,15 +106,12 @@ func (t *transport) setCredential(cred *credential) {
 	pem := pemSet{t.ca.read(), cred.cert, cred.key}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if pem == t.pem || isTruncated(pem.ca) || isTruncated(pem.cert) {
+	if pem == *t.pem || isTruncated(pem.ca) || isTruncated(pem.cert) {
 		return
 	}
 	if config, err := pem.addTo(t.base); err == nil {
-		t.pem, t.tls = pem, config
-		if t.current != nil && t.current.requests == 0 {
-			t.current.closeAll()
-		}
-		t.current = nil
+		*t.pem, t.tls = pem, config
+		t.retireLocked(t.current)
 	}
 }
 
@@ -163,15 +160,35 @@ func (t *transport) acquire(req *http.Request) *pool {
 	return t.current
 }
 
-// release ends a request. After a timeout the connection may be dead, so the pool is replaced.
+// release ends a request. After a timeout the connection may be dead, so the pool is retired.
 func (t *transport) release(p *pool, mayBeDead bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if mayBeDead && t.current == p {
+	p.requests--
+	if mayBeDead || t.current != p {
+		t.retireLocked(p)
+	}
+}
+
+// retirer returns a function that retires the pool that is current now. It leaves later pools
+// alone, so that many watches that give up one connection share the next.
+func (t *transport) retirer() func() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p := t.current
+	return func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.retireLocked(p)
+	}
+}
+
+// retireLocked keeps new requests away from a pool, and closes it once it has none.
+func (t *transport) retireLocked(p *pool) {
+	if t.current == p {
 		t.current = nil
 	}
-	p.requests--
-	if p.requests == 0 && t.current != p {
+	if p != nil && p.requests == 0 {
 		p.closeAll()
 	}
 }
@@ -193,13 +210,14 @@ func (t *transport) httpTransport(alive context.Context, req *http.Request) *htt
 			limitWait(ctx)
 			return t.dialFor(ctx, alive, network, address)
 		},
-		Proxy:               t.proxy,
-		TLSClientConfig:     t.tls.Clone(),
-		TLSHandshakeTimeout: handshakeTimeout,
-		DisableCompression:  !t.compression,
-		MaxIdleConnsPerHost: 100,
-		IdleConnTimeout:     90 * time.Second,
-		HTTP2:               &http.HTTP2Config{SendPingTimeout: 30 * time.Second, PingTimeout: 15 * time.Second},
+		Proxy:                  t.proxy,
+		OnProxyConnectResponse: nameRefusingProxy,
+		TLSClientConfig:        t.tls.Clone(),
+		TLSHandshakeTimeout:    handshakeTimeout,
+		DisableCompression:     !t.compression,
+		MaxIdleConnsPerHost:    100,
+		IdleConnTimeout:        90 * time.Second,
+		HTTP2:                  &http.HTTP2Config{SendPingTimeout: 30 * time.Second, PingTimeout: 15 * time.Second},
 	}
 	if proxy, _ := t.proxy(req); proxy != nil && proxy.Scheme == "https" { // net/http reports the error
 		transport.DialTLSContext = proxyDialer(transport.DialContext, t.tls)
@@ -207,8 +225,18 @@ func (t *transport) httpTransport(alive context.Context, req *http.Request) *htt
 	return transport
 }
 
+// nameRefusingProxy replaces net/http's error for a refused tunnel, which is only the text of
+// the status, such as "Forbidden".
+func nameRefusingProxy(_ context.Context, proxy *url.URL, _ *http.Request, resp *http.Response) error {
+	if resp.StatusCode == http.StatusOK {
+		return nil
+	}
+	return fmt.Errorf("the proxy %s refused a tunnel to the server: %d %s", proxy.Host, resp.StatusCode, http.StatusText(resp.StatusCode))
+}
+
 // proxyDialer connects to an https proxy. Left alone, net/http would expect the API server's
-// name in the proxy's certificate, and offer the proxy HTTP/2 but then speak HTTP/1.1 to it.
+// name in the proxy's certificate, and offer the proxy HTTP/2 but then speak HTTP/1.1 to it;
+// see addTLS in net/http/transport.go.
 func proxyDialer(dial dialFunc, server *tls.Config) dialFunc {
 	return func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := dial(ctx, network, address)
@@ -363,7 +391,8 @@ var errTurnedAway = errors.New("the connection did not take the request")
 //
 // It also keeps net/http from sending a write again, as it does after some HTTP/2 resets
 // even if the server has read all of it. Over HTTP/1.1 it resends only if nothing was sent,
-// or if the request has an idempotency key, which means nothing to the API server.
+// or if the request has an idempotency key, which means nothing to the API server. See
+// http2canRetryError in net/http/h2_bundle.go (golang/go#47635) and isReplayable in request.go.
 type delivery struct {
 	req                *http.Request
 	connected, written atomic.Bool // set by net/http's goroutines
@@ -374,9 +403,11 @@ type delivery struct {
 func newDelivery(ctx context.Context, req *http.Request, expectHTTP1 bool, onConnect func(http2 bool)) *delivery {
 	d := &delivery{}
 	isWrite := req.Method != http.MethodGet && req.Method != http.MethodHead
-	needsGuard := !expectHTTP1 || req.Header["Idempotency-Key"] != nil || req.Header["X-Idempotency-Key"] != nil
-	var abort context.CancelCauseFunc // set for a write that is safe only over HTTP/1.1
-	if isWrite && !needsGuard && (req.GetBody != nil || !hasBody(req)) {
+	hasKey := req.Header["Idempotency-Key"] != nil || req.Header["X-Idempotency-Key"] != nil
+	resendable := isWrite && (req.GetBody != nil || !hasBody(req))
+	safeOverHTTP1 := expectHTTP1 && !hasKey
+	var abort context.CancelCauseFunc
+	if resendable && safeOverHTTP1 {
 		ctx, abort = context.WithCancelCause(ctx) // released with its parent, which ends with the call
 	}
 	d.req = req.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
@@ -390,7 +421,7 @@ func newDelivery(ctx context.Context, req *http.Request, expectHTTP1 bool, onCon
 		},
 		WroteHeaders: func() { d.written.Store(true) },
 	}))
-	if isWrite && needsGuard { // net/http resends no request that has a body but no GetBody
+	if resendable && !safeOverHTTP1 { // net/http resends no request that has a body but no GetBody
 		d.req.GetBody = nil
 		if !hasBody(req) {
 			d.req.Body = io.NopCloser(strings.NewReader(""))
@@ -409,7 +440,11 @@ func (d *delivery) send(transport *http.Transport) (*http.Response, error) {
 
 // explain turns net/http's error into an unsentError, if no handler can have seen the request.
 func (d *delivery) explain(err error) error {
+	var record tls.RecordHeaderError
 	switch cause := context.Cause(d.req.Context()); {
+	case errors.As(err, &record) && string(record.RecordHeader[:]) == "HTTP/":
+		// Client.send in net/http/client.go does this too, but only for an error that is not wrapped.
+		return unsentError{fmt.Errorf("%w: %w", err, http.ErrSchemeMismatch)}
 	case !d.connected.Load() || isCertificateAlert(err):
 		return unsentError{err}
 	case errors.Is(cause, errTurnedAway) || isRefusedStream(err.Error()):
@@ -421,16 +456,18 @@ func (d *delivery) explain(err error) error {
 }
 
 // isCertificateAlert reports whether the server refused our certificate. In TLS 1.3 it
-// does so after our side of the handshake has ended.
+// does so after our side of the handshake has ended. crypto/tls/conn.go exports no type for the alert.
 func isCertificateAlert(err error) bool {
 	var alert *net.OpError
 	return errors.As(err, &alert) && alert.Op == "remote error" && strings.Contains(alert.Error(), "certificate")
 }
 
 // isRefusedStream reports whether an HTTP/2 server turned a stream away unread. It goes
-// by an error's text, since net/http exports neither of these errors.
+// by an error's text, since net/http/h2_bundle.go exports neither errClientConnGotGoAway
+// nor StreamError.
 func isRefusedStream(text string) bool {
-	return strings.Contains(text, "graceful shutdown GOAWAY") || strings.Contains(text, "stream error: ") && strings.Contains(text, "REFUSED_STREAM")
+	refused := strings.Contains(text, "stream error: ") && strings.Contains(text, "REFUSED_STREAM")
+	return refused || strings.Contains(text, "graceful shutdown GOAWAY")
 }
 
 func hasBody(req *http.Request) bool { return req.Body != nil && req.Body != http.NoBody }

@@ -47,7 +47,7 @@ type WatchEvent[T any] struct {
 // order with the events, by the goroutine that runs the watch.
 type WatchOptions struct {
 	// MaxRetries ends the watch when that many retries in a row have failed.
-	// Zero means never.
+	// Zero means never. The count starts again once a stream has worked.
 	MaxRetries int
 	// RetryDelay is the pause before the first retry; 500 ms if zero.
 	// It doubles up to 30 s, unless it is longer than that to begin with.
@@ -58,19 +58,18 @@ type WatchOptions struct {
 	// ServerTimeout is about how long the server is asked to keep each stream open;
 	// 10 min if zero. After 1.1 times what was asked, the client gives the stream up.
 	ServerTimeout time.Duration
-	// Relist is about how often a list checks that no change was missed; 10 min if
-	// zero, never if negative. Events keep coming while it does.
+	// Relist is about how often the watch makes a check: a list, beside the running stream,
+	// that looks for missed changes. It is 10 min if zero, and never if negative.
 	Relist time.Duration
 	// ResourceVersion starts after that version, without Added events for what
 	// existed then. The watch still lists that state, which it needs to recover from
-	// outages, and so ends with [ErrExpired] if the server no longer has it.
+	// outages, and so ends with [ErrExpired] if the server does not have it.
 	ResourceVersion string
 	// SendSynced asks for one Synced event.
 	SendSynced bool
 	// OnError receives the errors that do not end the watch: each failure that is retried,
-	// each version of an object that does not decode into T, and a notice when streams
-	// keep ending early without an event. It takes the place of [log/slog.Default], which is
-	// otherwise told of those that last.
+	// each version of an object that does not decode into T, and a notice when streams keep
+	// ending early without an event. It takes the place of [log/slog.Default] for these.
 	OnError func(error)
 	// OnReport is told what the watch does, for metrics.
 	OnReport func(WatchReport)
@@ -84,7 +83,7 @@ type WatchReport struct {
 	Namespace string        // each of several namespaces reports for itself
 	Err       error         // why it reconnects or gives up; nil for a routine reconnect
 	Delay     time.Duration // before it reconnects
-	Missed    int           // the changes that only this relist found
+	Missed    int           // the changes that only this relist or check found
 }
 
 // ReportType is the subject of a [WatchReport].
@@ -94,7 +93,7 @@ type ReportType string
 const (
 	WatchConnected    ReportType = "connected"
 	WatchReconnecting ReportType = "reconnecting"
-	WatchRelisted     ReportType = "relisted"
+	WatchRelisted     ReportType = "relisted" // after a relist, and after a check
 	WatchGaveUp       ReportType = "gave up"
 )
 
@@ -127,9 +126,6 @@ func (r Resource[T]) Wait(ctx context.Context, name string, done func(T) bool) (
 	if err != nil {
 		return last, err
 	}
-	if done == nil {
-		return last, r.errorf("Wait needs a condition")
-	}
 	met := false
 	err = r.watchUntil(ctx, name, func(event WatchEvent[T]) bool {
 		if event.Type != Synced {
@@ -145,6 +141,9 @@ func (r Resource[T]) Wait(ctx context.Context, name string, done func(T) bool) (
 
 // WaitGone blocks until there is no object of that name, or the one that was
 // there has been deleted. An object that the Resource does not select counts as gone.
+//
+// If the server does not serve the kind, as once its CustomResourceDefinition has gone,
+// the error is [ErrNotServed].
 func (r Resource[T]) WaitGone(ctx context.Context, name string) error {
 	if _, err := r.locate(Key{Name: name}); err != nil {
 		return err
@@ -401,17 +400,19 @@ func (w *watcher) skip(key Key, version string, err error) {
 		}
 		if last, ok := w.skipped[key]; !ok || last != version {
 			w.skipped[key] = version
-			w.warn("watch skips an object", key, err)
+			w.log.warn(w.ctx, "watch skips an object", w.source.kind.String()+" "+key.String(), "error", err)
+			w.opts.OnError(err)
 		}
 		return nil
 	})
 }
 
-// warn reports a problem with an object or a namespace that is no outage. It runs in the
-// caller's goroutine.
-func (w *watcher) warn(message string, about Key, err error) {
-	w.log.warn(w.ctx, message, w.source.kind.String()+" "+about.String(), "error", err)
-	w.opts.OnError(err)
+// warn reports a problem that is no outage.
+func (w *watcher) warn(message string, err error) {
+	w.tell(func() {
+		w.log.warn(w.ctx, message, w.source.kind.String(), "error", err)
+		w.opts.OnError(err)
+	})
 }
 
 // setOutage is given the zero outage when the namespace is up to date again.
@@ -420,9 +421,6 @@ func (w *watcher) setOutage(namespace string, o outage) {
 		w.outages[namespace] = o
 		if w.source.onOutage != nil {
 			w.source.onOutage(w.oldestOutage())
-		}
-		if o.err != nil {
-			w.outageLog.failing(w.ctx, o.since, o.err)
 		}
 	})
 }
@@ -434,15 +432,6 @@ func (w *watcher) oldestOutage() (oldest outage) {
 		}
 	}
 	return oldest
-}
-
-// logRecovery logs the end of an outage that was logged, once it is over in every namespace.
-func (w *watcher) logRecovery() {
-	w.tell(func() {
-		if w.oldestOutage().err == nil {
-			w.outageLog.over(w.ctx)
-		}
-	})
 }
 
 // report logs a report and gives it to OnReport. A WatchGaveUp report also ends the watch, in
@@ -502,7 +491,8 @@ func (e *entry) sameAs(other *entry) bool {
 // after returns the entry to keep when e follows was, which may be nil. That is was
 // itself if nothing changed, or if the object still exists but no longer decodes.
 func (e *entry) after(was *entry) *entry {
-	if e != nil && was != nil && e.uid == was.uid && !e.readable() || e.sameAs(was) {
+	stoppedDecoding := e != nil && was != nil && e.uid == was.uid && !e.readable()
+	if stoppedDecoding || e.sameAs(was) {
 		return was
 	}
 	return e
@@ -538,7 +528,8 @@ func (c change) applyTo(entries map[Key]*entry) {
 	}
 }
 
-// difference returns the changes from one state to another, removals first.
+// difference returns the changes from one state to another, removals first. An object that no
+// longer decodes has not changed.
 func difference(was, now map[Key]*entry) []change {
 	var removed, changed []change
 	for key, e := range was {
@@ -547,7 +538,7 @@ func difference(was, now map[Key]*entry) []change {
 		}
 	}
 	for key, e := range now {
-		if !was[key].sameAs(e) {
+		if e.after(was[key]) != was[key] {
 			changed = append(changed, change{key, was[key], e})
 		}
 	}
@@ -563,26 +554,27 @@ type stream struct {
 	request *request
 	lines   chan []byte // closed when the response has ended
 	err     error       // why it has ended; nil if the server ended it
-	cancel  context.CancelCauseFunc
+	cancel  context.CancelFunc
+	retire  func() // replaces the pool of connections that the request was sent on
 }
 
 var errUnreadable = errors.New("unreadable watch event")
 
-// openStream asks the server for a stream that lasts that many seconds. The timeout covers
+// openStream asks the server for a stream of that length, in whole seconds. The timeout covers
 // the wait for the response headers.
-func (s scope) openStream(ctx context.Context, namespace, version string, seconds int64, t timeout) (*stream, error) {
+func (s scope) openStream(ctx context.Context, namespace, version string, length time.Duration, t timeout) (*stream, error) {
 	req := s.collection(namespace, "PartialObjectMetadata", url.Values{
 		"watch": {"true"}, "allowWatchBookmarks": {"true"},
-		"resourceVersion": {version}, "timeoutSeconds": {strconv.FormatInt(seconds, 10)},
+		"resourceVersion": {version}, "timeoutSeconds": {strconv.FormatInt(wholeSeconds(length), 10)},
 	})
 	req.stream, req.once = true, true
-	ctx, cancel := context.WithCancelCause(ctx)
+	ctx, cancel := context.WithCancel(ctx)
 	body, err := s.client.open(ctx, req, t)
 	if err != nil {
-		cancel(nil)
+		cancel()
 		return nil, err
 	}
-	opened := &stream{request: req, lines: make(chan []byte), cancel: cancel}
+	opened := &stream{request: req, lines: make(chan []byte), cancel: cancel, retire: s.client.transport.retirer()}
 	go opened.scan(body)
 	return opened, nil
 }
@@ -604,9 +596,16 @@ func (s *stream) scan(body io.ReadCloser) {
 	}
 }
 
-// close ends the request with a cause, and waits for its goroutine.
-func (s *stream) close(cause error) {
-	s.cancel(cause)
+// abandon gives up a stream that has been silent for long. Either nothing has changed or the
+// connection is dead, so the next request takes a new one.
+func (s *stream) abandon() error {
+	s.retire()
+	return errPlanned
+}
+
+// close ends the request, and waits for its goroutine.
+func (s *stream) close() {
+	s.cancel()
 	for range s.lines {
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"time"
 )
@@ -18,21 +17,16 @@ import (
 //	streaming   resuming; or listing, if its version is of no use or streams keep failing
 //	resuming    streaming; or listing, if storage was restored
 //
-// Every Relist, a check looks for changes that the streams have dropped. It runs beside
-// streaming and resuming, so that no event waits for it, and has two states of its own.
-//
-//	checking    nothing, if its list agrees with what is known; or else catchingUp
-//	catchingUp  nothing, once the stream has reached the list's version or fallen silent
+// Listing again is a relist. The checks of watch_check.go run beside streaming and resuming.
 
 const (
-	maxRetryDelay = 30 * time.Second
-	briefStream   = 500 * time.Millisecond // a stream that ends sooner, with no event, has failed
-	// settleTime is how long a stream must stay open for an outage to be over, and how long
-	// it must be silent to count as having sent all that it has.
-	settleTime = 5 * time.Second
+	maxRetryDelay   = 30 * time.Second       // the longest pause of the backoff
+	minStreamGap    = 500 * time.Millisecond // from the opening of one stream to the next request
+	minHeaderWait   = 5 * time.Second        // see streamTimeouts
+	workedIfDropped = 5 * time.Second        // see streamEnd.worked
+	workedIfFailed  = 30 * time.Second
 
-	// The bounds of streamHistory.relistInterval.
-	minRelistInterval = 15 * time.Second
+	minRelistInterval = 15 * time.Second // see streamHistory.relistInterval
 	maxRelistInterval = 10 * time.Minute
 )
 
@@ -76,16 +70,18 @@ type known struct {
 type health struct {
 	connected    bool      // a stream has been opened at least once
 	unreachable  bool      // the server could not be reached, and may have lost data meanwhile
-	behindSince  time.Time // zero while streams work
-	failures     int       // in a row, of any step; it sets the backoff
-	pageFailures int       // since the last whole list; see noteFailedList
+	pagingFailed bool      // so the next list has no limit
+	failures     int       // of any step, since a stream last worked; it sets the backoff
+	behindSince  time.Time // for Cache.Err; zero once a stream has worked or stayed open
+	failingSince time.Time // for the log; zero once a stream has worked and ended without an error
 }
 
 // streamHistory is what the latest streams say about whether streams work at all.
 type streamHistory struct {
-	empty          int           // in a row, that ended early without an event; they lead to a list
-	relistInterval time.Duration // how long after a list empty streams may cause another
-	headersLate    bool          // none has opened since one timed out waiting for its headers
+	excused        [garbled + 1]bool // by ending; see isFailure
+	doubtful       int               // in a row, since the last relist; see needsRelist
+	relistInterval time.Duration     // how long after a list dropped streams may cause a relist
+	headersLate    bool              // none has opened since one timed out waiting for its headers
 }
 
 func (f *feed) run() {
@@ -107,16 +103,22 @@ func (f *feed) run() {
 // retry waits after a failure, or returns the error that ends the watch.
 func (f *feed) retry(err error) error {
 	f.health.failures++
+	f.health.failingSince = cmp.Or(f.health.failingSince, time.Now())
 	badStart := f.known.entries == nil && f.opts.ResourceVersion != "" && isVersionUnavailable(err)
+	badSetup := !f.health.connected && isPermanent(err)
 	switch {
-	case badStart || !f.health.connected && isPermanent(err) || errors.Is(err, errClosed):
+	case badStart, badSetup, errors.Is(err, errClosed):
 		return err
 	case f.opts.MaxRetries > 0 && f.health.failures > f.opts.MaxRetries:
 		return fmt.Errorf("kube: watch of %s: giving up after %d retries: %w", f.source.kind, f.opts.MaxRetries, err)
 	}
 	delay := backoff(f.opts.RetryDelay, maxRetryDelay, f.health.failures, err)
 	f.reconnecting(err, delay)
-	f.tell(func() { f.opts.OnError(err) })
+	since := f.health.failingSince
+	f.tell(func() {
+		f.outageLog.failing(f.ctx, since, err)
+		f.opts.OnError(err)
+	})
 	return f.source.client.sleep(f.ctx, delay)
 }
 
@@ -135,30 +137,31 @@ func (f *feed) noteUnreachable(err error) error {
 	return err
 }
 
-// noteRecovery records that a stream has worked.
+// noteRecovery ends an outage, and logs that once it is over in every namespace.
 func (f *feed) noteRecovery() {
-	if !f.health.behindSince.IsZero() {
-		f.health.behindSince = time.Time{}
-		f.logRecovery()
-	}
+	f.health.behindSince = time.Time{}
+	f.tell(func() {
+		if f.oldestOutage().err == nil {
+			f.outageLog.over(f.ctx)
+		}
+	})
 }
 
 // listing replaces all that is known, and goes on from the list's version.
-type listing struct{ retried bool }
+type listing struct{}
 
-func (s listing) step(f *feed) (state, error) {
+func (listing) step(f *feed) (state, error) {
 	f.cancelCheck()
 	list := f.newSnapshot(f.known.entries)
-	if err := list.read(f.ctx); err != nil {
-		f.noteFailedList(list, err)
-		return listing{true}, f.explainStart(err)
+	err := list.read(f.ctx)
+	f.notePaging(list, err)
+	if f.known.entries == nil && f.opts.ResourceVersion != "" {
+		err = f.verifyStart(list, err)
 	}
-	// Reset the count only if it was the list that failed. A good list does not show
-	// that streams work again.
-	if s.retried {
-		f.health.failures = 0
+	if err != nil {
+		return listing{}, err
 	}
-	f.health.unreachable = false
+	f.health.unreachable, f.streams.doubtful = false, 0
 	f.adopt(list, list.version)
 	if f.source.isWait {
 		f.flush()
@@ -166,10 +169,16 @@ func (s listing) step(f *feed) (state, error) {
 	return streaming{}, nil
 }
 
-// explainStart replaces the bare 500 with which Kubernetes 1.33 and older refuse a list
-// at a version that they have not reached.
-func (f *feed) explainStart(err error) error {
-	if version := f.opts.ResourceVersion; version != "" && f.known.entries == nil && statusOf(err).Code == http.StatusInternalServerError {
+// verifyStart corrects the result of the list at the version that the caller asked for.
+func (f *feed) verifyStart(list *snapshot, err error) error {
+	version := f.opts.ResourceVersion
+	if err == nil && list.version != version {
+		// Calico 3 ignores resourceVersionMatch; see List in its apiserver/pkg/storage/calico/resource.go.
+		return fmt.Errorf("%w: the server listed %s at version %q when asked for %q", ErrExpired, f.source.kind, list.version, version)
+	}
+	if statusOf(err).Code == http.StatusInternalServerError {
+		// Before 1.34, a version that the server has not reached is a bare 500; see ErrFutureRev
+		// in k8s.io/apiserver/pkg/storage/etcd3/store.go.
 		if tooLarge := f.verifyVersion(version); isVersionUnavailable(tooLarge) {
 			return tooLarge
 		}
@@ -185,14 +194,11 @@ type snapshot struct {
 	add       func(*item) error
 }
 
-// pagingLimit is the count of health.pageFailures at which a list is tried in one piece.
-const pagingLimit = 20
-
-// newSnapshot prepares a list. Objects that have not changed keep their entries from before.
+// newSnapshot prepares a list. Objects that have not changed share their entries with before.
 func (f *feed) newSnapshot(before map[Key]*entry) *snapshot {
 	first := pageQuery{limit: pageSize}
-	if f.health.pageFailures >= pagingLimit {
-		first.limit, f.health.pageFailures = 0, 0
+	if f.health.pagingFailed {
+		first.limit = 0
 	}
 	if version := f.opts.ResourceVersion; version != "" && before == nil {
 		first.version, first.match = version, "Exact"
@@ -200,8 +206,11 @@ func (f *feed) newSnapshot(before map[Key]*entry) *snapshot {
 	s := &snapshot{pager: f.source.pager(f.namespace, first), startedAt: time.Now(), entries: make(map[Key]*entry, len(before))}
 	s.overlap, s.once = f.health.failures == 0, true
 	s.add = func(it *item) error {
-		if c := f.changeOf(it, before); c.now != nil {
-			s.entries[c.key] = c.now
+		switch key, e := f.entryOf(it); {
+		case e.sameAs(before[key]):
+			s.entries[key] = before[key]
+		case e != nil:
+			s.entries[key] = e
 		}
 		return nil
 	}
@@ -214,22 +223,23 @@ func (s *snapshot) read(ctx context.Context) error {
 	return s.readAll(func() error { return s.pager.read(ctx, s.add, func() bool { return true }) })
 }
 
-// noteFailedList counts a failure towards pagingLimit. A later page that fails counts most, since
-// that suggests that paging is broken. A throttled page or a failed first page counts a little,
-// and a first page that the server never acted on does not count.
-func (f *feed) noteFailedList(s *snapshot, err error) {
-	if s.next.token != "" && !errors.Is(err, ErrThrottled) {
-		f.health.pageFailures += pagingLimit / 2
-	} else if s.next.token != "" || !wasNotCarriedOut(err) {
-		f.health.pageFailures++
-	}
+// notePaging has the next list made in one piece if this one suggests that paging is broken.
+func (f *feed) notePaging(s *snapshot, err error) {
+	laterPage, attempted := s.next.token != "", !wasNotCarriedOut(err)
+	strongSign, weakSign := laterPage && attempted, laterPage || attempted
+	lastResort := f.health.failures > 0 && f.health.failures%20 == 0
+	f.health.pagingFailed = err != nil && (strongSign || weakSign && lastResort)
 }
 
 // adopt makes a whole list what is known, sends the difference, and plans the next check.
 func (f *feed) adopt(s *snapshot, version string) {
 	b := batch{namespace: f.namespace, changes: difference(f.known.entries, s.entries), version: version, listedAt: s.startedAt, first: f.known.entries == nil}
+	for key, e := range s.entries {
+		if !e.readable() {
+			s.entries[key] = e.after(f.known.entries[key])
+		}
+	}
 	f.known = known{entries: s.entries, version: version, resumable: s.version != "", listedAt: time.Now()}
-	f.health.pageFailures = 0
 	f.checkWithin(randomBetween(f.opts.Relist-f.opts.Relist/10, f.opts.Relist))
 	if b.first {
 		f.setOutage(f.namespace, outage{})
@@ -245,59 +255,49 @@ func (f *feed) adopt(s *snapshot, version string) {
 // streaming reads one watch request to its end.
 type streaming struct{}
 
-// A streamEnd says how a watch request went.
-type streamEnd struct {
-	err        error // nil if nothing broke
-	routine    bool  // we ended it, or the server did at the time that we asked for
-	progressed bool  // it brought a new version
-	brief      bool  // it ended too soon to count as having worked
-	refused    bool  // it never opened
-}
-
 var (
-	// errRoutine ends a stream that has not failed.
-	errRoutine = errors.New("routine reconnect")
-	// errSilent ends a stream that has sent nothing for a long time. Either nothing changed
-	// or the connection is dead. It is a timeout, so the transport takes a new connection.
-	errSilent = errors.Join(errRoutine, timeout{})
-	// errWentBack ends a stream after a list that is older than what was known.
+	// errPlanned ends a stream that has not failed.
+	errPlanned = errors.New("planned reconnect")
+	// errWentBack ends a stream after a check whose list is older than what was known.
 	errWentBack = fmt.Errorf("%w: a list went back in time, perhaps because storage was restored", ErrExpired)
 )
 
 func (streaming) step(f *feed) (state, error) {
 	from, requested, wasCatchingUp := f.known.version, time.Now(), f.check.isCatchingUp()
-	seconds, headers := f.streamTimeouts()
-	s, err := f.source.openStream(f.ctx, f.namespace, from, seconds, headers)
+	asked, headers := f.streamTimeouts()
+	s, err := f.source.openStream(f.ctx, f.namespace, from, asked, headers)
 	if err != nil {
 		return f.afterRefusal(err)
 	}
 	f.noteConnected()
-	opened, asked := time.Now(), time.Duration(seconds)*time.Second
+	opened := time.Now()
 	err = f.follow(s, asked+asked/10)
-	end, lasted := streamEnd{err: err, progressed: f.known.version != from}, time.Since(opened)
-	if errors.Is(err, errRoutine) || err == nil && time.Since(requested) >= asked-asked/10 {
-		end.err, end.routine = nil, true
+	if err == nil && time.Since(requested) >= asked-asked/10 {
+		err = errPlanned
 	}
-	// A server may take seconds to send an error, so such a stream counts as brief for longer.
-	end.brief = lasted < briefStream || statusOf(err).Code != 0 && lasted < maxRetryDelay
-	// This stream had nothing to send. If it ended early and so did the last one, a proxy is
-	// probably closing idle streams. Either way, assume that we have caught up.
-	if wasCatchingUp && f.check.isCatchingUp() && end.err == nil && !end.progressed && (end.routine || f.streams.empty > 0) {
+	end := endOf(err)
+	// A stream from no version starts with the objects that exist, which is no progress.
+	end.lasted, end.progressed = time.Since(opened), from != "" && f.known.version != from
+	// A whole stream with nothing to send has caught up. One that was dropped counts only
+	// if the one before was too, as behind a proxy that closes idle streams.
+	idle := end.how == planned || end.how == dropped && f.streams.doubtful > 0
+	if idle && !end.progressed && wasCatchingUp && f.check.isCatchingUp() {
 		_ = f.finishCheck() // the stream is over already
 	}
 	return f.afterStream(end)
 }
 
-// streamTimeouts returns how many seconds the next stream should last, and how long to wait
+// streamTimeouts returns how long the next stream should last, and how long to wait
 // for its headers. A proxy may hold the headers until the first event, but must release them
 // when the server ends the response. So after a timeout we ask for a stream that ends in time.
-func (f *feed) streamTimeouts() (seconds int64, headers timeout) {
+func (f *feed) streamTimeouts() (length time.Duration, headers timeout) {
 	headers = f.source.client.timeouts.stream
 	if !f.streams.headersLate {
-		return wholeSeconds(randomBetween(f.opts.ServerTimeout-f.opts.ServerTimeout/10, f.opts.ServerTimeout)), headers
+		length = randomBetween(f.opts.ServerTimeout-f.opts.ServerTimeout/10, f.opts.ServerTimeout)
+		return time.Duration(wholeSeconds(length)) * time.Second, headers
 	}
-	headers.after = max(headers.after, settleTime) // the server counts in whole seconds
-	return int64(headers.after / 2 / time.Second), headers
+	headers.after = max(headers.after, minHeaderWait)
+	return (headers.after / 2).Truncate(time.Second), headers // the server counts in whole seconds
 }
 
 // afterRefusal returns the next state after a stream that did not open.
@@ -308,16 +308,16 @@ func (f *feed) afterRefusal(err error) (state, error) {
 		f.reconnecting(nil, 0)
 		return resuming{}, nil
 	case isVersionUnavailable(err):
-		return f.afterStream(streamEnd{err: err, brief: true})
+		return f.afterStream(streamEnd{how: expired, err: err})
 	}
-	return f.afterStream(streamEnd{err: f.noteUnreachable(err), brief: true, refused: true})
+	return f.afterStream(streamEnd{how: failed, err: f.noteUnreachable(err)})
 }
 
 func (f *feed) noteConnected() {
-	// If storage was restored and has since passed our version, resuming gives no error.
-	// So check soon after an outage.
-	if f.health.unreachable {
-		f.checkWithin(settleTime)
+	// Two gaps give no error: storage was restored during an outage and has since passed our
+	// version, or an object was deleted between a list without a version and this stream.
+	if f.health.unreachable || !f.known.resumable {
+		f.checkWithin(earlyCheckDelay)
 	}
 	f.health.connected, f.health.unreachable, f.streams.headersLate = true, false, false
 	f.setOutage(f.namespace, outage{})
@@ -327,9 +327,9 @@ func (f *feed) noteConnected() {
 // follow takes in a stream's events, and moves the check along, for at most limit. It closes
 // the stream, and returns nil if the server has ended it.
 func (f *feed) follow(s *stream, limit time.Duration) (err error) {
-	defer func() { s.close(err) }()
+	defer s.close()
 	reader := f.source.pruner()
-	idle, overdue, settled := time.NewTimer(f.opts.IdleTimeout), time.After(limit), time.After(settleTime)
+	idle, overdue, lasting := time.NewTimer(f.opts.IdleTimeout), time.After(limit), time.After(workedIfFailed)
 	for err == nil {
 		select {
 		case line, open := <-s.lines:
@@ -339,10 +339,10 @@ func (f *feed) follow(s *stream, limit time.Duration) (err error) {
 			err = f.onLine(s, reader, line)
 			idle.Reset(f.opts.IdleTimeout) // only now, since a slow consumer is not a silent server
 		case <-idle.C:
-			err = errSilent
+			err = s.abandon()
 		case <-overdue:
-			err = errSilent
-		case <-settled:
+			err = s.abandon()
+		case <-lasting:
 			f.noteRecovery()
 		case <-f.checkSignal():
 			err = f.advanceCheck()
@@ -369,7 +369,8 @@ func (f *feed) onLine(s *stream, reader *pruner, line []byte) error {
 	var c change
 	switch typ {
 	case Added, Modified:
-		c = f.changeOf(&reader.item, f.known.entries)
+		key, e := f.entryOf(&reader.item)
+		c = change{key, f.known.entries[key], e.after(f.known.entries[key])}
 		if c.modifies() && isOlder(c.now.version, c.was.version) {
 			c.now = c.was
 		}
@@ -382,24 +383,28 @@ func (f *feed) onLine(s *stream, reader *pruner, line []byte) error {
 		b.changes = []change{c}
 	}
 	f.send(b)
-	if f.check != nil && f.check.takeIn(streamEvent{c, f.known.version}) {
+	if f.check == nil {
+		return nil
+	}
+	f.check.takeIn(streamEvent{c, f.known.version})
+	if f.check.isCatchingUp() && f.check.hasCaughtUp(f.known.version) {
 		return f.finishCheck()
 	}
 	return nil
 }
 
-// changeOf returns the change from an object's entry in before to its new state. If nothing
-// changed, both entries are the same. The goroutine of a check calls it too.
-func (f *feed) changeOf(it *item, before map[Key]*entry) change {
+// entryOf returns an object's key, and its entry unless a filter leaves the object out. The
+// goroutine of a check calls it too.
+func (f *feed) entryOf(it *item) (Key, *entry) {
 	key := it.key()
 	if key.Namespace == f.namespace {
 		key.Namespace = f.namespace // one copy for all keys
 	}
-	now, err := f.source.entryOf(key, it)
+	e, err := f.source.entryOf(key, it)
 	if err != nil {
-		f.skip(key, now.version, err)
+		f.skip(key, e.version, err)
 	}
-	return change{key, before[key], now.after(before[key])}
+	return key, e
 }
 
 // onDelete returns the change for a deleted object, with its final state if that decodes.
@@ -414,50 +419,114 @@ func (f *feed) onDelete(it *item) change {
 	return c
 }
 
-// afterStream returns the next state, and an error if the end of the stream counts as
-// a failure. One broken connection does not.
-func (f *feed) afterStream(end streamEnd) (state, error) {
-	worked := end.routine || end.progressed
-	f.streams.empty++
-	if worked {
-		f.streams.empty = 0
+// An ending is the way in which a stream ended.
+type ending int
+
+const (
+	planned ending = iota // we ended it, or the server did at the time that we asked for
+	dropped               // it was closed early, or its connection broke
+	failed                // it did not open, or the server sent an error
+	expired               // the server does not have its version
+	garbled               // it brought a line that is no event
+)
+
+// A streamEnd says how a watch request went.
+type streamEnd struct {
+	how        ending
+	err        error // nil if it was planned, or closed cleanly
+	lasted     time.Duration
+	progressed bool // it brought a new version
+}
+
+// endOf classifies the error with which an open stream ended.
+func endOf(err error) streamEnd {
+	switch {
+	case errors.Is(err, errPlanned):
+		return streamEnd{how: planned}
+	case isVersionUnavailable(err):
+		return streamEnd{how: expired, err: err}
+	case errors.Is(err, errUnreadable):
+		return streamEnd{how: garbled, err: err}
+	case statusOf(err).Code != 0:
+		return streamEnd{how: failed, err: err}
 	}
-	if worked || !end.brief {
+	return streamEnd{how: dropped, err: err}
+}
+
+// worked is the one rule for resetting the backoff. Before an error, progress alone is not
+// enough, since a server may send a bookmark and then fail, again and again.
+func (e streamEnd) worked() bool {
+	switch e.how {
+	case planned:
+		return true
+	case dropped:
+		return e.progressed || e.lasted >= workedIfDropped
+	}
+	return e.progressed && e.lasted >= workedIfFailed
+}
+
+// afterStream returns the next state, and an error if the end of the stream is a failure.
+func (f *feed) afterStream(end streamEnd) (next state, err error) {
+	if end.worked() {
 		f.health.failures = 0
 		f.noteRecovery()
 	}
-	var next state = resuming{}
-	suspect := f.shouldRelist(end.err)
-	if suspect || isVersionUnavailable(end.err) || errors.Is(end.err, errUnreadable) {
+	next = resuming{}
+	if f.needsRelist(end) {
 		next = listing{}
 	}
-	switch {
-	case end.refused, errors.Is(end.err, errUnreadable), statusOf(end.err).Code != 0 && !errors.Is(end.err, ErrExpired):
-		return next, end.err
-	case errors.Is(end.err, ErrExpired) && time.Since(f.known.listedAt) > maxRetryDelay:
-		// A server that has restarted has lost its history, so this is no reason to back off.
-	case end.brief && f.streams.empty >= 2:
+	if f.isFailure(end) {
 		return next, cmp.Or(end.err, fmt.Errorf("kube: watch of %s: the server keeps closing the stream at once", f.source.kind))
-	case suspect:
-		err := fmt.Errorf("kube: watch of %s: %d streams in a row ended early without an event, "+
-			"perhaps because of a proxy's timeout; listing to make sure that nothing was missed", f.source.kind, f.streams.empty)
-		f.tell(func() { f.opts.OnError(err) })
+	}
+	if end.how == dropped && next == (listing{}) {
+		f.warn("watch streams keep ending early", fmt.Errorf("kube: watch of %s: %d streams in a row ended early without an event, "+
+			"perhaps because of a proxy's timeout; relisting to make sure that nothing was missed", f.source.kind, f.streams.doubtful))
 	}
 	f.reconnecting(end.err, 0)
-	if end.brief && !end.routine { // streams that end at once must not become a busy loop, even if they make progress
-		return next, f.source.client.sleep(f.ctx, min(f.opts.RetryDelay, briefStream))
-	}
-	return next, nil
+	return next, f.source.client.sleep(f.ctx, min(f.opts.RetryDelay, minStreamGap)-end.lasted)
 }
 
-// shouldRelist reports whether it is time to list because streams keep ending
-// early. Only a list tells whether they are useless or the kind is quiet, so such
-// lists become rarer for as long as they find nothing.
-func (f *feed) shouldRelist(err error) bool {
-	if f.streams.empty < failureLimit(err) || time.Since(f.known.listedAt) < f.streams.relistInterval {
+// isFailure reports whether the end of a stream calls for an error and a backoff. One broken
+// connection does not, and nor does one expiry, which any restart of the server causes.
+func (f *feed) isFailure(end streamEnd) bool {
+	switch {
+	case end.how == failed, end.how == garbled:
+		return true
+	case end.how != expired && end.worked():
+		clear(f.streams.excused[:])
+		f.health.failingSince = time.Time{}
 		return false
 	}
-	f.streams.relistInterval = min(max(4*f.streams.relistInterval, minRelistInterval), maxRelistInterval)
+	again := f.streams.excused[end.how]
+	f.streams.excused[end.how] = true
+	return again
+}
+
+// needsRelist reports whether a stream's version is of no use, or may be: a server can hide an
+// expiry by closing the stream, or behind another error, as Calico 3 does in convertEvent of its
+// apiserver/pkg/storage/calico/watcher.go.
+func (f *feed) needsRelist(end streamEnd) bool {
+	h := &f.streams
+	switch {
+	case end.how == expired, end.how == garbled:
+		return true
+	case end.how == planned:
+		h.doubtful, h.relistInterval = 0, 0
+	case end.progressed && end.worked():
+		h.doubtful = 0
+	default:
+		h.doubtful++
+	}
+	switch {
+	case h.doubtful < failureLimit(end.err):
+		return false
+	case end.how == failed:
+		return true
+	case time.Since(f.known.listedAt) < h.relistInterval:
+		return false
+	}
+	// A quiet kind behind a proxy that closes idle streams looks the same, so these relists become rarer.
+	h.relistInterval = min(max(4*h.relistInterval, minRelistInterval), maxRelistInterval)
 	return true
 }
 
@@ -477,7 +546,7 @@ func (s resuming) step(f *feed) (state, error) {
 	case s.failures < failureLimit(err):
 		return resuming{s.failures + 1}, f.noteUnreachable(err)
 	}
-	// A check shows the server's version too and, unlike listing, skips no event.
+	// A check shows the server's version too and, unlike a relist, skips no event.
 	f.startCheck()
 	<-f.check.listed
 	failure := f.check.err
@@ -496,7 +565,8 @@ func (s resuming) step(f *feed) (state, error) {
 // Neither list asks for an exact version, for which the server would use no index.
 func (f *feed) verifyVersion(version string) error {
 	current, err := f.listVersion(pageQuery{limit: 1})
-	if err != nil || isDecimal(current) && (current == version || isOlder(version, current)) {
+	reached := isDecimal(current) && (current == version || isOlder(version, current))
+	if err != nil || reached {
 		return err
 	}
 	// This list comes second because it waits for the server's cache, which on an
@@ -513,147 +583,6 @@ func (f *feed) listVersion(query pageQuery) (string, error) {
 	pages.once = true
 	err := pages.read(f.ctx, func(*item) error { return nil }, func() bool { return false })
 	return pages.version, err
-}
-
-// A check compares a list with what is known. While it is checking, a goroutine reads the
-// list. A difference may then be only the latest events, so the check is catching up until
-// the stream has reached the list's version. What is left of the difference was dropped.
-type check struct {
-	from   string        // the version that was known at the start
-	events []streamEvent // those that have come while checking
-	cancel context.CancelFunc
-
-	// The goroutine owns list and err until it closes listed.
-	listed chan time.Time
-	list   *snapshot
-	err    error
-
-	catchingUpSince time.Time // zero while checking
-	ordered         bool      // the versions can be compared
-}
-
-// A streamEvent is the change that an event made, and the version that was known after it.
-type streamEvent struct {
-	change
-	version string
-}
-
-func (c *check) isCatchingUp() bool { return c != nil && !c.catchingUpSince.IsZero() }
-
-// checkWithin makes sure that a check is due no later than d from now.
-func (f *feed) checkWithin(d time.Duration) {
-	if time.Until(f.checkAt) > d {
-		f.checkAt = time.Now().Add(d)
-	}
-}
-
-// checkSignal returns a channel that is ready when it is time for advanceCheck.
-func (f *feed) checkSignal() <-chan time.Time {
-	switch {
-	case f.check == nil:
-		return time.After(time.Until(f.checkAt))
-	case f.check.isCatchingUp():
-		return time.After(settleTime)
-	}
-	return f.check.listed
-}
-
-// advanceCheck moves the check on to its next state. It returns an error if the stream must end.
-func (f *feed) advanceCheck() error {
-	switch c := f.check; {
-	case c == nil:
-		f.startCheck()
-	case c.isCatchingUp():
-		return f.finishCheck()
-	case c.err == nil:
-		return f.startCatchingUp()
-	default: // this is no outage, since the stream goes on
-		f.noteFailedList(c.list, c.err)
-		f.check = nil
-		f.checkWithin(max(min(f.opts.Relist, maxRetryDelay), retryAfter(c.err)))
-		f.tell(func() { f.warn("watch cannot check for missed changes", Key{Namespace: f.namespace}, c.err) })
-	}
-	return nil
-}
-
-func (f *feed) startCheck() {
-	f.cancelCheck()
-	ctx, cancel := context.WithCancel(f.ctx)
-	c := &check{from: f.known.version, cancel: cancel, listed: make(chan time.Time), list: f.newSnapshot(maps.Clone(f.known.entries))}
-	c.err, f.check = errors.New("kube: a filter ended its goroutine"), c
-	go func() {
-		defer close(c.listed)
-		defer forwardPanic(f.tell)
-		defer cancel()
-		c.err = c.list.read(ctx)
-	}()
-}
-
-// cancelCheck gives up the check that is under way, and the one that is planned.
-func (f *feed) cancelCheck() {
-	if f.check != nil {
-		f.check.cancel()
-		<-f.check.listed
-	}
-	f.check, f.checkAt = nil, time.Now().Add(forever)
-}
-
-func (f *feed) startCatchingUp() error {
-	c, target := f.check, f.check.list.version
-	c.catchingUpSince, c.ordered = time.Now(), isDecimal(c.from) && isDecimal(target)
-	for _, e := range c.events {
-		c.takeIn(e)
-	}
-	same := len(difference(f.known.entries, c.list.entries)) == 0
-	switch {
-	case isOlder(target, c.from) && (!same || f.verifyVersion(c.from) != nil): // a replica that lags does no harm
-		return errWentBack
-	case same && c.ordered || c.hasCaughtUp(f.known.version):
-		return f.finishCheck()
-	}
-	return nil
-}
-
-// takeIn carries an event over to the list, unless the list has that change or a later
-// one. It reports whether the stream has caught up.
-func (c *check) takeIn(e streamEvent) bool {
-	if !c.isCatchingUp() {
-		c.events = append(c.events, e)
-		return false
-	}
-	switch listed := c.list.entries[e.key]; {
-	case e.key.Name == "": // a bookmark
-	case !c.ordered, isOlder(c.list.version, e.version), listed.sameAs(e.was):
-		e.applyTo(c.list.entries)
-	case listed != nil:
-		c.list.entries[e.key] = listed.after(e.now)
-	}
-	return c.hasCaughtUp(e.version)
-}
-
-// hasCaughtUp reports whether a stream at this version has reached the list. If versions
-// have no order, no event may ever show that, so the wait has a limit.
-func (c *check) hasCaughtUp(version string) bool {
-	if c.ordered {
-		return !isOlder(version, c.list.version)
-	}
-	return version == c.list.version || time.Since(c.catchingUpSince) >= maxRetryDelay
-}
-
-// finishCheck sends the changes that the streams have dropped. If there are any, it returns
-// an error to end the stream, because the next one must go on from the list. If not, the
-// feed keeps its version, and so still gets the objects that came and went before the list.
-func (f *feed) finishCheck() (err error) {
-	c, version := f.check, f.known.version
-	f.check = nil
-	if len(difference(f.known.entries, c.list.entries)) > 0 {
-		err = errRoutine
-		if isOlder(version, c.list.version) || !c.ordered && version == c.from {
-			version = c.list.version
-		}
-	}
-	f.adopt(c.list, version)
-	return err
 }
 
 // isOlder reports whether version a is known to come before b. The versions of kube-apiserver

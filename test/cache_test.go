@@ -98,21 +98,6 @@ func runCache[T any](t testing.TB, r kube.Resource[T]) *kube.Cache[T] {
 	return cache
 }
 
-func TestZeroCache(t *testing.T) {
-	for _, cache := range []*kube.Cache[configMap]{{}, nil} {
-		fails(t, cache.Run(t.Context()), nil, "NewCache")
-		fails(t, cache.WaitSynced(t.Context()), nil, "NewCache")
-		fails(t, cache.Err(), nil, "NewCache")
-		equal(t, cache.Len(), 0)
-		if got, ok := cache.Get(kube.Key{Name: "a"}); ok {
-			t.Errorf("Get found %v, want nothing", got)
-		}
-		objects, _ := cache.Snapshot()
-		equal(t, objects, nil)
-		equal(t, cache.Index(func(configMap) []string { return nil }).Get("a"), nil)
-	}
-}
-
 // benchmarkCache runs read on caches of 1,000 and 10,000 objects. The objects' label
 // "group" puts them in groups of ten.
 func benchmarkCache(b *testing.B, read func(*testing.B, *kube.Cache[configMap])) {
@@ -156,7 +141,8 @@ func TestSnapshotMissesNoChange(t *testing.T) {
 	}
 }
 
-// Every stream expires, and every list has 50 objects of a version of their own.
+// Every stream expires, and every list has 50 objects of a version of their own. Readers are
+// busy while the relists come.
 func TestCacheAppliesARelistAtOnce(t *testing.T) {
 	var lists atomic.Int32
 	cache := kube.NewCache(configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
@@ -170,18 +156,17 @@ func TestCacheAppliesARelistAtOnce(t *testing.T) {
 			items = append(items, itemJSON(version+"-"+strconv.Itoa(i), version))
 		}
 		return respond(200, "["+strings.Join(items, ",")+"]")
-	})), nil)
+	})), &kube.WatchOptions{RetryDelay: time.Nanosecond, OnError: func(error) {}})
 	index := cache.Index(func(configMap) []string { return []string{"all"} })
 	testkit.Go(t, cache.Run)
 	check(t, cache.WaitSynced(t.Context()))
-	for seen := map[string]bool{}; len(seen) < 50; {
+	for lists.Load() < 25 {
 		snapshot, _ := cache.Snapshot()
 		for read, objects := range map[string][]configMap{"a snapshot": snapshot, "the index": index.Get("all")} {
 			if len(objects) != 50 || objects[0].Metadata.ResourceVersion != objects[49].Metadata.ResourceVersion {
 				t.Fatalf("%s has %q, want the 50 objects of one list", read, names(objects))
 			}
 		}
-		seen[snapshot[0].Metadata.ResourceVersion] = true
 	}
 }
 
@@ -269,7 +254,6 @@ func TestIndex(t *testing.T) {
 	check(t, maps.Delete(ctx, "b"))
 	testkit.Receive(t, changed)
 	expect("y")
-	equal(t, cache.Index(nil).Keys("x"), nil)
 }
 
 func TestIndexAddedDuringChanges(t *testing.T) {
@@ -284,13 +268,6 @@ func TestIndexAddedDuringChanges(t *testing.T) {
 	eventually(t, "all objects", func() bool { return cache.Len() == 200 })
 	for _, index := range indexes {
 		equal(t, len(index.Keys("all")), 200)
-	}
-}
-
-func TestZeroIndex(t *testing.T) {
-	for _, index := range []*kube.Index[configMap]{{}, nil} {
-		equal(t, index.Get("a"), nil)
-		equal(t, index.Keys("a"), nil)
 	}
 }
 

@@ -209,10 +209,6 @@ func TestStandbyTellsTheDefaultLogOfAnOutage(t *testing.T) {
 	})
 }
 
-func TestLeadOnAZeroClient(t *testing.T) {
-	fails(t, new(kube.Client).Lead(t.Context(), testLease, func(context.Context) error { return nil }), nil, "NewClient")
-}
-
 func TestCloseEndsLead(t *testing.T) {
 	t.Parallel()
 	config, opts := kubetest.Config(t), kube.LeaseOptions{Name: "lock", Duration: time.Hour}

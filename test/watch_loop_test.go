@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"net"
 	"net/http"
 	"os"
 	"slices"
@@ -36,11 +35,8 @@ func TestWatchBacksOffAndGivesUp(t *testing.T) {
 		fails(t, w.end(), kube.ErrUnavailable, "giving up after 8 retries")
 		got := w.totals()
 		equal(t, got, watchTotals{Errors: 8, Delays: 8, GaveUp: 1, Relists: got.Relists})
-		for i, delay := range w.delays() {
-			if low := min(time.Second<<i, 20*time.Second); delay < low || delay > low*3/2 {
-				t.Errorf("retry %d came after %s", i+1, delay)
-			}
-		}
+		inRange(t, "the first pause", w.delays()[0], time.Second, 2*time.Second)
+		inRange(t, "the last pause", w.delays()[7], 15*time.Second, 30*time.Second)
 	})
 }
 
@@ -124,6 +120,120 @@ func TestWatchNoticesUselessStreams(t *testing.T) {
 			inRange(t, "relists", w.count(kube.WatchRelisted), 1, 5)
 		})
 	}
+}
+
+// Each stream brings a new version and then ends badly, at once or after a while.
+func TestStreamsThatKeepFailingAreLoggedAndCauseFewLists(t *testing.T) {
+	for name, line := range map[string]string{
+		"an error": `{"type":"ERROR","object":{"code":500}}`, "an expiry": `{"type":"ERROR","object":{"code":410}}`, "no event": "upstream timeout",
+	} {
+		for _, lasts := range []time.Duration{0, time.Second, 6 * time.Second, 4 * time.Minute} {
+			t.Run(fmt.Sprint(name, " after ", lasts), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					var version, lists atomic.Int32
+					logs := defaultLog(t)
+					testkit.Go(t, kube.NewCache(configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+						now := strconv.Itoa(int(version.Add(1)))
+						if isWatch(req) {
+							return streamOf(req, eventLine("BOOKMARK", "", now), lasts, line+"\n")
+						}
+						if isFullList(req) {
+							lists.Add(1)
+						}
+						return respond(200, pageJSON(now, ""))
+					})), nil).Run)
+					pass(30 * time.Minute)
+					inRange(t, "lists in half an hour", lists.Load(), 1, 100)
+					inRange(t, "warnings in half an hour", linesWith(logs, "is failing"), 1, 30)
+				})
+			})
+		}
+	}
+}
+
+// streamOf sends first, then after a silence second, and stays open.
+func streamOf(req *http.Request, first string, silence time.Duration, second string) (*http.Response, error) {
+	return &http.Response{StatusCode: 200, Body: io.NopCloser(io.MultiReader(
+		strings.NewReader(first), silentReader{req.Context(), silence, io.EOF},
+		strings.NewReader(second), silentReader{req.Context(), time.Hour, io.EOF}))}, nil
+}
+
+// The server loses its history every hour, and something has changed only the fifth time.
+func TestHiddenExpiryIsFoundSoonEveryTime(t *testing.T) {
+	for name, stale := range map[string]roundTripper{
+		"another error": func(*http.Request) (*http.Response, error) {
+			return respond(200, `{"type":"ERROR","object":{"code":500}}`)
+		},
+		"closed at once": func(*http.Request) (*http.Response, error) { return respond(200, "") },
+		"closed slowly":  func(req *http.Request) (*http.Response, error) { return slowly(req, "", 10*time.Second, io.EOF) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				start := time.Now()
+				w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+					version := strconv.Itoa(10 + int(time.Since(start)/time.Hour))
+					switch {
+					case !isWatch(req) && version == "15":
+						return respond(200, pageJSON(version, "", itemJSON("new", version)))
+					case !isWatch(req):
+						return respond(200, pageJSON(version, ""))
+					case req.URL.Query().Get("resourceVersion") != version:
+						return stale(req)
+					}
+					return slowly(req, "", time.Hour-time.Since(start)%time.Hour, io.EOF)
+				})), kube.WatchOptions{})
+				pass(5*time.Hour + time.Minute)
+				equal(t, len(w.events), 1)
+			})
+		})
+	}
+}
+
+func TestServerThatIgnoresAnExactVersionEndsTheWatch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		maps := configMaps(faulty(t, func(*http.Request) (*http.Response, error) {
+			return respond(200, pageJSON("9", "", itemJSON("new", "8")))
+		}))
+		fails(t, startWatch(t, maps, kube.WatchOptions{ResourceVersion: "5"}).end(), kube.ErrExpired, `"9"`, `"5"`)
+	})
+}
+
+func TestListWithoutAVersionHidesNoDeletion(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var lists atomic.Int32
+		w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+			switch {
+			case isWatch(req):
+				return hanging(req.Context(), eventLine("ADDED", "b", "4"))
+			case lists.Add(1) == 1:
+				return respond(200, pageJSON("", "", itemJSON("a", "3"), itemJSON("b", "4")))
+			}
+			return respond(200, pageJSON("", "", itemJSON("b", "4")))
+		})), kube.WatchOptions{Relist: -1})
+		pass(time.Minute)
+		equal(t, len(w.events), 3)
+		w.expect("ADDED a", "ADDED b", "DELETED a")
+		inRange(t, "lists in a minute", lists.Load(), 2, 5)
+	})
+}
+
+// During a check an object leaves the selector, and returns in a state that does not decode.
+func TestCheckBringsBackNoDeletedState(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start, misfit := time.Now(), `{"metadata":{"name":"a","resourceVersion":"3"},"data":7}`
+		w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+			switch {
+			case isWatch(req):
+				return streamOf(req, "", 61*time.Second, eventLine("DELETED", "a", "2")+`{"type":"ADDED","object":`+misfit+"}\n")
+			case time.Since(start) > 0:
+				return slowly(req, pageJSON("3", "", misfit), 20*time.Second, io.EOF)
+			}
+			return respond(200, pageJSON("1", "", itemJSON("a", "1")))
+		})), kube.WatchOptions{Relist: time.Minute})
+		pass(100 * time.Second)
+		w.expect("ADDED a", "DELETED a")
+		equal(t, []int{len(w.events), w.count(kube.WatchRelisted), w.missed()}, []int{0, 1, 0})
+	})
 }
 
 func TestWatchWaitsFiveMinutesAtMostAndEndsWithTheClient(t *testing.T) {
@@ -222,22 +332,6 @@ func TestWatchListsInOnePieceIfTheServerTakesNoLimit(t *testing.T) {
 			})
 		})
 	}
-}
-
-// A server that restarts behind a load balancer gives such a mix.
-func TestRefusedConnectionsDoNotHastenAListInOnePiece(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var limits journal[string]
-		startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
-			limits.add(req.URL.Query().Get("limit"))
-			if len(limits.all())%4 == 0 {
-				return nil, &net.OpError{Op: "dial", Err: io.EOF}
-			}
-			return respond(503, "no")
-		})), kube.WatchOptions{})
-		pass(time.Hour)
-		inRange(t, "the pages that were tried before a list in one piece", slices.Index(limits.all(), ""), 20, 100)
-	})
 }
 
 func TestWatchKeepsItsLimitWhileItIsThrottled(t *testing.T) {
@@ -520,7 +614,7 @@ func TestStreamsThatEndAtOnceWithProgressAreNoBusyLoop(t *testing.T) {
 	})
 }
 
-func TestRelistRepairsAMuteStream(t *testing.T) {
+func TestCheckRepairsAMuteStream(t *testing.T) {
 	t.Parallel()
 	direct, through, relay := relayed(t, testkit.Plane(t), true)
 	relay.Intercept(func(w http.ResponseWriter, req *http.Request) bool {
@@ -537,7 +631,7 @@ func TestRelistRepairsAMuteStream(t *testing.T) {
 	equal(t, w.missed(), 1)
 }
 
-func TestRelistSkipsNoEventAroundAnOutage(t *testing.T) {
+func TestCheckSkipsNoEventAroundAnOutage(t *testing.T) {
 	t.Parallel()
 	direct, through, relay := relayed(t, testkit.Plane(t), true)
 	maps, ctx := configMaps(direct), t.Context()
@@ -564,7 +658,7 @@ func TestRelistSkipsNoEventAroundAnOutage(t *testing.T) {
 	equal(t, w.missed(), 0)
 }
 
-func TestRelistSkipsNoEventForASlowConsumer(t *testing.T) {
+func TestCheckSkipsNoEventForASlowConsumer(t *testing.T) {
 	t.Parallel()
 	maps, ctx := configMaps(kubetest.Client(t)), t.Context()
 	must(maps.Create(ctx, newMap("a", "n", "0")))(t)

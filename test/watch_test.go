@@ -8,6 +8,7 @@ import (
 	"log"
 	"log/slog"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"strconv"
 	"strings"
@@ -92,6 +93,13 @@ func TestWatchFailsEarly(t *testing.T) {
 		fails(t, w.end(), tc.want)
 		equal(t, w.count(kube.WatchGaveUp), 1)
 	}
+}
+
+func TestServerThatSpeaksPlainHTTPEndsAWatch(t *testing.T) {
+	server := httptest.NewServer(http.NotFoundHandler())
+	defer server.Close()
+	c := kubetest.Connect(t, &kube.Config{Server: strings.Replace(server.URL, "http:", "https:", 1)})
+	fails(t, startWatch(t, configMaps(c), kube.WatchOptions{}).end(), http.ErrSchemeMismatch)
 }
 
 func TestWatchResumes(t *testing.T) {
@@ -180,6 +188,7 @@ func TestWatchOutlivesItsKind(t *testing.T) {
 	eventually(t, "a 404", func() bool {
 		return w.problems.count(func(err error) bool { return errors.Is(err, kube.ErrNotServed) }) > 0
 	})
+	fails(t, r.WaitGone(t.Context(), "a"), kube.ErrNotServed)
 	widgets(t, c)
 	setSize(t, r, "b", "1")
 	w.expect("ADDED b")
