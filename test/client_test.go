@@ -126,7 +126,7 @@ func TestWarningsAreLogged(t *testing.T) {
 	t.Parallel()
 	config, logs := kubetest.Config(t), &logbook{}
 	config.Logger = logs.logger()
-	must(kube.For[kube.Object](kubetest.Connect(t, config), kube.ConfigMaps).Create(t.Context(), object(t, `{"metadata":{"name":"a"},"bogus":1}`)))(t)
+	must(kube.For[kube.Object](kubetest.Connect(t, config), kube.ConfigMaps).Create(t.Context(), object(t, `{"metadata":{"name":"a"},"bogus":1}`), kube.Lenient()))(t)
 	contains(t, logs.String(), `level=WARN`, `unknown field \"bogus\"`, "status=201")
 	lacks(t, logs.String(), config.Token)
 }
