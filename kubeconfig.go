@@ -297,7 +297,7 @@ func (k *kubeconfig) config(contextName string) (*Config, error) {
 	case chosen == nil && contextName == "":
 		return nil, fmt.Errorf("no current-context is set; the contexts are %s", quotedNames(k.contexts))
 	case chosen == nil && looksLikeContent(contextName):
-		return nil, errors.New("the name of the context looks like a file's content")
+		return nil, errors.New("no context of that name, which looks like a file's content")
 	case chosen == nil:
 		return nil, fmt.Errorf("no context %q; the contexts are %s", contextName, quotedNames(k.contexts))
 	}

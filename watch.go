@@ -81,7 +81,7 @@ type WatchReport struct {
 	ID        string // the watch's id in log lines
 	Kind      Kind
 	Namespace string        // each of several namespaces reports for itself
-	Err       error         // why it reconnects or gives up; nil for a routine reconnect
+	Err       error         // why it reconnects or gives up; nil for a planned reconnect
 	Delay     time.Duration // before it reconnects
 	Missed    int           // the changes that only this relist or check found
 }

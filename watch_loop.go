@@ -122,7 +122,7 @@ func (f *feed) retry(err error) error {
 	return f.source.client.sleep(f.ctx, delay)
 }
 
-// reconnecting reports the end of a stream. The error is nil if the end was routine.
+// reconnecting reports the end of a stream. The error is nil if the end was planned, or clean.
 func (f *feed) reconnecting(err error, delay time.Duration) {
 	if err != nil {
 		f.health.behindSince = cmp.Or(f.health.behindSince, time.Now())
@@ -223,12 +223,14 @@ func (s *snapshot) read(ctx context.Context) error {
 	return s.readAll(func() error { return s.pager.read(ctx, s.add, func() bool { return true }) })
 }
 
-// notePaging has the next list made in one piece if this one suggests that paging is broken.
+// notePaging has the next list made in one piece if a later page of this one failed for good.
+// A failed first page, or a throttled later one, says less, so that is only a last resort.
 func (f *feed) notePaging(s *snapshot, err error) {
-	laterPage, attempted := s.next.token != "", !wasNotCarriedOut(err)
-	strongSign, weakSign := laterPage && attempted, laterPage || attempted
-	lastResort := f.health.failures > 0 && f.health.failures%20 == 0
-	f.health.pagingFailed = err != nil && (strongSign || weakSign && lastResort)
+	laterPage, broke := s.next.token != "", err != nil && !wasNotCarriedOut(err)
+	f.health.pagingFailed = laterPage && broke
+	if f.health.failures%20 == 19 { // every twentieth failure in a row
+		f.health.pagingFailed = laterPage || broke
+	}
 }
 
 // adopt makes a whole list what is known, sends the difference, and plans the next check.
@@ -278,10 +280,11 @@ func (streaming) step(f *feed) (state, error) {
 	end := endOf(err)
 	// A stream from no version starts with the objects that exist, which is no progress.
 	end.lasted, end.progressed = time.Since(opened), from != "" && f.known.version != from
-	// A whole stream with nothing to send has caught up. One that was dropped counts only
-	// if the one before was too, as behind a proxy that closes idle streams.
-	idle := end.how == planned || end.how == dropped && f.streams.doubtful > 0
-	if idle && !end.progressed && wasCatchingUp && f.check.isCatchingUp() {
+	// A whole stream with nothing to send has caught up with a check. One that was dropped
+	// counts only if the one before was too, as behind a proxy that closes idle streams.
+	droppedAgain := end.how == dropped && f.streams.doubtful > 0
+	idle := !end.progressed && (end.how == planned || droppedAgain)
+	if idle && wasCatchingUp && f.check.isCatchingUp() {
 		_ = f.finishCheck() // the stream is over already
 	}
 	return f.afterStream(end)
@@ -570,7 +573,8 @@ func (f *feed) verifyVersion(version string) error {
 		return err
 	}
 	// This list comes second because it waits for the server's cache, which on an
-	// old etcd never catches up with a kind that has no writes.
+	// old etcd never catches up with a kind that has no writes; see waitUntilFreshAndBlock
+	// in k8s.io/apiserver/pkg/storage/cacher/watch_cache.go (seen with 1.34 on etcd 3.4).
 	_, err = f.listVersion(pageQuery{limit: 1, version: version, match: "NotOlderThan"})
 	if errors.Is(err, ErrExpired) { // etcd has compacted the version, but the server's cache may still have it
 		return nil
