@@ -3,6 +3,7 @@
 //
 //	go run .                     # everything
 //	go run . -rows 'list|cache'  # two rows; -help names them all
+//	go run . -rows 'write-.*'    # Update, Apply and Create
 //
 // Seeding takes minutes. To measure again and again, keep a server running:
 //
@@ -21,8 +22,8 @@ import (
 )
 
 func main() {
-	pods := flag.Int("pods", 10_000, "how many pods to list; there are a fifth as many custom resources, Gets and watch events")
-	runs := flag.Int("runs", 9, "how many runs each median is taken from")
+	pods := flag.Int("pods", 10_000, "how many pods to list; there are a fifth as many custom resources, Gets, writes and watch events")
+	runs := flag.Int("runs", 9, "how many runs each median is taken from; writes, watches and delays are measured once")
 	pattern := flag.String("rows", ".*", "a regular expression for the whole names of the rows to run, of: "+strings.Join(rowNames(allRows(*pods)), " "))
 	keep := flag.String("keep", "", "measure nothing, but keep a seeded server running and describe it in this `file`")
 	reuse := flag.String("reuse", "", "use the server that -keep described in this `file`")
@@ -79,6 +80,7 @@ func measureAll(tasks []task, reuse string, runs int) map[task]figures {
 	results := s.measure(tasks, runs)
 	fmt.Printf("The host took %.0f%% of this machine's time for other guests.\n", 100*readMachineTime().stolenSince(before))
 	printWork(tasks, results)
+	printWrites(tasks, results)
 	printReads(tasks, results)
 	printDelays(tasks, results)
 	return results

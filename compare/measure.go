@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"io"
 	"log"
 	"maps"
 	"math/rand/v2"
@@ -25,7 +26,11 @@ func (s *server) measure(tasks []task, runs int) map[task]figures {
 	urls := map[bool]string{false: s.URL, true: "https://" + relay.Addr().String()}
 	samples := map[task][]figures{}
 	watches := slices.DeleteFunc(slices.Clone(tasks), func(t task) bool { return t.name != "watch" })
-	turns, random := slices.Clone(tasks), rand.New(rand.NewPCG(1, 1))
+	writers := slices.DeleteFunc(slices.Clone(tasks), func(t task) bool { return !t.writes() })
+	turns, random := slices.DeleteFunc(slices.Clone(tasks), task.writes), rand.New(rand.NewPCG(1, 1))
+	if len(turns) == 0 {
+		runs = 0
+	}
 	// The tasks take turns, so that a slow minute of the machine hits them all. In a fixed
 	// order, the server's garbage collection would fall on the same task in every run.
 	for run := range runs {
@@ -43,7 +48,7 @@ func (s *server) measure(tasks []task, runs int) map[task]figures {
 		maps.Copy(samples, s.measureWatches(watches))
 	}
 	maps.Copy(samples, s.measureDelays(tasks))
-	results := map[task]figures{}
+	results := s.measureWrites(writers, random) // last, since what they create stays
 	for t, all := range samples {
 		results[t] = medians(all)
 	}
@@ -56,7 +61,7 @@ func (s *server) measureWatches(tasks []task) map[task][]figures {
 	var watchers []process
 	for _, t := range slices.Repeat(tasks, 3) {
 		p := s.start(t, s.URL)
-		work.Must(p.out.ReadString('\n')) // it is ready
+		p.awaitReady()
 		watchers = append(watchers, p)
 	}
 	log.Printf("making %d changes", tasks[0].count)
@@ -84,7 +89,7 @@ func (s *server) measureDelays(tasks []task) map[task][]figures {
 		var watchers []process
 		for _, t := range tasks {
 			p := s.start(t, s.URL)
-			work.Must(p.out.ReadString('\n')) // it is ready
+			p.awaitReady()
 			watchers = append(watchers, p)
 		}
 		log.Printf("timing %d writes among %s", timedWrites, data.namespace())
@@ -100,10 +105,43 @@ func (s *server) measureDelays(tasks []task) map[task][]figures {
 	return samples
 }
 
+// measureWrites runs each task once, since writes take long. The processes take many short
+// turns instead, and the wall time and the server's CPU are the sums over those turns.
+func (s *server) measureWrites(tasks []task, random *rand.Rand) map[task]figures {
+	results := map[task]figures{}
+	if len(tasks) == 0 {
+		return results
+	}
+	var writers []process
+	for _, t := range tasks {
+		p := s.start(t, s.URL)
+		p.awaitReady()
+		writers, results[t] = append(writers, p), figures{}
+	}
+	for turn := range work.WriteTurns {
+		log.Printf("writes, turn %d of %d", turn+1, work.WriteTurns)
+		random.Shuffle(len(writers), func(i, j int) { writers[i], writers[j] = writers[j], writers[i] })
+		for _, p := range writers {
+			serverCPU, started := s.cpu(), time.Now()
+			work.Must(io.WriteString(p.in, "\n"))
+			p.awaitReady()
+			results[p.task]["wall"] += time.Since(started).Seconds()
+			results[p.task]["server"] += s.cpu() - serverCPU
+		}
+	}
+	for _, p := range writers {
+		f := p.wait()
+		maps.Copy(f, results[p.task])
+		results[p.task] = f
+	}
+	return results
+}
+
 type process struct {
 	task      task
 	server    *server
 	cmd       *exec.Cmd
+	in        io.Writer
 	out       *bufio.Reader
 	started   time.Time
 	serverCPU float64 // at the start
@@ -119,9 +157,17 @@ func (s *server) start(t task, url string) process {
 		s.collectGarbage()
 	}
 	cmd.Stderr = os.Stderr
-	p := process{task: t, server: s, cmd: cmd, out: bufio.NewReader(work.Must(cmd.StdoutPipe())), serverCPU: s.cpu(), started: time.Now()}
+	in, out := work.Must(cmd.StdinPipe()), bufio.NewReader(work.Must(cmd.StdoutPipe()))
+	p := process{task: t, server: s, cmd: cmd, in: in, out: out, serverCPU: s.cpu(), started: time.Now()}
 	work.Check(cmd.Start())
 	return p
+}
+
+// awaitReady reads the line with which a process says that it waits for the benchmark.
+func (p process) awaitReady() {
+	if _, err := p.out.ReadString('\n'); err != nil {
+		log.Fatalf("%s by %s: %v", p.task.work, p.task.client, p.cmd.Wait())
+	}
 }
 
 // wait collects the figures that the process prints. The first one comes when the

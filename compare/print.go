@@ -23,8 +23,17 @@ func (t *table) line(cells ...string) {
 func printWork(tasks []task, results map[task]figures) {
 	out := table{header: "| Work | Client | CPU | Wall | Server's CPU | Peak memory | Live heap |\n|---|---|--:|--:|--:|--:|--:|"}
 	for _, t := range tasks {
-		if f := results[t]; !f.hasReads() && t.name != "delay" {
+		if f := results[t]; !f.hasReads() && t.name != "delay" && !t.writes() {
 			out.line(t.work, t.client, f.seconds("cpu"), f.seconds("wall"), f.seconds("server"), f.megabytes("peak"), f.megabytes("heap"))
+		}
+	}
+}
+
+func printWrites(tasks []task, results map[task]figures) {
+	out := table{header: "| Work | Client | CPU | Wall | Server's CPU | Requests |\n|---|---|--:|--:|--:|--:|"}
+	for _, t := range tasks {
+		if f := results[t]; t.writes() {
+			out.line(t.work, t.client, f.seconds("cpu"), f.seconds("wall"), f.seconds("server"), f.format("requests", "%.0f", 1))
 		}
 	}
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -47,6 +48,8 @@ func (t task) by(client, program, name string) task {
 	return t
 }
 
+func (t task) writes() bool { return strings.HasPrefix(t.name, "write-") }
+
 func over(format string, data dataset) task {
 	return task{work: fmt.Sprintf(format, data.count), data: data, count: data.count}
 }
@@ -54,7 +57,7 @@ func over(format string, data dataset) task {
 // allRows returns the rows for a benchmark whose large list has that many pods.
 func allRows(pods int) []row {
 	many, few := dataset{"pods", pods}, dataset{"pods", pods / 10}
-	return slices.Concat(listRows(many, few), cacheRows(many, few), requestRows(pods/5), []row{delayRow(many, few)}, []row{{name: binaryRow}, {name: footprintRow}})
+	return slices.Concat(listRows(many, few), cacheRows(many, few), requestRows(pods/5), writeRows(pods/5), []row{delayRow(many, few)}, []row{{name: binaryRow}, {name: footprintRow}})
 }
 
 // sideBySide returns the ratios of the usual figures of a list.
@@ -166,6 +169,34 @@ func requestRows(n int) []row {
 		}},
 		{name: "watch", ratios: []ratio{{"Watch, CPU", "cpu", ourWatch, peerWatch}}},
 	}
+}
+
+// writeRows returns the rows in which each client makes n writes. Every task has a namespace
+// of its own, so that no client pays for the managedFields of another.
+func writeRows(n int) (rows []row) {
+	for _, verb := range []struct{ name, plural string }{{"update", "Updates"}, {"apply", "Applies"}, {"create", "Creates"}} {
+		for _, kind := range []struct{ suffix, data, objects, peer string }{
+			{"", "pods", "pods", "client-go"},
+			{"-custom", "widgets", "custom resources", "dynamic client"},
+		} {
+			what := fmt.Sprintf("%d %s of %s", n, verb.plural, kind.objects)
+			writer := func(client, program, verb string) task {
+				data := dataset{kind.data + "-" + verb + "-" + program, 1}
+				return task{work: what, data: data, count: n}.by(client, program, "write-"+verb+kind.suffix)
+			}
+			ours, peer := writer("kube", "ours", verb.name), writer(kind.peer, "peer", verb.name)
+			r := row{name: ours.name, ratios: []ratio{
+				{what + ", CPU", "cpu", ours, peer},
+				{what + ", wall time", "wall", ours, peer},
+				{what + ", the server's CPU", "server", ours, peer},
+			}}
+			if verb.name == "update" { // an Update cannot cost less than its two requests
+				r.ratios = append(r.ratios, ratio{what + ", CPU of our Get and Patch", "cpu", writer("kube, Get and Patch", "ours", "patch"), peer})
+			}
+			rows = append(rows, r)
+		}
+	}
+	return rows
 }
 
 // tasksOf returns the tasks that the rows need, each once.

@@ -8,6 +8,7 @@ import (
 	"log"
 	"maps"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -17,7 +18,7 @@ import (
 )
 
 // A dataset is a namespace with copies of testdata/pod.json. They are pods, unless
-// the name is "widgets": then they are custom resources with the same fields.
+// the name starts with "widgets": then they are custom resources with the same fields.
 type dataset struct {
 	name  string
 	count int
@@ -26,7 +27,7 @@ type dataset struct {
 func (d dataset) namespace() string { return fmt.Sprintf("%s-%d", d.name, d.count) }
 
 func (d dataset) kind() kube.Kind {
-	if d.name == "widgets" {
+	if strings.HasPrefix(d.name, "widgets") {
 		return small.Widgets
 	}
 	return kube.Pods

@@ -15,6 +15,9 @@ func main() { work.Main(run) }
 
 func run(task *work.Task) (seen int, held any) {
 	ctx, kind := context.Background(), kube.Pods
+	if verb, custom, ok := task.Writes(); ok {
+		return write(ctx, task, verb, custom), nil
+	}
 	if task.Name == "list-custom" {
 		kind = small.Widgets
 	}

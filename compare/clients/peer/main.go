@@ -19,6 +19,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 )
 
+var widgetResource = schema.GroupVersionResource{Group: "example.com", Version: "v1", Resource: "widgets"}
+
 func running(p *corev1.Pod) int {
 	return work.Running(p.Name, p.Spec.NodeName, string(p.Status.Phase), p.Status.PodIP)
 }
@@ -30,6 +32,9 @@ func run(task *work.Task) (seen int, held any) {
 	config.QPS, config.DisableCompression, config.ContentType = -1, !task.Gzip, "application/vnd.kubernetes.protobuf"
 	if task.Name == "list-json" {
 		config.ContentType = "application/json"
+	}
+	if verb, custom, ok := task.Writes(); ok {
+		return write(ctx, task, config, verb, custom), nil
 	}
 	client := work.Must(kubernetes.NewForConfig(config))
 	pods := client.CoreV1().Pods(task.Namespace)
@@ -67,7 +72,7 @@ func run(task *work.Task) (seen int, held any) {
 }
 
 func listWidgets(ctx context.Context, task *work.Task, config *rest.Config) (seen int) {
-	widgets := work.Must(dynamic.NewForConfig(config)).Resource(schema.GroupVersionResource{Group: "example.com", Version: "v1", Resource: "widgets"})
+	widgets := work.Must(dynamic.NewForConfig(config)).Resource(widgetResource)
 	for _, w := range work.Must(widgets.Namespace(task.Namespace).List(ctx, metav1.ListOptions{})).Items {
 		field := func(path ...string) string {
 			value, _, err := unstructured.NestedString(w.Object, path...)

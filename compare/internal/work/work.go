@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -22,6 +23,7 @@ type Task struct {
 
 	cpuBefore time.Duration // spent before Ready, and not counted
 	done      bool
+	requests  atomic.Int64
 }
 
 // Main runs the task and prints its figures. The function run returns how many
@@ -47,7 +49,7 @@ func Main(run func(*Task) (seen int, cache any)) {
 	}
 }
 
-// Ready tells the benchmark that a watch has started. CPU time counts from here.
+// Ready tells the benchmark that a watch has started, or that writes can. CPU time counts from here.
 func (t *Task) Ready() {
 	t.cpuBefore = cpuTime()
 	fmt.Println("ready")
