@@ -56,6 +56,7 @@ return err
 
 func TestSnippetsCompile(t *testing.T) {
 	t.Parallel()
+	needGoTool(t)
 	root, dir, snippets := testkit.Root(t), t.TempDir(), 0
 	writeFile(t, filepath.Join(dir, "go.mod"), fmt.Sprintf("module snippets\ngo 1.25\nrequire %s v0.0.0\nreplace %[1]s => %q\n",
 		"github.com/kube/kube", root))
