@@ -365,7 +365,7 @@ func withHeader(req *http.Request, name, value string) *http.Request {
 
 // rewind returns a copy of req to send again, or nil if its body cannot be read again.
 func rewind(req *http.Request) *http.Request {
-	again := req.Clone(req.Context())
+	again := req.WithContext(req.Context())
 	if req.GetBody != nil {
 		body, err := req.GetBody()
 		if err != nil {

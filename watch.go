@@ -531,21 +531,24 @@ func (c change) applyTo(entries map[Key]*entry) {
 // difference returns the changes from one state to another, removals first. An object that no
 // longer decodes has not changed.
 func difference(was, now map[Key]*entry) []change {
-	var removed, changed []change
-	for key, e := range was {
+	var removed, changed []Key // sorting changes would link another copy of the sort
+	for key := range was {
 		if now[key] == nil {
-			removed = append(removed, change{key, e, nil})
+			removed = append(removed, key)
 		}
 	}
 	for key, e := range now {
 		if e.after(was[key]) != was[key] {
-			changed = append(changed, change{key, was[key], e})
+			changed = append(changed, key)
 		}
 	}
-	byKey := func(a, b change) int { return compareKeys(a.key, b.key) }
-	slices.SortFunc(removed, byKey)
-	slices.SortFunc(changed, byKey)
-	return append(removed, changed...)
+	slices.SortFunc(removed, compareKeys)
+	slices.SortFunc(changed, compareKeys)
+	changes := make([]change, 0, len(removed)+len(changed))
+	for _, key := range append(removed, changed...) {
+		changes = append(changes, change{key, was[key], now[key]})
+	}
+	return changes
 }
 
 // A stream is one watch request. A goroutine reads its lines, so that the feed can wait
