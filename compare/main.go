@@ -75,7 +75,7 @@ func measureAll(tasks []task, reuse string, runs int) map[task]figures {
 	s, stop := openServer(reuse)
 	defer stop()
 	s.seedFor(tasks)
-	fmt.Printf("%s, medians of %d runs\n", s.Versions, runs)
+	fmt.Printf("%s; lists, caches and Gets are medians of %d runs\n", s.Versions, runs)
 	before := readMachineTime()
 	results := s.measure(tasks, runs)
 	fmt.Printf("The host took %.0f%% of this machine's time for other guests.\n", 100*readMachineTime().stolenSince(before))
