@@ -19,8 +19,8 @@ func TestMain(m *testing.M) { testkit.Main(m) }
 func (s *sidecar) waitFor(t *testing.T, health int, files string) {
 	t.Helper()
 	testkit.Eventually(t, fmt.Sprintf("status %d and the files %q", health, files), func() bool {
-		answer := httptest.NewRecorder()
-		s.ServeHTTP(answer, nil)
+		resp := httptest.NewRecorder()
+		s.ServeHTTP(resp, nil)
 		var found []string
 		entries, _ := os.ReadDir(s.dir)
 		for _, entry := range entries {
@@ -28,7 +28,7 @@ func (s *sidecar) waitFor(t *testing.T, health int, files string) {
 				found = append(found, entry.Name()+"="+string(data))
 			}
 		}
-		return answer.Code == health && strings.Join(found, " ") == files
+		return resp.Code == health && strings.Join(found, " ") == files
 	})
 }
 
@@ -76,7 +76,7 @@ func TestSidecar(t *testing.T) {
 func TestSidecarLeavesOtherFilesAlone(t *testing.T) {
 	dir := t.TempDir()
 	testkit.Check(t, os.WriteFile(filepath.Join(dir, "mine"), nil, 0o600))
-	if err := newSidecar(nil, "", dir).run(t.Context()); err == nil || !strings.Contains(err.Error(), "empty folder") {
+	if err := newSidecar(kubetest.Client(t), "", dir).run(t.Context()); err == nil || !strings.Contains(err.Error(), "empty folder") {
 		t.Errorf("got error %v, want one that asks for an empty folder", err)
 	}
 }
