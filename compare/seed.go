@@ -77,6 +77,7 @@ func (s *server) seed(ctx context.Context, data dataset) {
 		pod, meta := maps.Clone(template), template.Meta()
 		meta.Name = work.PodName(i)
 		pod["metadata"] = meta
+		delete(pod, "status")
 		if _, err := pods.Create(ctx, pod); !errors.Is(err, kube.ErrAlreadyExists) { // from an interrupted run
 			work.Check(err)
 		}
