@@ -64,8 +64,10 @@ type StatusCause struct {
 
 func (e *StatusError) Error() string {
 	text := fmt.Sprintf("kube: %s %s: %d %s", e.Method, e.Path, e.Code, cmp.Or(e.Reason, http.StatusText(e.Code)))
-	if e.Message != "" {
-		text += ": " + abridgeValues(e.Message)
+	// The server's message for an unknown field in a patch starts with the whole object. See
+	// applyPatchToCurrentObject in pkg/endpoints/handlers/patch.go in k8s.io/apiserver.
+	if cause := e.Message[max(0, strings.LastIndex(e.Message, "strict decoding error: ")):]; cause != "" {
+		text += ": " + abridgeValues(cause)
 	}
 	return printable(shorten(text))
 }

@@ -18,7 +18,7 @@ import (
 type Patch struct {
 	contentType string
 	body        []byte
-	members     Object // the body as a tree; of a JSON patch, just the top-level keys that it changes
+	sent        payload
 	err         error
 }
 
@@ -61,14 +61,14 @@ func JSONPatch(ops ...PatchOp) Patch {
 			return Patch{err: fmt.Errorf("kube: JSON patch path %q does not start with a slash", op.Path)}
 		}
 		if op.Op != "test" {
-			changed[firstKey(op.Path)] = map[string]any{}
+			changed[firstKey(op.Path)] = true
 		}
 		if op.Op == "move" {
-			changed[firstKey(op.From)] = map[string]any{}
+			changed[firstKey(op.From)] = true
 		}
 	}
 	body, err := encode(list)
-	return Patch{jsonPatch, body, changed, err}
+	return Patch{jsonPatch, body, payload{Object: changed, zerosAreMeant: true}, err}
 }
 
 // JSONPointer joins keys into the path of a [PatchOp], escaping "/" and "~".
@@ -99,7 +99,7 @@ func (r Resource[T]) Patch(ctx context.Context, name string, patch Patch, opts .
 		return patched, err
 	}
 	req.query, req.contentType, req.body = o.query(), patch.contentType, patch.body
-	return r.write(ctx, req, patch.members, o)
+	return r.write(ctx, req, patch.sent, o)
 }
 
 // Apply declares the fields that manager wants an object to have, by server-side
@@ -127,6 +127,7 @@ func (r Resource[T]) Apply(ctx context.Context, manager string, obj any, opts ..
 	if err != nil {
 		return applied, err
 	}
+	sent := payload{body, reflect.TypeOf(obj), len(body) == 1}
 	prepareApply(r.kind, body)
 	req, err := r.objectRequest(http.MethodPatch, body, o)
 	if err != nil {
@@ -137,7 +138,7 @@ func (r Resource[T]) Apply(ctx context.Context, manager string, obj any, opts ..
 	if o.statusMayBeDropped {
 		delete(body, "status") // it is sent, but not looked for in the response
 	}
-	return r.write(ctx, req, body, o)
+	return r.write(ctx, req, sent, o)
 }
 
 // prepareApply changes what the server would refuse, or record the wrong owner for. The rules
@@ -171,12 +172,13 @@ func moveStringData(secret Object) {
 }
 
 func objectPatch(contentType string, v any) Patch {
-	obj, err := toTaggedObject(v, shapes{}.of(reflect.TypeOf(v)))
+	sh := shapes{}.of(reflect.TypeOf(v))
+	obj, err := toTaggedObject(v, sh)
 	if err != nil {
 		return Patch{err: err}
 	}
 	body, err := encode(obj)
-	return Patch{contentType, body, obj, err}
+	return Patch{contentType, body, payload{obj, reflect.TypeOf(v), !sh.isStruct() || len(obj) == 1}, err}
 }
 
 // firstKey returns the first key of a JSON Pointer, still escaped.

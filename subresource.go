@@ -2,12 +2,13 @@ package kube
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"net/http"
+	"reflect"
 	"slices"
 	"strings"
-	"time"
 )
 
 // This file knows which endpoint takes which half of an object. The server drops a status that
@@ -49,9 +50,9 @@ func (s scope) knownToDrop(ctx context.Context, key string) bool {
 	return drops
 }
 
-// onlyRespelt reports whether the endpoint takes the status after all, so that a
-// response that differs from the body there has only been defaulted or normalised.
-func (s scope) onlyRespelt(ctx context.Context, key string) bool {
+// takesStatus reports whether key is the status, and the endpoint takes that after all. A
+// response that differs from the body there has then only been defaulted or normalised.
+func (s scope) takesStatus(ctx context.Context, key string) bool {
 	if s.subresource != "" || key != "status" {
 		return false
 	}
@@ -59,25 +60,38 @@ func (s scope) onlyRespelt(ctx context.Context, key string) bool {
 	return err == nil && !drops
 }
 
+// A payload is what a write sends, as the checks see it.
+type payload struct {
+	Object                     // a partial tree; of a JSON patch, true for each top-level key that it changes
+	typ           reflect.Type // of the caller's value
+	zerosAreMeant bool         // the caller spelt them out; they did not just come with a struct
+}
+
 // checkBody refuses a body in which the caller has put something for another endpoint. For
 // an object that was read, only the response can tell whether the caller changed that half.
 // So checkBody returns the paths that checkStored must look at.
-func (s scope) checkBody(ctx context.Context, req *request, sent Object) (doubtful [][]string, err error) {
-	wasRead := sent.GetString("metadata", "resourceVersion") != ""
-	created, _ := sent.Get("metadata", "creationTimestamp")
-	if !wasRead && !countsAsUnset(created) { // a copy of an object, whose other half just came along
+func (s scope) checkBody(ctx context.Context, req *request, sent payload) (doubtful [][]string, err error) {
+	if isCopy(sent.Object) {
 		return nil, nil
 	}
-	for _, key := range slices.Sorted(maps.Keys(sent)) {
-		if !s.holdsOtherHalf(req, sent, key) {
-			continue
-		}
+	wasRead := sent.GetString("metadata", "resourceVersion") != ""
+	for _, key := range slices.Sorted(maps.Keys(sent.Object)) {
+		// A Node is created with its status, and a Namespace with its spec. See PrepareForCreate
+		// in pkg/registry/core/node/strategy.go in Kubernetes (all versions).
+		keptIfNew := s.subresource == "" && (s.kind.is(Nodes) || key == "spec")
+		zerosCount := sent.zerosAreMeant || wasRead && req.contentType != applyPatch && s.subresource == ""
 		drops := false
-		switch mayCreateNamespace := req.contentType == applyPatch && s.kind.is(Namespaces) && key == "spec"; {
+		switch {
+		case !s.isOtherHalf(key), keptIfNew && req.method == http.MethodPost:
+		case !zerosCount && countsAsUnset(sent.Object[key]):
 		case req.contentType == jsonPatch: // its effect cannot be compared with the response
 			drops, err = s.drops(ctx, key)
-		case !wasRead && !mayCreateNamespace:
-			drops = s.knownToDrop(ctx, key)
+		case key == "spec" && keptIfNew && req.method == http.MethodPut:
+			doubtful = append(doubtful, []string{"spec", "finalizers"}) // leaving them out asks to remove them
+		default:
+			mayCreate := keptIfNew && req.contentType == applyPatch
+			drops = !wasRead && !mayCreate && s.knownToDrop(ctx, key)
+			doubtful = append(doubtful, []string{key})
 		}
 		if drops {
 			err = s.wouldDropError(req, JSONPointer(key))
@@ -85,11 +99,10 @@ func (s scope) checkBody(ctx context.Context, req *request, sent Object) (doubtf
 		if err != nil {
 			return nil, err
 		}
-		doubtful = append(doubtful, []string{key})
 	}
 	if s.subresource == "status" { // each kind decides which of these it takes with a status
 		for _, key := range []string{"labels", "annotations", "finalizers", "ownerReferences"} {
-			if value, _ := sent.Get("metadata", key); !countsAsUnset(value) {
+			if value, has := sent.Get("metadata", key); value != nil || has && sent.zerosAreMeant {
 				doubtful = append(doubtful, []string{"metadata", key})
 			}
 		}
@@ -97,39 +110,48 @@ func (s scope) checkBody(ctx context.Context, req *request, sent Object) (doubtf
 	return doubtful, nil
 }
 
-// holdsOtherHalf reports whether a body says something for another endpoint under a
-// top-level key. Mere zeros say nothing, since a struct has them without being asked.
-func (s scope) holdsOtherHalf(req *request, sent Object, key string) bool {
-	// A Node is created with its status, and a Namespace with its spec. See PrepareForCreate
-	// in pkg/registry/core/node/strategy.go in Kubernetes (all versions).
-	isInitial := req.method == http.MethodPost && (s.kind.is(Nodes) || key == "spec")
-	isAllOfAPatch := req.method == http.MethodPatch && len(sent) == 1
-	isGuardedStatus := key == "status" && req.contentType != applyPatch && sent.GetString("metadata", "resourceVersion") != ""
-	zerosCount := req.contentType == jsonPatch || isAllOfAPatch || isGuardedStatus
-	return s.isOtherHalf(key) && !isInitial && (zerosCount || !countsAsUnset(sent[key]))
+// isCopy reports whether obj was read and then lost its version. Its other half has just come along.
+func isCopy(obj Object) bool {
+	created, _ := obj.Get("metadata", "creationTimestamp")
+	return obj.GetString("metadata", "resourceVersion") == "" && !countsAsUnset(created)
 }
 
 // checkStored looks in the response to a write for what was sent at the doubtful paths.
-func (s scope) checkStored(ctx context.Context, req *request, sent Object, response []byte, doubtful [][]string) error {
+func (s scope) checkStored(ctx context.Context, req *request, sent payload, response []byte, doubtful [][]string) error {
 	if len(doubtful) == 0 {
 		return nil
 	}
 	stored := parseObject(response, nil)
 	// The server itself adds to a CRD's status.storedVersions, and clears the status of a Service that
-	// stops being a load balancer. See pkg/registry/customresourcedefinition/strategy.go in
+	// is no load balancer. See pkg/registry/customresourcedefinition/strategy.go in
 	// k8s.io/apiextensions-apiserver, and pkg/registry/core/service/strategy.go in Kubernetes (all versions).
 	listsGrow := req.contentType == applyPatch || req.contentType == strategicPatch || s.kind.is(CustomResourceDefinitions)
+	clearsStatus := s.kind.is(Services) && stored.GetString("spec", "type") != "LoadBalancer"
 	for _, path := range doubtful {
-		if s.kind.is(Services) && path[0] == "status" && stored.GetString("spec", "type") != "LoadBalancer" {
-			continue
+		want, _ := Object{path[0]: whole(sent.Object[path[0]])}.Get(path...)
+		isIn := func(obj Object) bool {
+			got, _ := obj.Get(path...)
+			return includes(got, whole(want), listsGrow)
 		}
-		want, _ := sent.Get(path...)
-		got, _ := stored.Get(path...)
-		if !includes(got, whole(want), listsGrow) && !s.onlyRespelt(ctx, path[0]) {
+		switch {
+		case isIn(stored), path[0] == "status" && clearsStatus:
+		case isIn(respelt(response, sent.typ)), s.takesStatus(ctx, path[0]):
+		default:
 			return s.droppedError(req, JSONPointer(path...))
 		}
 	}
 	return nil
+}
+
+// respelt returns an object as it would be written after being read into a value of type t.
+// Types such as time.Time spell what they have read in their own way.
+func respelt(text []byte, t reflect.Type) Object {
+	view := reflect.New(t).Interface()
+	if json.Unmarshal(text, view) != nil {
+		return nil
+	}
+	obj, _ := toObject(view) // nil has nothing that was sent
+	return obj
 }
 
 // includes reports whether stored has all that is in sent. An absent value equals a zero.
@@ -157,13 +179,7 @@ func includes(stored, sent any, listsGrow bool) bool {
 		}
 		return true
 	}
-	return sent == stored || countsAsUnset(sent) && countsAsUnset(stored) || isSameTime(sent, stored)
-}
-
-// isSameTime reports whether two values spell one time, which time.Time may have written anew.
-func isSameTime(a, b any) bool {
-	var first, second time.Time
-	return convert(a, &first) == nil && convert(b, &second) == nil && first.Equal(second)
+	return sent == stored || countsAsUnset(sent) && countsAsUnset(stored)
 }
 
 func (s scope) wouldDropError(req *request, path string) error {
@@ -190,7 +206,7 @@ func (s scope) advice(path string) string {
 	case !s.isOtherHalf(key):
 		return ""
 	case key == "spec":
-		return `; write a Namespace's spec through Subresource("finalize")`
+		return `; write a Namespace's spec through Subresource("finalize").Replace`
 	}
 	return `; write the status through Subresource("status")`
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,7 +23,7 @@ import (
 // timeout ends. Time spent in change does not count against that timeout. An error from
 // change is returned as it is. If change leaves another resourceVersion in the object, as by
 // assigning an older copy, the error is [ErrConflict] at once. To put an older copy back
-// on purpose, clear its resourceVersion.
+// on purpose, clear its resourceVersion; its other half, such as its status, is then ignored.
 //
 // Every field that T does not declare survives, also in the elements of a list
 // that change edits, moves or removes. If it is not certain which element is
@@ -134,6 +135,7 @@ type updater[T any] struct {
 type edit struct {
 	stored Object // the object as read, or nil if it is missing
 	merged Object // the object to write, or nil if the function changed nothing
+	isCopy bool   // the function put an older copy back on purpose
 }
 
 // run reads, edits and writes until no other writer gets in between.
@@ -231,6 +233,7 @@ func (u updater[T]) edit(current *item) (e edit, err error) {
 	switch version := e.merged.GetString("metadata", "resourceVersion"); version {
 	case e.stored.GetString("metadata", "resourceVersion"):
 	case "":
+		e.isCopy = isCopy(e.merged)
 		err = e.merged.Set(current.text(atVersion), "metadata", "resourceVersion")
 	default:
 		err = u.conflict("Update's function left a copy with resourceVersion %s in the object, which would undo later writes; "+
@@ -281,7 +284,7 @@ func (u updater[T]) write(ctx context.Context, current *item, e edit) (updated T
 		return updated, err
 	}
 	if e.stored == nil || u.opts.lenient {
-		return u.r.write(ctx, req, e.merged, u.opts)
+		return u.r.write(ctx, req, payload{Object: e.merged, typ: reflect.TypeFor[T]()}, u.opts)
 	}
 	if err := u.r.checkEdit(ctx, req, e); err != nil {
 		return updated, err
@@ -329,9 +332,17 @@ func withUID(obj Object, uid string) (Object, error) {
 	return obj, obj.Set(uid, "metadata", "uid")
 }
 
+// mustStore returns the top-level keys under which an edit has a change that must not be dropped.
+func (s scope) mustStore(e edit) []string {
+	return slices.DeleteFunc(changedKeys(e.stored, e.merged), func(key string) bool {
+		movesToData := key == "stringData" && s.kind.is(Secrets)
+		return movesToData || e.isCopy && s.isForeign("/"+key)
+	})
+}
+
 // checkEdit refuses, before the write, a change that the endpoint is known to drop.
 func (s scope) checkEdit(ctx context.Context, req *request, e edit) error {
-	for _, key := range changedKeys(e.stored, e.merged) {
+	for _, key := range s.mustStore(e) {
 		if !s.isOtherHalf(key) {
 			continue
 		}
@@ -345,12 +356,9 @@ func (s scope) checkEdit(ctx context.Context, req *request, e edit) error {
 
 // checkResult looks for a change that is missing from the server's response to a write.
 func (s scope) checkResult(ctx context.Context, req *request, e edit, result Object) error {
-	for _, key := range changedKeys(e.stored, e.merged) {
-		if key == "stringData" && s.kind.is(Secrets) {
-			continue // the server moves it to data
-		}
+	for _, key := range s.mustStore(e) {
 		path := s.droppedPath(JSONPointer(key), e.stored[key], e.merged[key], result[key])
-		if path != "" && !s.onlyRespelt(ctx, key) {
+		if path != "" && !s.takesStatus(ctx, key) {
 			return s.droppedError(req, path)
 		}
 	}
@@ -364,7 +372,7 @@ func (s scope) isForeign(path string) bool {
 		return s.isOtherHalf(key)
 	case "status":
 		return key != "status"
-	case "scale", "finalize":
+	case "scale":
 		return key != "spec"
 	case "resize":
 		return !strings.Contains(path, "/resources/")
@@ -379,6 +387,9 @@ func (s scope) isForeign(path string) bool {
 // or defaults it, as when "1000m" replaces "1". So only what was added counts,
 // unless the value is foreign.
 func (s scope) droppedPath(path string, stored, sent, result any) string {
+	if path == "/metadata/managedFields" { // the server keeps these as it sees fit
+		return ""
+	}
 	stored, result = whole(stored), whole(result)
 	if members, isMap := sent.(map[string]any); isMap {
 		storedMembers, _ := stored.(map[string]any)

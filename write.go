@@ -9,6 +9,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -24,11 +25,11 @@ import (
 // Here and in the other writes, apiVersion, kind and namespace are filled in, as is the name
 // from WithName; obj itself is never changed.
 //
-// A write stores what was written, or fails. An unknown field and a string that is not UTF-8
-// are [ErrInvalid]. So is a status that is sent without Subresource("status"), if the kind has
-// that, and a spec that is sent through it. An object that was read may be sent back or copied
-// with both halves. If you changed its other half, the rest is stored, and the object is
-// returned with the error.
+// In every write, an unknown field and a string that is not UTF-8 are [ErrInvalid]. So is a
+// status that is sent without Subresource("status"), if the kind has that, and a spec that is
+// sent through it. An object that was read may be sent back with both halves. If you changed the
+// other half, the rest is stored, and the object is returned with the error. Without its
+// resourceVersion, or given to Create, such an object is a copy, whose other half is ignored.
 func (r Resource[T]) Create(ctx context.Context, obj T, opts ...Option) (created T, err error) {
 	o, err := gatherOptions("Create", opts, "Lenient")
 	if err != nil {
@@ -184,11 +185,11 @@ func (r Resource[T]) writeObject(ctx context.Context, method string, value any, 
 	if err != nil {
 		return written, err
 	}
-	return r.write(ctx, req, obj, o)
+	return r.write(ctx, req, payload{Object: obj, typ: reflect.TypeOf(value)}, o)
 }
 
-// write sends a request whose response is the written object. Sent is the tree of its body.
-func (r Resource[T]) write(ctx context.Context, req *request, sent Object, o options) (written T, err error) {
+// write sends a request whose response is the written object.
+func (r Resource[T]) write(ctx context.Context, req *request, sent payload, o options) (written T, err error) {
 	var doubtful [][]string
 	if !o.lenient {
 		doubtful, err = r.checkBody(ctx, req, sent)

@@ -64,6 +64,8 @@ func TestWritesRefuseTheOtherHalf(t *testing.T) {
 			errOf(r.Patch(ctx, "web", merge(`{"spec":{"replicas":7},"status":{"replicas":3}}`))),
 			errOf(r.Patch(ctx, "web", merge(`{"status":{"replicas":0}}`))),
 			errOf(r.Patch(ctx, "web", merge(`{"status":null}`))),
+			errOf(r.Patch(ctx, "web", merge(`{"spec":{"replicas":7},"status":{"replicas":0}}`))),
+			errOf(r.Apply(ctx, "m", object(t, `{"status":{"replicas":0}}`))),
 			errOf(r.Patch(ctx, "web", kube.JSONPatch(kube.PatchOp{Op: "replace", Path: "/status/replicas", Value: 0}))),
 			errOf(r.Patch(ctx, "web", kube.JSONPatch(kube.PatchOp{Op: "remove", Path: "/status"}))),
 			errOf(r.Patch(ctx, "web", kube.JSONPatch(kube.PatchOp{Op: "move", From: "/status/replicas", Path: "/spec/replicas"}))),
@@ -79,11 +81,17 @@ func TestWritesRefuseTheOtherHalf(t *testing.T) {
 			fails(t, err, kube.ErrInvalid, "would drop the change to /spec", "the status subresource")
 		}
 		must(r.Patch(ctx, "web", kube.JSONPatch(kube.PatchOp{Op: "test", Path: "/status/replicas", Value: 1})))(t)
+		must(r.Patch(ctx, "web", kube.MergePatch(struct {
+			Spec   kube.Object    `json:"spec"`
+			Status map[string]int `json:"status"`
+		}{Spec: kube.Object{}})))(t) // a struct's zeros say nothing
 		equal(t, must(r.Get(ctx, "web"))(t), stored)
 		fails(t, errOf(status.Patch(ctx, "web", merge(`{"metadata":{"labels":{"a":"b"}}}`))), kube.ErrInvalid, "dropped the change to /metadata/labels")
 	}
 	node := object(t, `{"status":{"capacity":{"memory":"1024Mi"}}}`)
-	must(kube.For[kube.Object](c, kube.Nodes).WithName(c.Namespace()).Create(ctx, node, kube.DryRun()))(t)
+	nodes := kube.For[kube.Object](c, kube.Nodes).WithName(c.Namespace())
+	must(nodes.Create(ctx, node, kube.DryRun()))(t)
+	must(nodes.Apply(ctx, "m", object(t, `{"status":{"capacity":{"cpu":"1"}}}`), kube.DryRun()))(t)
 	must(kube.For[kube.Object](c, widgets(t, c)).WithName("a").Create(ctx, kube.Object{"status": kube.Object{"since": time.Time{}}}))(t)
 }
 
@@ -118,9 +126,23 @@ func TestAnObjectThatWasReadMayBeSentBack(t *testing.T) {
 		}
 		guarded := fmt.Sprintf(`{"metadata":{"resourceVersion":%q},"status":{"replicas":0}}`, read.Meta().ResourceVersion)
 		fails(t, errOf(r.Patch(ctx, "web", merge(guarded))), kube.ErrInvalid, "dropped the change to /status")
+		fails(t, errOf(status.Patch(ctx, "web", merge(`{"metadata":{"labels":{"a":null}}}`))), kube.ErrInvalid, "dropped the change to /metadata/labels")
+		read = must(r.Get(ctx, "web"))(t)
 		check(t, read.Set(7, "spec", "replicas"))
 		fails(t, errOf(status.Replace(ctx, read)), kube.ErrInvalid, "dropped the change to /spec")
 	}
+}
+
+func TestAnOlderCopyIsPutBackWithoutItsOtherHalf(t *testing.T) {
+	t.Parallel()
+	r, ctx := kube.For[kube.Object](kubetest.Client(t), kube.Deployments), t.Context()
+	old := must(r.Create(ctx, object(t, deploymentJSON)))(t)
+	must(r.Patch(ctx, "web", merge(`{"spec":{"replicas":7}}`)))(t)
+	must(r.Subresource("status").Patch(ctx, "web", merge(`{"status":{"replicas":7}}`)))(t)
+	old.Delete("metadata", "resourceVersion")
+	got := must(r.Update(ctx, "web", func(o *kube.Object) error { *o = old; return nil }))(t)
+	equal(t, field(t, got, "spec"), field(t, old, "spec"))
+	equal(t, field(t, got, "status"), `{"replicas":7}`)
 }
 
 func TestAStatusMayComeBackInAnotherForm(t *testing.T) {
@@ -189,7 +211,10 @@ func TestANamespacesSpecNeedsItsSubresource(t *testing.T) {
 	const finalizers = `{"spec":{"finalizers":["a.io/b"]}}`
 	namespace := must(namespaces.Get(ctx, name))(t)
 	check(t, namespace.Set([]string{"kubernetes", "a.io/b"}, "spec", "finalizers"))
+	emptied := must(namespaces.Get(ctx, name))(t)
+	emptied.Delete("spec", "finalizers")
 	for _, err := range []error{
+		errOf(namespaces.Replace(ctx, emptied, kube.DryRun())),
 		errOf(namespaces.Replace(ctx, namespace)),
 		errOf(namespaces.Patch(ctx, name, merge(`{"spec":{"finalizers":null}}`))),
 		errOf(namespaces.Patch(ctx, name, kube.JSONPatch(kube.PatchOp{Op: "remove", Path: "/spec/finalizers/0"}))),
