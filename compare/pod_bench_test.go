@@ -34,6 +34,11 @@ func BenchmarkPodStreams(b *testing.B) {
 			testkit.Check(b, client.run(b.Context(), append(head, "/dev/zero"), kube.StreamOptions{Stdout: &stdout}))
 			wantLargeStream(b, int64(stdout))
 		})
+		measureStream(b, "StdoutAfterStdin/"+client.name, func(b *testing.B) {
+			var stdout byteCount
+			testkit.Check(b, client.run(b.Context(), append(head, "/dev/zero"), kube.StreamOptions{Stdin: noise(0), Stdout: &stdout}))
+			wantLargeStream(b, int64(stdout))
+		})
 		measureStream(b, "Stdin/"+client.name, func(b *testing.B) {
 			script := fmt.Sprintf("test $(head -c %d | wc -c) = %[1]d", largeStream)
 			testkit.Check(b, client.run(b.Context(), shell(script), kube.StreamOptions{Stdin: noise(largeStream), Stdout: io.Discard}))
