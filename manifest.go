@@ -645,8 +645,3 @@ func inAnyVersion(resources []APIResource, k Kind) (Kind, bool) {
 	}
 	return Kind{}, false
 }
-
-func (d *discovery) serves(k Kind) bool {
-	_, ok := findResource(d.resources, k)
-	return ok
-}
