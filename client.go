@@ -145,13 +145,6 @@ func newClient(config Config) (c *Client, err error) {
 	return c, nil
 }
 
-func (c *Client) check() error {
-	if c == nil || c.transport == nil {
-		return errors.New("kube: the Client was not made by NewClient")
-	}
-	return nil
-}
-
 // rawRequest describes a request that the caller built.
 func rawRequest(req *http.Request) *request {
 	r := &request{method: cmp.Or(req.Method, http.MethodGet), path: req.URL.EscapedPath(), stream: true}

@@ -128,14 +128,6 @@ func (r Resource[T]) withErr(err error) Resource[T] {
 	return r
 }
 
-// check returns the first mistake in building the resource.
-func (s scope) check() error {
-	if s.client == nil {
-		return errors.New("kube: the Resource has no client; make one with For and NewClient")
-	}
-	return cmp.Or(s.client.check(), s.err)
-}
-
 func (s scope) errorf(format string, args ...any) error {
 	return errors.New(shorten("kube: " + s.kind.String() + ": " + fmt.Sprintf(format, args...)))
 }
