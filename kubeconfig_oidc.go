@@ -339,7 +339,7 @@ func (e *tokenEdit) set(name, value string) error {
 // editedTexts returns the text with the setting written in several ways. The way
 // closest to the file's style comes first.
 func (e *tokenEdit) editedTexts(name, value string) (texts []string) {
-	quoted, _ := encode(value) // a string always encodes
+	quoted, _ := json.Marshal(value) // a string always encodes
 	_, old := e.source.member(name)
 	if old != nil {
 		start, end := e.offset(old.start), e.offset(old.end)

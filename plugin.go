@@ -100,7 +100,7 @@ func (p *pluginRunner) run(ctx context.Context) ([]byte, error) {
 
 // info returns the value of $KUBERNETES_EXEC_INFO.
 func (p *pluginRunner) info(interactive bool) (_ []byte, err error) {
-	spec := Object{"interactive": interactive}
+	spec := map[string]any{"interactive": interactive}
 	if p.ProvideClusterInfo {
 		cluster := p.cluster
 		if p.caFile != "" {
@@ -110,7 +110,7 @@ func (p *pluginRunner) info(interactive bool) (_ []byte, err error) {
 		}
 		spec["cluster"] = cluster
 	}
-	return encode(Object{"kind": "ExecCredential", "apiVersion": p.APIVersion, "spec": spec})
+	return json.Marshal(map[string]any{"kind": "ExecCredential", "apiVersion": p.APIVersion, "spec": spec})
 }
 
 // A yamlConverter reads YAML. An *ExecPlugin is one if the yaml files are in the package.
