@@ -119,6 +119,7 @@ func (c *Client) Discover(ctx context.Context) ([]APIResource, error) {
 // Lookup returns the kind that kubectl would take a name for. The name is a plural,
 // a singular, a short name or a kind, in upper or lower case. A group may follow, as
 // in "deployments.apps", or a version and a group, as in "deployments.v1.apps".
+// Unlike kubectl, it honours a version after a short name too.
 //
 // If several resources match, a plural or singular wins over a short name, and then
 // the group and the version that the server prefers. If none matches the error is

@@ -93,8 +93,8 @@ func (r Resource[T]) DeleteAll(ctx context.Context, opts ...Option) error {
 		return r.errorf("DeleteAll would ignore filters that run in the client; List, then Delete each")
 	case len(r.selectors()) == 0:
 		return r.errorf("DeleteAll needs a selector")
-	case len(r.nameFilters) > 0 && !r.kind.isBuiltIn():
-		return r.errorf("DeleteAll cannot select by name, since a server that ignores it would delete every object; use Delete")
+	case r.mayIgnoreSelector():
+		return r.errorf("DeleteAll cannot select by name or namespace, since a server that ignores that would delete every object; use Delete")
 	case o.policy == "" && orphansByDefault(r.kind):
 		return deleteByFinalizers(ctx, As[finalized](r), o)
 	}
@@ -278,6 +278,14 @@ func (s scope) deleteCollection(ctx context.Context, o options) error {
 	}
 	req.query = s.selectors()
 	return s.sendDelete(ctx, req, o.deletion())
+}
+
+// mayIgnoreSelector reports whether the server might accept a field selector and not apply it. An
+// aggregated server accepts the name and the namespace unasked, and other fields only if it supports them.
+// See DefaultMetaV1FieldSelectorConversion in pkg/runtime/conversion.go in k8s.io/apimachinery (all versions).
+func (s scope) mayIgnoreSelector() bool {
+	byMetadata := s.name != "" || slices.ContainsFunc(s.fields, func(term string) bool { return strings.HasPrefix(term, "metadata.") })
+	return byMetadata && !s.kind.isBuiltIn()
 }
 
 // deleteByFinalizers deletes a collection with the policy that each object needs.

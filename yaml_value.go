@@ -183,7 +183,7 @@ func (v *yamlValue) toJSON() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return encode(tree)
+	return json.Marshal(tree)
 }
 
 // decode stores the value in to, and matches struct fields by their yaml tags. It never

@@ -71,7 +71,7 @@ func TestDeleteAllTakesANameOnlyForABuiltInKind(t *testing.T) {
 		must(r.Create(ctx, newMap("a")))(t)
 		must(r.Create(ctx, newMap("b")))(t)
 	}
-	for _, named := range []kube.Resource[configMap]{custom.WithName("a"), custom.WithField("metadata.name", "a"), custom.WithoutField("metadata.name", "b")} {
+	for _, named := range []kube.Resource[configMap]{custom.WithName("a"), custom.WithField("metadata.name", "a"), custom.WithoutField("metadata.namespace", "b")} {
 		fails(t, named.DeleteAll(ctx), nil, "cannot select by name")
 	}
 	equal(t, names(must(custom.List(ctx))(t)), []string{"a", "b"})
