@@ -235,9 +235,7 @@ func (rec *reconciler) run() {
 	}
 	rec.start()
 	for _, trigger := range rec.opts.Triggers {
-		if trigger.channel != nil {
-			receiving.Go(func() { rec.receive(trigger.channel, done) })
-		}
+		receiving.Go(func() { rec.receive(trigger.channel, done) })
 	}
 	following.Wait()
 	rec.stop()
@@ -266,8 +264,7 @@ func (rec *reconciler) stop() {
 // onBatch runs in the goroutine of the input's watch.
 func (rec *reconciler) onBatch(in input, b batch) {
 	for _, c := range b.changes {
-		e := &inputEvent{c, in.store, cmp.Or(orZero(c.now).version, b.version), !b.listedAt.IsZero()}
-		rec.wake(in.keys(c), e)
+		rec.wake(in.keys(c), &inputEvent{c, in.store, cmp.Or(orZero(c.now).version, b.version), !b.listedAt.IsZero()})
 	}
 	if in.store == rec.store && !b.listedAt.IsZero() {
 		rec.mu.Lock()
@@ -339,7 +336,7 @@ func (rec *reconciler) follow(in input) {
 	}
 }
 
-// receive wakes the keys that a channel brings, until done is closed.
+// receive wakes the keys that a channel brings, until done is closed. A nil channel brings none.
 func (rec *reconciler) receive(keys <-chan Key, done <-chan struct{}) {
 	for {
 		select {
@@ -494,12 +491,13 @@ func (rec *reconciler) settle(key Key, state *keyState, err error, exists bool) 
 	defer rec.mu.Unlock()
 	state.running = false
 	state.queued = state.queued || len(state.undecided) > 0 // no event waits for a write that outlives its run
+	state.undecided = nil
 	if isFailure(err) {
 		state.failures++
 	} else {
 		state.failures = 0
 		state.queued = state.queued || state.ownChange
-		clear(state.writes)
+		state.streak.writes, state.writes = state.writes, map[writeID]*write{}
 	}
 	delay := rec.opts.delay(err, state.failures, exists)
 	rec.countRunLocked(key, &state.streak, delay)

@@ -65,7 +65,8 @@ func (rec *reconciler) hook(key Key, state *keyState, exists bool) requestHook {
 			if store == rec.store && sameCluster {
 				rec.markLocked(w, earlier)
 			}
-			if w.version == "" || w.version != cached.version {
+			unchanged := w.version == cached.version || state.streak.writes[writeID{w.uid, w.version}] != nil
+			if w.version == "" || !unchanged {
 				rec.noteChangeLocked(key, &state.streak, ByName(ref.Kind, w.key))
 			}
 			w.uid = cmp.Or(w.uid, cached.uid) // an eviction's response has none
@@ -304,7 +305,8 @@ type streak struct {
 	runs     int
 	pause    time.Duration // after the last of them
 	pauseEnd time.Time
-	changed  bool // the run under way is one of them
+	changed  bool               // the run under way is one of them
+	writes   map[writeID]*write // of the last run that succeeded, to know the versions that the cache lacks
 	// Another key changes the same object. Each key then finds nothing to do when its own
 	// write wakes it, so such a run does not end the streak.
 	contested bool

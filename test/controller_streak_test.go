@@ -237,3 +237,46 @@ func TestKeysAtRestHoldNoMemory(t *testing.T) {
 		}
 	})
 }
+
+// No cache has the object, so only the responses can tell that its version stays the same.
+func TestUnchangedObjectOutsideTheCacheDoesNotSlowAKey(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var writes atomic.Int32
+		w := newLateWatch(t, mapAt("1", "old"), func(*lateWatch) (*http.Response, error) {
+			writes.Add(1)
+			return respond(200, `{"metadata":{"name":"b","namespace":"other","uid":"b","resourceVersion":"2"}}`)
+		})
+		opts := kube.ReconcileOptions{Triggers: []kube.Trigger{kube.FromChannel(w.wake)}}
+		startReconcile(t, w.maps, opts, func(ctx context.Context, _ kube.Key, _ *configMap) error {
+			return errOf(w.maps.InNamespace("other").Patch(ctx, "b", merge(`{}`)))
+		})
+		for range 100 {
+			pass(100 * time.Millisecond)
+			w.run()
+		}
+		equal(t, writes.Load(), 101)
+	})
+}
+
+func TestChangeDuringAWriteThatOutlivesItsRunCausesOneRun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newLateWatch(t, mapAt("1", "old"), func(w *lateWatch) (*http.Response, error) {
+			w.events <- w.store(mapAt("2", "another writer's"))
+			<-time.After(2 * time.Second)
+			return respond(409, statusJSON(409, "Conflict", "it has changed", ""))
+		})
+		var runs atomic.Int32
+		startReconcile(t, w.maps, kube.ReconcileOptions{}, func(ctx context.Context, _ kube.Key, _ *configMap) error {
+			if runs.Add(1) == 1 {
+				go func() { _ = w.patch(ctx) }() // it is refused
+			}
+			<-time.After(10 * time.Millisecond)
+			return nil
+		})
+		pass(time.Second)
+		during := runs.Load()
+		pass(2 * time.Second)
+		equal(t, during, 2)
+		equal(t, runs.Load(), 2)
+	})
+}
