@@ -43,7 +43,7 @@ func (r Resource[T]) Exec(ctx context.Context, name string, command []string, op
 
 // Attach connects to the main process of a container, until that process or the
 // context ends. It is otherwise like [Resource.Exec], but reports no exit code: that
-// is in the pod's status. Stdin and TTY need the same settings in the container's spec.
+// is in the pod's status. Stdin needs stdin in the container's spec, and TTY must equal its tty.
 // Unless that spec has stdinOnce, closing the input only detaches from the process, so
 // set KeepStdinOpen to get the output that follows.
 //
@@ -151,17 +151,14 @@ func (c *Client) streamProcess(ctx context.Context, req *request, o StreamOption
 // needsSPDY reports whether the input must be closed, which WebSocket with protocolV4 cannot do.
 func (o StreamOptions) needsSPDY() bool { return o.Stdin != nil && !o.KeepStdinOpen && !o.TTY }
 
-// outputs says which outputs to ask for. The node demands at least one stream.
-func (o StreamOptions) outputs() (stdout, stderr bool) {
-	stderr = o.Stderr != nil && !o.TTY
-	return o.Stdout != nil || !stderr, stderr
-}
-
 func (o StreamOptions) addTo(query url.Values) {
 	if o.Container != "" {
 		query.Set("container", o.Container)
 	}
-	stdout, stderr := o.outputs()
+	// Attach uses the tty of the container's spec (GetAttach in pkg/kubelet/kubelet_pods.go, 1.34),
+	// and over SPDY would wait forever for a stream of sizes. With stderr, the node refuses instead.
+	stderr := o.needsSPDY() || (o.Stderr != nil && !o.TTY)
+	stdout := o.Stdout != nil || !stderr // the node demands at least one stream
 	query.Set("stdin", strconv.FormatBool(o.Stdin != nil))
 	query.Set("stdout", strconv.FormatBool(stdout))
 	query.Set("stderr", strconv.FormatBool(stderr))
@@ -243,9 +240,7 @@ func (p *process) receive() ([]byte, error) {
 
 // output returns a writer that stops with the stream.
 func (p *process) output(name string, w io.Writer) io.Writer {
-	if w == nil {
-		w = io.Discard
-	}
+	w = cmp.Or(w, io.Discard)
 	return writerFunc(func(data []byte) (int, error) {
 		if err := p.stream.ctx.Err(); err != nil {
 			return 0, err

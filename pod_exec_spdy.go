@@ -47,14 +47,11 @@ func (p *process) sendOverSPDY() {
 		zlibStart = ""
 		_ = p.stream.write(appendSPDYFrame(nil, spdySynStream, 0, payload), 0) // receive reports a broken connection
 	}
-	stdout, stderr := p.outputs()
 	open(stdinChannel, "stdin")
-	if stdout {
+	if p.Stdout != nil {
 		open(stdoutChannel, "stdout")
 	}
-	if stderr {
-		open(stderrChannel, "stderr")
-	}
+	open(stderrChannel, "stderr")
 	open(statusChannel, "error")
 	if p.sendInput() {
 		_ = p.stream.write(appendSPDYFrame(nil, spdyStreamID(stdinChannel), spdyFin, nil), 0)

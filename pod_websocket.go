@@ -54,6 +54,9 @@ func (c *Client) upgrade(ctx context.Context, r *request, p protocol) (*podStrea
 		req.Header.Set(field.name, field.value)
 	}
 	resp, err := c.send(r, req)
+	if errors.Is(err, io.EOF) && !errors.As(err, new(unsentError)) {
+		return nil, fmt.Errorf("%w: the connection was closed with no response (%s)", err, p.proxyHint)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -131,6 +131,7 @@ func splice(a, b net.Conn) {
 func (n *testNode) testWebSocketOnlyProxy(t *testing.T) {
 	for name, refuse := range map[string]func(http.ResponseWriter, *http.Request, http.Handler){
 		"an empty 403": func(w http.ResponseWriter, _ *http.Request, _ http.Handler) { w.WriteHeader(http.StatusForbidden) },
+		"hangs up":     func(http.ResponseWriter, *http.Request, http.Handler) { panic(http.ErrAbortHandler) },
 		"a page of its own": func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
 			w.WriteHeader(http.StatusBadRequest)
 			_, _ = io.WriteString(w, "<html><body>Bad Request</body></html>")

@@ -62,7 +62,7 @@ func serveNode(certDir string) {
 	log.Fatal(http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		path, err := streamPath(server, req)
 		if err != nil {
-			http.Error(w, err.Error(), http.StatusBadRequest)
+			_ = streaming.WriteError(err, w)
 			return
 		}
 		req.URL.Path = path
@@ -87,7 +87,8 @@ func streamPath(server streaming.Server, req *http.Request) (string, error) {
 		return "", err
 	}
 	if verb == "attach" {
-		resp, err := server.GetAttach(&runtimeapi.AttachRequest{ContainerId: last, Stdin: o.Stdin, Stdout: o.Stdout, Stderr: o.Stderr, Tty: o.TTY})
+		tty := last == "console" // a kubelet goes by the container's spec, whatever the request says
+		resp, err := server.GetAttach(&runtimeapi.AttachRequest{ContainerId: last, Stdin: o.Stdin, Stdout: o.Stdout, Stderr: o.Stderr, Tty: tty})
 		return resp.GetUrl(), err
 	}
 	resp, err := server.GetExec(&runtimeapi.ExecRequest{
@@ -185,8 +186,8 @@ func startStreamCluster(t testing.TB) *streamCluster {
 	return &streamCluster{plane, dir, must(strconv.Atoi(strings.TrimSuffix(version.Minor, "+")))(t) >= 30}
 }
 
-// A testNode runs the pod "web", whose containers are "main" and "side", and the pod
-// "solo", which has one.
+// A testNode runs the pod "web", whose containers are "main", "side" and "console",
+// and the pod "solo", which has one.
 type testNode struct {
 	*streamCluster
 	config *kube.Config // the administrator, in the pods' namespace
@@ -215,7 +216,7 @@ func (c *streamCluster) startNode(t testing.TB) *testNode {
 		"daemonEndpoints": kube.Object{"kubeletEndpoint": kube.Object{"Port": n.port}},
 	}}))(t)
 	n.pods = kube.For[kube.Object](client, kube.Pods)
-	containers := []kube.Object{{"name": "main", "image": "x"}, {"name": "side", "image": "x"}}
+	containers := []kube.Object{{"name": "main", "image": "x"}, {"name": "side", "image": "x"}, {"name": "console", "image": "x", "stdin": true, "tty": true}}
 	for name, containers := range map[string][]kube.Object{"web": containers, "solo": containers[:1]} {
 		must(n.pods.WithName(name).Create(t.Context(), kube.Object{"spec": kube.Object{"nodeName": n.config.Namespace, "containers": containers}}))(t)
 	}

@@ -182,6 +182,16 @@ func (n *testNode) testContainersAndAttach(t *testing.T) {
 	got := outcomeOf(t, attach, nil, kube.StreamOptions{Container: "side", Stdin: strings.NewReader("hello\n")})
 	equal(t, got, outcome{Stdout: "this is side\n", Stderr: "got hello\n"})
 	equal(t, outcomeOf(t, attach, nil, kube.StreamOptions{Container: "main"}), outcome{Stdout: "this is main\n", Stderr: "got \n"})
+
+	// Without TTY, a container that has a terminal is refused, and the call does not hang.
+	ctx, cancel := context.WithTimeout(t.Context(), testkit.WaitLimit)
+	defer cancel()
+	console := kube.StreamOptions{Container: "console", Stdin: strings.NewReader("hello\n"), Stdout: io.Discard}
+	err := attach(ctx, nil, console)
+	wantError(t, err, nil, "tty")
+	testkit.Lacks(t, fmt.Sprint(err), "KeepStdinOpen")
+	console.TTY = true
+	testkit.Check(t, attach(ctx, nil, console))
 }
 
 // start runs a command in the background, and returns its output and its result.
