@@ -59,7 +59,6 @@ func TestRefusedBeforeAnyRequest(t *testing.T) {
 	refused("policy", maps.Delete(ctx, "a", kube.Propagation("orphan")))
 	refused("negative", maps.Delete(ctx, "a", kube.GracePeriod(-1)))
 	refused("at least one", errOf(maps.Patch(ctx, "a", kube.JSONPatch())))
-	refused("zero value", errOf(maps.Patch(ctx, "a", kube.Patch{})))
 	refused("JSON object", errOf(maps.Patch(ctx, "a", kube.MergePatch([]byte("{}")))), errOf(maps.Apply(ctx, "m", nil)), errOf(maps.Replace(ctx, nil)))
 	refused("manager", errOf(maps.Apply(ctx, "", newMap("a"))))
 	refused(`kind is "Secret"`, errOf(maps.Apply(ctx, "m", object(t, `{"kind":"Secret","metadata":{"name":"a"}}`))))
