@@ -200,7 +200,12 @@ func (t *transport) openPool(req *http.Request) *pool {
 	shared.ForceAttemptHTTP2 = offersHTTP2(t.tls)
 	upgrades := t.httpTransport(alive, req)
 	upgrades.TLSClientConfig.NextProtos, upgrades.DisableKeepAlives = nil, true
-	return newPool(shared, upgrades, closeAll, &t.http1)
+	p := &pool{transport: shared, upgrades: upgrades, closeAll: closeAll, http1: &t.http1, dialing: make(chan struct{}, http1Dials)}
+	for range http1Dials - 1 {
+		p.dialing <- struct{}{}
+	}
+	p.noteProtocol(!t.http1.Load())
+	return p
 }
 
 // httpTransport returns an HTTP/1.1 transport whose connections are closed when alive ends.
@@ -307,17 +312,8 @@ type pool struct {
 	http1   *atomic.Bool // the latest connection, of this pool or an earlier one, was not HTTP/2
 }
 
-func newPool(transport, upgrades *http.Transport, closeAll context.CancelFunc, http1 *atomic.Bool) *pool {
-	p := &pool{transport: transport, upgrades: upgrades, closeAll: closeAll, http1: http1, dialing: make(chan struct{}, http1Dials)}
-	for range http1Dials - 1 {
-		p.dialing <- struct{}{}
-	}
-	p.noteProtocol(!http1.Load())
-	return p
-}
-
 func (p *pool) roundTrip(req *http.Request) (*http.Response, error) {
-	if isUpgrade(req) {
+	if req.Header.Get("Upgrade") != "" {
 		return newDelivery(req.Context(), req, true, func(bool) {}).send(p.upgrades)
 	}
 	dialed, err := p.waitToDial(req)
@@ -364,8 +360,6 @@ func (p *pool) noteProtocol(http2 bool) {
 		})
 	}
 }
-
-func isUpgrade(req *http.Request) bool { return req.Header.Get("Upgrade") != "" }
 
 func isHTTP2(conn net.Conn) bool {
 	secured, isTLS := conn.(*tls.Conn)

@@ -68,9 +68,7 @@ func (f *feed) advanceCheck() error {
 	case c.err == nil:
 		return f.startCatchingUp()
 	default: // this is no outage, since the stream goes on
-		f.notePaging(c.list, c.err)
-		f.check = nil
-		f.checkWithin(max(min(f.opts.Relist, checkRetryDelay), retryAfter(c.err)))
+		f.postponeCheck()
 		f.warn("watch cannot check for missed changes", c.err)
 	}
 	return nil
@@ -88,6 +86,13 @@ func (f *feed) startCheck() {
 		defer cancel()
 		c.err = c.list.read(ctx)
 	}()
+}
+
+// postponeCheck ends a check whose list has failed, and plans another.
+func (f *feed) postponeCheck() {
+	f.notePaging(f.check.list, f.check.err)
+	f.checkWithin(max(min(f.opts.Relist, checkRetryDelay), retryAfter(f.check.err)))
+	f.check = nil
 }
 
 // cancelCheck gives up the check that is under way, and the one that is planned.

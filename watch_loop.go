@@ -552,11 +552,11 @@ func (s resuming) step(f *feed) (state, error) {
 	// A check shows the server's version too and, unlike a relist, skips no event.
 	f.startCheck()
 	<-f.check.listed
-	failure := f.check.err
-	switch end := f.advanceCheck(); {
-	case failure != nil:
+	if f.check.err != nil { // part of the outage, so it gets no warning of its own
+		f.postponeCheck()
 		return resuming{}, err
-	case errors.Is(end, errWentBack):
+	}
+	if errors.Is(f.startCatchingUp(), errWentBack) {
 		return listing{}, nil
 	}
 	return streaming{}, nil

@@ -2,7 +2,9 @@ package kube_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"strconv"
 	"strings"
@@ -63,6 +65,36 @@ func TestObjectsThatKeepChangingAndDoNotFitGetALineAMinute(t *testing.T) {
 		}
 		equal(t, []int{linesWith(logs, "o0 does not fit"), linesWith(logs, "o1 does not fit"), len(logs.all())}, []int{5, 5, 10})
 	})
+}
+
+func TestServerThatGoesAwayIsLoggedAsOneOutage(t *testing.T) {
+	for lasts, want := range map[time.Duration][]string{
+		12 * time.Second: nil,
+		time.Minute:      {"watch is failing", "watch works again"},
+	} {
+		t.Run(lasts.String(), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				logs, gone := defaultLog(t), time.Now().Add(time.Minute)
+				c := faulty(t, func(req *http.Request) (*http.Response, error) {
+					switch away := time.Since(gone); {
+					case away >= 0 && away < lasts:
+						return nil, errors.New("connection refused")
+					case !isWatch(req):
+						return respond(200, pageJSON("1", ""))
+					case away < 0:
+						return slowly(req, "", -away, io.ErrUnexpectedEOF)
+					}
+					return hanging(req.Context(), "")
+				})
+				testkit.Go(t, kube.NewCache(configMaps(c), nil).Run)
+				pass(4 * time.Minute)
+				contains(t, logs.String(), want...)
+				if len(logs.all()) != len(want) {
+					t.Errorf("want only the lines %q, got:\n%s", want, logs)
+				}
+			})
+		})
+	}
 }
 
 func TestWaitForACacheThatNobodyRunsIsLogged(t *testing.T) {
