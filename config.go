@@ -86,7 +86,7 @@ func (c Config) LogValue() slog.Value {
 		slog.String("credentials", cmp.Or(strings.Join(c.credentialKinds(), ","), "none")))
 }
 
-// Format prints what LogValue gives, whatever the verb.
+// Format prints what LogValue gives, in place of the fields.
 func (c Config) Format(f fmt.State, _ rune) { _, _ = fmt.Fprint(f, "kube.Config", c.LogValue()) }
 
 // ExecPlugin is a program that prints a token or a client certificate, as in the
@@ -108,7 +108,7 @@ type ExecPlugin struct {
 // LogValue leaves out the arguments and the environment, which may hold secrets.
 func (p ExecPlugin) LogValue() slog.Value { return slog.GroupValue(slog.String("command", p.Command)) }
 
-// Format prints what LogValue gives, whatever the verb.
+// Format prints what LogValue gives, in place of the fields.
 func (p ExecPlugin) Format(f fmt.State, _ rune) {
 	_, _ = fmt.Fprint(f, "kube.ExecPlugin", p.LogValue())
 }

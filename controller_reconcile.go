@@ -26,7 +26,7 @@ import (
 //
 // A key never runs twice at once. Changes that arrive while it waits are folded
 // into that run, and those during a run lead to one more. After an error or a panic
-// the key is retried with backoff until a run succeeds, even if its object is gone. A change
+// the key is retried with backoff until a run succeeds, even if its object is gone. A change usually
 // ends the backoff early, unless the failed run made that change. At most 100 retries
 // start each second, and they take turns with other runs. See also [RequeueAfter].
 //

@@ -289,7 +289,8 @@ func (p *process) sendSizes() {
 	}
 }
 
-// exitError returns nil if the status that ended a stream says success.
+// exitError returns nil if the status that ended a stream says success. For the exit code, see
+// ServeExec in pkg/cri/streaming/remotecommand/exec.go in k8s.io/kubelet (all versions).
 func exitError(req *request, report []byte) error {
 	var outcome struct{ Status string }
 	if json.Unmarshal(report, &outcome) == nil && outcome.Status == "Success" {

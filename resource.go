@@ -44,7 +44,10 @@ type Resource[T any] struct {
 // k8s.io/api. It needs no methods and no metadata field. A T is filled as
 // json.Unmarshal would fill it, but what it does not declare is neither decoded
 // nor kept. If it declares only metadata, lists and watches fetch only that.
-// Fields that you write need json tags, because the server is case-sensitive.
+//
+// As in Kubernetes, a json tag names exactly one key. A field without a tag is read
+// from a key in any case, and cannot be written. In an interface, an integer that a
+// float64 would change is a json.Number.
 func For[T any](c *Client, kind Kind) Resource[T] {
 	target := c.targetOf(reflect.TypeFor[T]())
 	return Resource[T]{scope: scope{client: c, kind: kind, shape: target.shape, target: target}}

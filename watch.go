@@ -59,7 +59,8 @@ type WatchOptions struct {
 	// 10 min if zero. After 1.1 times what was asked, the client gives the stream up.
 	ServerTimeout time.Duration
 	// Relist is about how often the watch makes a check: a list, beside the running stream,
-	// that looks for missed changes. It is 10 min if zero, and never if negative.
+	// that looks for missed changes. It is 10 min if zero, and never if negative. Despite its
+	// name, it has no effect on relists, which replace a stream that cannot be resumed.
 	Relist time.Duration
 	// ResourceVersion starts after that version, without Added events for what
 	// existed then. The watch still lists that state, which it needs to recover from

@@ -364,8 +364,9 @@ func (f *feed) onLine(s *stream, reader *pruner, line []byte) error {
 	if err != nil {
 		return err
 	}
-	// A bookmark brings only a version. Some servers put an old version on an event. Never
-	// go back to that one, or resuming would replay events.
+	// A bookmark brings only a version. Never go back to an older one, or resuming would replay
+	// events. Servers built on k8s.io/apiserver before 1.10 put one on a deletion (kubernetes/kubernetes#58545),
+	// and a stream from no version starts with objects in any order.
 	if version := reader.text(atVersion); version != "" && !isOlder(version, f.known.version) {
 		f.known.version = version
 	}

@@ -64,6 +64,7 @@ func waitForJob(ctx context.Context, c *kube.Client, created kube.ObjectMeta, li
 	suspension := time.AfterFunc(limit, func() { cancel(fmt.Errorf("suspended for more than %v", limit)) })
 	suspension.Stop()
 	defer suspension.Stop()
+	wasSuspended := false
 
 	// A watch from the creation on sees the result even if a TTL deletes the Job at once.
 	jobs := kube.For[job](c, kube.Jobs).InNamespace(created.Namespace).WithName(created.Name)
@@ -74,20 +75,22 @@ func waitForJob(ctx context.Context, c *kube.Client, created kube.ObjectMeta, li
 		j := event.Object
 		for _, condition := range j.Status.Conditions {
 			switch condition.Type + "=" + condition.Status {
-			case "Complete=True":
+			case "Complete=True", "SuccessCriteriaMet=True": // Complete waits for every pod to stop
 				return true, nil
-			case "Failed=True", "FailureTarget=True": // Failed waits for every pod to stop
+			case "Failed=True", "FailureTarget=True": // and so does Failed
 				return condition.Reason != "DeadlineExceeded", fmt.Errorf("failed: %s: %s", condition.Reason, condition.Message)
 			}
 		}
+		suspended := j.Spec.Suspend || j.Spec.Parallelism == 0
 		switch {
 		case event.Type == kube.Deleted, !j.Metadata.DeletionTimestamp.IsZero():
 			return false, errors.New("deleted before it finished")
-		case j.Spec.Suspend, j.Spec.Parallelism == 0:
-			suspension.Reset(limit)
-		default:
+		case !suspended:
 			suspension.Stop()
+		case !wasSuspended:
+			suspension.Reset(limit)
 		}
+		wasSuspended = suspended
 	}
 	return false, context.Cause(ctx)
 }
@@ -117,6 +120,8 @@ func copyLogs(ctx, running context.Context, c *kube.Client, created kube.Object,
 	for event, err := range pods.Watch(running, nil) {
 		if err == nil {
 			copyOnce(event.Object)
+		} else if running.Err() == nil {
+			errs = append(errs, err)
 		}
 	}
 	last, err := pods.List(ctx) // the Job may have ended before the watch showed its pod

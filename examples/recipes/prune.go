@@ -34,14 +34,24 @@ func Upgrade(ctx context.Context, c *kube.Client, objects, previous []kube.Objec
 	if err != nil {
 		return append(stale, current...), err
 	}
+	// An APIService goes last, since the objects that it serves cannot be deleted without it.
+	stale = append(slices.DeleteFunc(slices.Clone(stale), isNoAPIService), slices.DeleteFunc(stale, isAPIService)...)
 	for _, obj := range slices.Backward(stale) {
-		if pruneErr := prune(ctx, c, obj, kept); pruneErr != nil {
+		if err != nil && isAPIService(obj) {
+			current = slices.Insert(current, 0, obj)
+		} else if pruneErr := prune(ctx, c, obj, kept); pruneErr != nil {
 			current = slices.Insert(current, 0, obj)
 			err = errors.Join(err, fmt.Errorf("pruning %s %s: %w", obj.GetString("kind"), obj.Meta().Name, pruneErr))
 		}
 	}
 	return current, err
 }
+
+func isAPIService(obj kube.Object) bool {
+	return obj.GetString("apiVersion") == kube.APIServices.APIVersion()
+}
+
+func isNoAPIService(obj kube.Object) bool { return !isAPIService(obj) }
 
 func isRefusal(err error) bool {
 	var status *kube.StatusError

@@ -133,6 +133,27 @@ func TestUpgradeRemembersWhatItCouldNotPrune(t *testing.T) {
 	in.expect("third")
 }
 
+func TestUpgradePrunesAnAPIServiceOnlyAfterAllElse(t *testing.T) {
+	in, ctx := install(t), t.Context()
+	group := in.admin.Namespace() + ".example.com"
+	kubetest.Grant(t, in.admin, "recipe", "", kubetest.Allow(kube.APIServices, "get", "create", "patch", "delete"))
+	manifest := append(release(t, "held"), parse(t, fmt.Sprintf(`{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1.%s},
+  spec: {group: %[1]s, version: v1, groupPriorityMinimum: 100, versionPriority: 1}}`, group))...)
+	in.previous = must(Upgrade(ctx, in.c, manifest, nil))(t)
+
+	in.fault = func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if req.Method == http.MethodDelete && strings.HasSuffix(req.URL.Path, "/held") {
+			return testkit.Respond(http.StatusForbidden, "")
+		}
+		return next.RoundTrip(req)
+	}
+	testkit.Fails(t, in.upgrade("second"), kube.ErrForbidden, "ConfigMap held")
+	must(objects(in.admin, kube.APIServices).Get(ctx, "v1."+group))(t)
+	in.fault = nil
+	testkit.Check(t, in.upgrade("second"))
+	testkit.Fails(t, testkit.ErrOf(objects(in.admin, kube.APIServices).Get(ctx, "v1."+group)), kube.ErrNotFound)
+}
+
 func TestUpgradeSparesWhatAnotherManagerApplies(t *testing.T) {
 	in, ctx := install(t), t.Context()
 	testkit.Check(t, in.upgrade("late own shared"))
