@@ -1,6 +1,7 @@
 package kube_test
 
 import (
+	"context"
 	"encoding/base64"
 	"fmt"
 	"log/slog"
@@ -50,7 +51,13 @@ func TestClientAndItsHoldersShowNoCredential(t *testing.T) {
 	config.Token = plane.AdminToken
 	config.CertData, config.KeyData = plane.CA.Issue("admin", "system:masters")
 	c := kubetest.Connect(t, config)
-	cache := runCache(t, configMaps(c))
+	// fmt takes no locks, so the cache is stopped before it is printed.
+	cache, stopped := kube.NewCache(configMaps(c), nil), make(chan error)
+	ctx, stop := context.WithCancel(t.Context())
+	go func() { stopped <- cache.Run(ctx) }()
+	check(t, cache.WaitSynced(ctx))
+	stop()
+	<-stopped
 	resp := must(c.Do(must(http.NewRequestWithContext(t.Context(), "GET", "/version", nil))(t)))(t)
 	check(t, resp.Body.Close())
 	hidden := struct {
