@@ -277,7 +277,7 @@ func isMalformedApply(message string) bool {
 }
 
 // failureIn returns the error in the body of a successful response, if that is a
-// Status of failure. Some gateways answer everything with 200.
+// Status of failure. Some gateways respond to everything with 200.
 func (r *request) failureIn(body []byte) error {
 	var s status
 	if !bytes.Contains(body, []byte(`"Failure"`)) { // this spares nearly all responses the decoding

@@ -2,7 +2,6 @@ package kube
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"net/http"
@@ -135,7 +134,7 @@ func (s scope) checkStored(ctx context.Context, req *request, sent payload, resp
 		}
 		switch {
 		case isIn(stored), path[0] == "status" && clearsStatus:
-		case isIn(respelt(response, sent.typ)), s.takesStatus(ctx, path[0]):
+		case isIn(respelt(stored, sent.typ)), s.takesStatus(ctx, path[0]):
 		default:
 			return s.droppedError(req, JSONPointer(path...))
 		}
@@ -143,14 +142,14 @@ func (s scope) checkStored(ctx context.Context, req *request, sent payload, resp
 	return nil
 }
 
-// respelt returns an object as it would be written after being read into a value of type t.
-// Types such as time.Time spell what they have read in their own way.
-func respelt(text []byte, t reflect.Type) Object {
+// respelt returns obj as it would be written after being read into a value of type t, if it
+// fits that. Types such as time.Time spell what they have read in their own way.
+func respelt(obj Object, t reflect.Type) Object {
 	view := reflect.New(t).Interface()
-	if json.Unmarshal(text, view) != nil {
-		return nil
+	readErr := convert(obj, view)
+	if written, err := toObject(view); readErr == nil && err == nil {
+		return written
 	}
-	obj, _ := toObject(view) // nil has nothing that was sent
 	return obj
 }
 

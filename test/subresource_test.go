@@ -126,6 +126,8 @@ func TestAnObjectThatWasReadMayBeSentBack(t *testing.T) {
 		}
 		guarded := fmt.Sprintf(`{"metadata":{"resourceVersion":%q},"status":{"replicas":0}}`, read.Meta().ResourceVersion)
 		fails(t, errOf(r.Patch(ctx, "web", merge(guarded))), kube.ErrInvalid, "dropped the change to /status")
+		typed := map[string]map[string]any{"metadata": {"resourceVersion": read.Meta().ResourceVersion}, "status": {"replicas": 0}}
+		fails(t, errOf(r.Patch(ctx, "web", kube.MergePatch(typed))), kube.ErrInvalid, "dropped the change to /status")
 		fails(t, errOf(status.Patch(ctx, "web", merge(`{"metadata":{"labels":{"a":null}}}`))), kube.ErrInvalid, "dropped the change to /metadata/labels")
 		read = must(r.Get(ctx, "web"))(t)
 		check(t, read.Set(7, "spec", "replicas"))
