@@ -79,7 +79,9 @@ func TestCheckTypeAcceptsAPITypes(t *testing.T) {
 		for _, finding := range a.check(a.typ) {
 			path, problem, _ := strings.Cut(finding, ": ")
 			sent := strings.ReplaceAll(path, "[]", "[0]")
-			_, err := kube.For[kube.Object](c, a.kind).WithName("x").Create(t.Context(), objectWith(path), kube.DryRun())
+			obj := objectWith(path)
+			check(t, obj.Set("2026-01-01T00:00:00Z", "metadata", "creationTimestamp")) // only a copy may be created with a status
+			_, err := kube.For[kube.Object](c, a.kind).WithName("x").Create(t.Context(), obj, kube.DryRun())
 			if !strings.HasPrefix(problem, "the schema has no") || err == nil || !strings.Contains(err.Error(), "unknown field") ||
 				!strings.Contains(err.Error(), sent) {
 				t.Errorf("%s: got the finding %q; want none, or that the server does not know the field, but it says: %v", a.kind, finding, err)
