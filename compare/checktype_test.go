@@ -80,7 +80,9 @@ func TestCheckTypeAcceptsAPITypes(t *testing.T) {
 			path, problem, _ := strings.Cut(finding, ": ")
 			sent := strings.ReplaceAll(path, "[]", "[0]")
 			obj := objectWith(path)
-			check(t, obj.Set("2026-01-01T00:00:00Z", "metadata", "creationTimestamp")) // only a copy may be created with a status
+			if obj["status"] != nil { // only a copy may be created with one
+				obj["metadata"] = kube.Object{"creationTimestamp": "2026-01-01T00:00:00Z"}
+			}
 			_, err := kube.For[kube.Object](c, a.kind).WithName("x").Create(t.Context(), obj, kube.DryRun())
 			if !strings.HasPrefix(problem, "the schema has no") || err == nil || !strings.Contains(err.Error(), "unknown field") ||
 				!strings.Contains(err.Error(), sent) {

@@ -754,7 +754,8 @@ func TestNodeAgentIsCheapForTheServer(t *testing.T) {
 	fetched, totals, streams := fetchedPods(t, c)-before, w.totals(), w.count(kube.WatchConnected)
 	t.Logf("%d streams and %d checks made the server fetch %d pods", streams, totals.Relists, fetched)
 	inRange(t, "checks", totals.Relists, 1, streams)
-	inRange(t, "pods fetched", fetched, 1, streams+2)
+	// Each stream and each check costs a list of one pod, and one of each may be under way.
+	inRange(t, "pods fetched", fetched, 1, streams+totals.Relists+2)
 	equal(t, totals, watchTotals{Relists: totals.Relists})
 }
 
