@@ -38,6 +38,23 @@ func encode(v any) ([]byte, error) {
 	return text, nil
 }
 
+// encodeBody is encode for a partial tree that has metadata. It copies the members that are
+// still text, which encode would spend most of its time on checking again.
+func encodeBody(obj Object) ([]byte, error) {
+	parsed, pieces := Object{}, [][]byte{nil}
+	for _, key := range slices.Sorted(maps.Keys(obj)) {
+		if text, isText := obj[key].(json.RawMessage); isText {
+			quoted, _ := json.Marshal(key) // a string always encodes
+			pieces = append(pieces, []byte(","), quoted, []byte(":"), text)
+		} else {
+			parsed[key] = obj[key]
+		}
+	}
+	start, err := encode(parsed)
+	pieces[0] = bytes.TrimSuffix(start, []byte("}"))
+	return bytes.Join(append(pieces, []byte("}")), nil), err
+}
+
 // findInvalidUTF8 returns the path of a string or map key in v that is not UTF-8.
 func findInvalidUTF8(v reflect.Value) (path string, found bool) {
 	under := func(key string, child reflect.Value) bool {

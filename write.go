@@ -214,7 +214,7 @@ func (r Resource[T]) objectRequest(method string, obj Object, o options) (*reque
 		return nil, err
 	}
 	req.query = o.query()
-	req.body, err = encode(obj)
+	req.body, err = encodeBody(obj)
 	return req, err
 }
 
