@@ -91,6 +91,15 @@ func (c *Cache[T]) Snapshot() ([]T, <-chan struct{}) {
 	return c.decodeAll(keys, entries), changed
 }
 
+// Changed returns a channel that the next change closes. Unlike Snapshot, it decodes
+// nothing. Call it before you read the cache, so that you miss no change. The first
+// sync is a change, but the end of Run is not.
+func (c *Cache[T]) Changed() <-chan struct{} {
+	c.store.mu.Lock()
+	defer c.store.mu.Unlock()
+	return c.store.changedLocked()
+}
+
 // Index finds the objects of a [Cache] by a value that is computed from each. Make
 // one with [Cache.Index]. It is safe for concurrent use.
 type Index[T any] struct {
@@ -239,7 +248,7 @@ func (s *store) update(b batch) (visible bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range b.changes {
-		s.changeLocked(c)
+		s.putLocked(c)
 	}
 	for _, commit := range commits {
 		commit()
@@ -256,7 +265,7 @@ func (s *store) update(b batch) (visible bool) {
 	return visible
 }
 
-func (s *store) changeLocked(c change) {
+func (s *store) putLocked(c change) {
 	if c.was.readable() {
 		s.readable--
 	}
@@ -346,13 +355,18 @@ func (s *store) entry(key Key) *entry {
 	return s.entries[key]
 }
 
-// snapshot returns the sorted keys and their entries.
-func (s *store) snapshot() (keys []Key, entries []*entry, changed <-chan struct{}) {
-	s.mu.Lock()
+// changedLocked returns the channel that the next change closes.
+func (s *store) changedLocked() <-chan struct{} {
 	if s.changed == nil {
 		s.changed = make(chan struct{})
 	}
-	all, changed := maps.Clone(s.entries), s.changed
+	return s.changed
+}
+
+// snapshot returns the sorted keys and their entries.
+func (s *store) snapshot() (keys []Key, entries []*entry, changed <-chan struct{}) {
+	s.mu.Lock()
+	all, changed := maps.Clone(s.entries), s.changedLocked()
 	s.mu.Unlock() // sorting takes longer than copying, so readers do not wait for it
 	keys = slices.AppendSeq(make([]Key, 0, len(all)), maps.Keys(all))
 	slices.SortFunc(keys, compareKeys)

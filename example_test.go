@@ -125,6 +125,32 @@ func ExampleCache() {
 	fmt.Println(settings.Data["mode"])
 }
 
+// Wait for one ConfigMap, without decoding the others.
+func ExampleCache_Changed() {
+	type ConfigMap struct{ Data map[string]string }
+	c, err := kube.Connect()
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer c.Close()
+
+	cache := kube.NewCache(kube.For[ConfigMap](c, kube.ConfigMaps), nil)
+	ended := make(chan error, 1)
+	go func() { ended <- cache.Run(context.Background()) }()
+	for {
+		changed := cache.Changed() // before Get, so that no change is missed
+		if settings, found := cache.Get(kube.Key{Namespace: c.Namespace(), Name: "settings"}); found {
+			fmt.Println("the mode is", settings.Data["mode"])
+			return
+		}
+		select {
+		case <-changed:
+		case err := <-ended:
+			log.Fatal(err)
+		}
+	}
+}
+
 func ExampleClient_Lead() {
 	c, err := kube.Connect()
 	if err != nil {
@@ -430,12 +456,12 @@ func TestExamples(t *testing.T) {
 	must(kube.For[kube.Object](c, kube.Pods).Create(t.Context(), object(t, podJSON)))(t)
 	stdout := os.Stdout
 	os.Stdout = must(os.Create(filepath.Join(dir, "out")))(t)
-	for _, example := range []func(){Example, ExampleResource_Apply, ExampleResource_Update, ExampleResource_Watch, ExampleCache, ExampleClient_Lead} {
+	for _, example := range []func(){Example, ExampleResource_Apply, ExampleResource_Update, ExampleResource_Watch, ExampleCache, ExampleCache_Changed, ExampleClient_Lead} {
 		example()
 	}
 	stdout, os.Stdout = os.Stdout, stdout
 	check(t, stdout.Close())
-	equal(t, string(must(os.ReadFile(stdout.Name()))(t)), fmt.Sprintf("web \nADDED %s/settings\nfast\nchecked %[1]s/settings\n", c.Namespace()))
+	equal(t, string(must(os.ReadFile(stdout.Name()))(t)), fmt.Sprintf("web \nADDED %s/settings\nfast\nthe mode is fast\nchecked %[1]s/settings\n", c.Namespace()))
 	contains(t, field(t, must(deployments.Get(t.Context(), "web"))(t), "spec"), "web:2")
 }
 

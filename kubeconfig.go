@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 )
@@ -29,6 +30,10 @@ func Connect() (*Client, error) {
 // if that is not set, of ~/.kube/config. If those are missing or empty it returns
 // [InClusterConfig]. There is no default address.
 //
+// A home folder that cannot be entered, as is common in a pod, counts as having no
+// kubeconfig. On Windows, the home folder is the first of %HOME%, %HOMEDRIVE%%HOMEPATH%
+// and %USERPROFILE% that has a kubeconfig.
+//
 // A kubeconfig can name programs to run and files to send to a server. Treat one
 // from elsewhere as you would a script; see [Config.ForbidExec].
 func LoadConfig() (*Config, error) {
@@ -45,8 +50,9 @@ func LoadConfig() (*Config, error) {
 
 // LoadKubeconfig returns a context from kubeconfig files, or the current context
 // if contextName is empty. The files merge as for kubectl: missing ones are
-// skipped, and the first to define a name or the current context wins. Without
-// paths it reads the same files as [LoadConfig].
+// skipped, and the first to define a name or the current context wins. Empty paths,
+// as from a flag that is not set, are ignored. If there is no other path, it reads
+// the same files as [LoadConfig].
 func LoadKubeconfig(contextName string, paths ...string) (*Config, error) {
 	merged, where, err := readKubeconfigs(paths)
 	if err != nil {
@@ -88,6 +94,7 @@ var errNoKubeconfig = errors.New("no kubeconfig")
 
 // readKubeconfigs merges the files, or else the default ones. It also describes them for errors.
 func readKubeconfigs(paths []string) (merged *kubeconfig, where string, err error) {
+	paths = slices.DeleteFunc(slices.Clone(paths), func(path string) bool { return path == "" })
 	where = strings.Join(paths, ", ")
 	if len(paths) == 0 {
 		paths, where = defaultKubeconfigs()
@@ -115,12 +122,37 @@ func defaultKubeconfigs() (paths []string, where string) {
 	case list != "":
 		return filepath.SplitList(list), "$KUBECONFIG (" + list + ")"
 	}
-	home, err := os.UserHomeDir()
+	dir, err := kubeFolder(runtime.GOOS)
 	if err != nil {
 		return nil, "$KUBECONFIG (not set) or ~/.kube/config (" + err.Error() + ")"
 	}
-	path := filepath.Join(home, ".kube", "config")
+	path := filepath.Join(dir, "config")
 	return []string{path}, path + " ($KUBECONFIG is not set)"
+}
+
+// kubeFolder returns the path of ~/.kube, which need not exist. It fails if there is no home
+// folder, or if that cannot be entered. For Windows, see util/homedir in k8s.io/client-go v0.37.
+func kubeFolder(goos string) (string, error) {
+	if goos == "windows" {
+		onDrive := ""
+		if drive, path := os.Getenv("HOMEDRIVE"), os.Getenv("HOMEPATH"); drive != "" && path != "" {
+			onDrive = drive + path
+		}
+		for _, home := range []string{os.Getenv("HOME"), onDrive, os.Getenv("USERPROFILE")} {
+			if _, err := os.Stat(filepath.Join(home, ".kube", "config")); home != "" && err == nil {
+				return filepath.Join(home, ".kube"), nil
+			}
+		}
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", err
+	}
+	dir := filepath.Join(home, ".kube")
+	if _, err := os.Lstat(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", err
+	}
+	return dir, nil
 }
 
 func (k *kubeconfig) addFile(path string) error {

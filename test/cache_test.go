@@ -141,6 +141,32 @@ func TestSnapshotMissesNoChange(t *testing.T) {
 	}
 }
 
+func TestChangedMissesNoChange(t *testing.T) {
+	t.Parallel()
+	c := kubetest.Client(t)
+	maps, key := configMaps(c), kube.Key{Namespace: c.Namespace(), Name: "a"}
+	cache := kube.NewCache(maps, nil)
+	synced := cache.Changed()
+	testkit.Go(t, cache.Run)
+	testkit.Receive(t, synced)
+	for n := range 20 {
+		changed := cache.Changed()
+		select {
+		case <-changed:
+			t.Fatalf("got a closed channel before write %d, want an open one", n)
+		default:
+		}
+		must(maps.Apply(t.Context(), "m", newMap("a", "n", strconv.Itoa(n))))(t)
+		testkit.Receive(t, changed)
+		got, _ := cache.Get(key)
+		equal(t, got.Data["n"], strconv.Itoa(n))
+	}
+	changed := cache.Changed()
+	check(t, maps.Delete(t.Context(), "a"))
+	testkit.Receive(t, changed)
+	equal(t, cache.Len(), 0)
+}
+
 // Every stream expires, and every list has 50 objects of a version of their own. Readers are
 // busy while the relists come.
 func TestCacheAppliesARelistAtOnce(t *testing.T) {

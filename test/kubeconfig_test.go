@@ -129,11 +129,15 @@ func TestWhereConfigIsSought(t *testing.T) {
 	path := filepath.Join(home, ".kube", "config")
 	t.Setenv("HOME", home)
 	t.Setenv("USERPROFILE", home)
+	t.Setenv("HOMEPATH", "")
 	t.Setenv("KUBECONFIG", "")
 	fails(t, errOf(kube.Connect()), nil, path, "$KUBECONFIG", "$KUBERNETES_SERVICE_HOST")
 	fails(t, errOf(kube.InClusterConfig()), nil, "$KUBERNETES_SERVICE_HOST")
 	writeFile(t, path, kubeconfigWith("server: 'https://home'", ""))
 	equal(t, must(kube.LoadConfig())(t).Server, "https://home")
+	equal(t, must(kube.LoadKubeconfig("", ""))(t).Server, "https://home") // a CLI whose flags are not set
+	equal(t, must(kube.LoadKubeconfig("", "", "testdata/kubeconfig.yaml"))(t).Namespace, "shop")
+	fails(t, errOf(kube.LoadKubeconfig("", "", filepath.Join(home, "missing"))), nil, "no kubeconfig")
 	t.Setenv("KUBECONFIG", filepath.Join(home, "missing")) // must not fall back to another cluster
 	fails(t, errOf(kube.LoadConfig()), nil, filepath.Join(home, "missing"))
 	fails(t, errOf(kube.NewClient(&kube.Config{})), nil, "no server")
