@@ -33,7 +33,7 @@ type Client struct {
 	auth      *authenticator
 	transport *transport
 	http      *http.Client
-	targets   sync.Map  // reflect.Type to *target
+	memo      sync.Map  // what is derived once from a Go type; each use has its own type of key
 	scratch   sync.Pool // of *scratch
 
 	inlineStatus sync.Map // Kind to whether its status is written with the object, as last discovered

@@ -32,21 +32,32 @@ func CheckDecodes[T any](c *Client, data []byte) error {
 
 var DiffOps = diffOps
 
-// Merged returns the object that Update would write for a change, without a server.
-// Its zeros are those of a custom resource, or else of a built-in kind.
-func Merged[T any](stored Object, custom bool, change func(*T)) (Object, error) {
-	r := For[T](&Client{}, Kind{Plural: Pods.Plural})
-	if custom {
-		r.kind.Group = "example.com"
-	}
+// Merged returns the object that Update would write for a change to a custom resource, without a server.
+func Merged[T any](stored Object, change func(*T)) (Object, error) {
+	r := For[T](&Client{}, Kind{Group: "example.com"})
 	body, err := encode(stored)
 	p := r.pruner()
 	if err := cmp.Or(err, p.readObject(body)); err != nil {
 		return nil, err
 	}
-	e, err := updater[T]{r: r, change: func(obj *T) error { change(obj); return nil }}.merge(&p.item)
+	e, _, err := updater[T]{r: r, change: func(obj *T) error { change(obj); return nil }}.merge(&p.item)
 	if err != nil {
 		return nil, err
 	}
 	return toObject(e.merged)
+}
+
+// InFieldTable reports whether the table of fields has a kind.
+func InFieldTable(k Kind) bool {
+	_, found := fieldsOf(k)
+	return found
+}
+
+// Dropped returns the path of a change to a custom resource that a response lacks, or "".
+func Dropped(subresource string, old, sent, got Object) string {
+	c := comparer{scope: scope{subresource: subresource}}
+	if old != nil {
+		c.zeroMatters = func(string) bool { return false }
+	}
+	return c.droppedMember("", old, sent, got)
 }

@@ -13,9 +13,7 @@ import (
 	"unicode/utf8"
 )
 
-// This file turns Go values into the JSON of a request, and JSON into trees. A tree is what
-// json.Decoder.UseNumber gives for an interface. In a partial tree, the objects and arrays that
-// nobody has looked into are still text, as a json.RawMessage.
+// This file turns Go values into the JSON of a request.
 
 // encode is json.Marshal with two differences. It refuses a string that is not UTF-8, which
 // json.Marshal would alter. And it does not escape HTML, which makes "<" six bytes and can
@@ -38,12 +36,12 @@ func encode(v any) ([]byte, error) {
 	return text, nil
 }
 
-// encodeBody is encode for a partial tree that has metadata. It copies the members that are
-// still text, which encode would spend most of its time on checking again.
-func encodeBody(obj Object) ([]byte, error) {
+// encodeBody is encode for an object that has metadata. It copies the unparsed members,
+// which encode would spend most of its time on checking again.
+func encodeBody(obj partial) ([]byte, error) {
 	parsed, pieces := Object{}, [][]byte{nil}
 	for _, key := range slices.Sorted(maps.Keys(obj)) {
-		if text, isText := obj[key].(json.RawMessage); isText {
+		if text, isText := obj[key].(unparsed); isText {
 			quoted, _ := json.Marshal(key) // a string always encodes
 			pieces = append(pieces, []byte(","), quoted, []byte(":"), text)
 		} else {
@@ -52,7 +50,34 @@ func encodeBody(obj Object) ([]byte, error) {
 	}
 	start, err := encode(parsed)
 	pieces[0] = bytes.TrimSuffix(start, []byte("}"))
-	return bytes.Join(append(pieces, []byte("}")), nil), err
+	return withoutNullTimestamps(bytes.Join(append(pieces, []byte("}")), nil)), err
+}
+
+// withoutNullTimestamps removes each "creationTimestamp":null from a body. Before 0.34, ObjectMeta in
+// k8s.io/apimachinery puts one into every template, where a custom resource takes it for an unknown field.
+func withoutNullTimestamps(body []byte) []byte {
+	if !bytes.Contains(body, []byte(`"creationTimestamp":null`)) {
+		return body
+	}
+	tree, _ := parseTree(body) // we encoded it
+	dropNullTimestamps(tree)
+	body, _ = encode(tree)
+	return body
+}
+
+func dropNullTimestamps(tree any) {
+	for _, element := range elementsOf(tree) {
+		dropNullTimestamps(element)
+	}
+	members := membersOf(tree)
+	for key, value := range members {
+		switch {
+		case key == "creationTimestamp" && value == nil:
+			delete(members, key)
+		case key != "labels" && key != "annotations" && key != "data": // there a merge patch may mean the null
+			dropNullTimestamps(value)
+		}
+	}
 }
 
 // findInvalidUTF8 returns the path of a string or map key in v that is not UTF-8.
@@ -113,10 +138,13 @@ func toTree(v any) (any, error) {
 }
 
 // toObject is toTree for a value that must be a JSON object.
-func toObject(v any) (Object, error) { return toPartialObject(v, nil) }
+func toObject(v any) (Object, error) {
+	obj, err := toPartial(v, nil)
+	return Object(obj), err
+}
 
-// toPartialObject is toObject with a tree of only what sh declares.
-func toPartialObject(v any, sh *shape) (Object, error) {
+// toPartial is toObject, but parses only what sh declares.
+func toPartial(v any, sh *shape) (partial, error) {
 	text, err := encode(v)
 	if err != nil {
 		return nil, err
@@ -124,7 +152,7 @@ func toPartialObject(v any, sh *shape) (Object, error) {
 	if text[0] != '{' {
 		return nil, fmt.Errorf("kube: this %T does not encode as a JSON object; pass JSON text as a json.RawMessage", v)
 	}
-	return parseObject(text, sh), nil
+	return parsePartial(text, sh), nil
 }
 
 // outline declares the parts of a body that the library itself looks into.
@@ -132,17 +160,17 @@ type outline struct {
 	Metadata struct{} `json:"metadata"`
 }
 
-// toBody returns an object to send, as a partial tree.
-func (c *Client) toBody(v any) (Object, error) {
+// toBody returns an object to send.
+func (c *Client) toBody(v any) (partial, error) {
 	if to := c.targetOf(reflect.TypeOf(v)); to.hasUntagged {
 		return toTaggedObject(v, to.shape)
 	}
-	return toPartialObject(v, c.targetOf(reflect.TypeFor[outline]()).shape)
+	return toPartial(v, c.targetOf(reflect.TypeFor[outline]()).shape)
 }
 
 // toTaggedObject is toObject without the fields that have no json tag. The type of v has the shape sh.
-func toTaggedObject(v any, sh *shape) (Object, error) {
-	obj, err := toObject(v)
+func toTaggedObject(v any, sh *shape) (partial, error) {
+	obj, err := toPartial(v, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -155,18 +183,16 @@ func dropUntagged(sh *shape, path string, tree any) error {
 	if sh == nil {
 		return nil
 	}
-	elements, _ := tree.([]any)
-	for i, element := range elements {
+	for i, element := range elementsOf(tree) {
 		if err := dropUntagged(sh.elem, path+"/"+strconv.Itoa(i), element); err != nil {
 			return err
 		}
 	}
-	members, _ := tree.(map[string]any)
+	members := membersOf(tree)
 	for _, key := range slices.Sorted(maps.Keys(members)) {
 		f, _ := sh.member([]byte(key))
 		if f.untagged {
-			zero, _ := zeroTree(sh.typ).(map[string]any)
-			if members[key] != nil && !reflect.DeepEqual(members[key], zero[key]) {
+			if members[key] != nil && !equalTrees(members[key], membersOf(zeroTree(sh.typ))[key]) {
 				return untaggedError(path + JSONPointer(key))
 			}
 			delete(members, key)
@@ -185,79 +211,3 @@ func zeroTree(t reflect.Type) any {
 	tree, _ := toTree(reflect.New(t).Interface()) // if the zero value does not encode, nothing counts as zero
 	return tree
 }
-
-func parseTree(text []byte) (any, error) {
-	s := scanner{buf: text}
-	tree := s.tree(nil)
-	return tree, s.finish()
-}
-
-// parseObject returns a partial tree, which shares memory with text. Text must be a valid JSON object.
-func parseObject(text []byte, sh *shape) Object {
-	s := scanner{buf: text}
-	return s.members(sh)
-}
-
-// whole returns a part of a partial tree, which it parses if that is still text.
-func whole(tree any) any {
-	if text, isText := tree.(json.RawMessage); isText {
-		tree, _ = parseTree(text) // the scanner has checked it
-	}
-	return tree
-}
-
-// tree reads one value. It leaves as text the objects and arrays that sh does not declare.
-func (s *scanner) tree(sh *shape) any {
-	switch c := s.peek(); c {
-	case '{':
-		return s.members(sh)
-	case '[':
-		elements := []any{}
-		for more := s.open('[', ']'); more; more = s.more(']') {
-			elements = append(elements, s.tree(sh.element()))
-		}
-		return elements
-	case '"':
-		return string(unquote(s.raw()))
-	case 't', 'f':
-		s.skip()
-		return c == 't'
-	case 'n':
-		s.skip()
-		return nil
-	}
-	return json.Number(s.raw())
-}
-
-func (s *scanner) members(sh *shape) map[string]any {
-	members := map[string]any{}
-	for more := s.open('{', '}'); more; more = s.more('}') {
-		key := unquote(s.key())
-		f, declared := sh.member(key)
-		if c := s.peek(); !declared && (c == '{' || c == '[') {
-			members[string(key)] = json.RawMessage(s.raw())
-		} else {
-			members[string(key)] = s.tree(f.shape)
-		}
-	}
-	return members
-}
-
-// countsAsUnset reports whether a tree holds only zeros, which built-in kinds do not store.
-func countsAsUnset(tree any) bool {
-	switch tree := whole(tree).(type) {
-	case map[string]any:
-		for _, value := range tree {
-			if !countsAsUnset(value) {
-				return false
-			}
-		}
-		return true
-	case []any:
-		return len(tree) == 0
-	}
-	const zeroTime = "0001-01-01T00:00:00Z"
-	return tree == nil || tree == zeroTime || isZeroScalar(tree)
-}
-
-func isZeroScalar(tree any) bool { return tree == "" || tree == false || tree == json.Number("0") }

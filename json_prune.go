@@ -43,14 +43,14 @@ type field struct {
 
 // targetOf returns the target and shape of a type, which it derives once for each client.
 func (c *Client) targetOf(t reflect.Type) *target {
-	known, ok := c.targets.Load(t)
+	known, ok := c.memo.Load(t)
 	if !ok {
 		seen := shapes{}
 		to := newTarget(t, seen.of(t))
 		for _, s := range seen {
 			to.hasUntagged = to.hasUntagged || len(s.untagged) > 0
 		}
-		known, _ = c.targets.LoadOrStore(t, to)
+		known, _ = c.memo.LoadOrStore(t, to)
 	}
 	return known.(*target)
 }
@@ -406,6 +406,17 @@ func (p *pruner) drop(at metaField) {
 }
 
 func (s scope) pruner() *pruner { return &pruner{shape: s.shape, kind: s.kind} }
+
+// prune reads a whole object. The item is valid until the scratch is used again.
+func (s scope) prune(space *scratch, body []byte) (*item, error) {
+	p := s.pruner()
+	p.pruned = space.pruned
+	if err := p.readObject(body); err != nil {
+		return nil, fmt.Errorf("kube: reading a %s: %w", s.kind, err)
+	}
+	space.pruned = p.pruned
+	return &p.item, nil
+}
 
 type listMeta struct {
 	Continue        string `json:"continue"`

@@ -135,6 +135,10 @@ var (
 	StorageVersionMigrations        = Kind{"storagemigration.k8s.io", "v1", "StorageVersionMigration", "storageversionmigrations", clusterScoped}
 )
 
+// builtinKinds has every kind above. Adding a kind here changes more than LookupKind. DeleteAll then
+// trusts its server to select by name, and a 404 is taken to mean what it means from kube-apiserver.
+// Run "go generate" afterwards, which adds the kind to the table of fields. Lists of it then use
+// protobuf, and Update judges its zeros by that table, and no longer by a dry run.
 var builtinKinds = []Kind{
 	Bindings, ComponentStatuses, ConfigMaps, Endpoints, CoreEvents, LimitRanges, Namespaces, Nodes,
 	PersistentVolumeClaims, PersistentVolumes, Pods, PodTemplates, ReplicationControllers,

@@ -81,8 +81,7 @@ func (c *Client) ApplyManifest(ctx context.Context, manager string, objects []Ob
 	if err != nil {
 		return nil, err
 	}
-	opts = append(slices.Clip(opts), Option{"ApplyManifest", func(o *options) { o.statusMayBeDropped = true }})
-	a := &manifestApplier{kindFinder: kinds, manager: manager, opts: opts, dryRun: o.dryRun, results: make([]Object, len(objects))}
+	a := &manifestApplier{kindFinder: kinds, manager: manager, options: o, results: make([]Object, len(objects))}
 	return a.results, a.run(ctx, a.lastCopies(entries))
 }
 
@@ -221,9 +220,8 @@ func readTypeMeta(value *yamlValue, implied typeMeta) (meta typeMeta, err error)
 // A manifestApplier is one call of ApplyManifest.
 type manifestApplier struct {
 	*kindFinder
+	options
 	manager string
-	opts    []Option
-	dryRun  bool
 
 	copies    map[objectID][]int // the indexes of each object among the caller's
 	results   []Object
@@ -302,9 +300,9 @@ func (a *manifestApplier) applyEach(ctx context.Context, entries []*manifestEntr
 func (a *manifestApplier) apply(ctx context.Context, e *manifestEntry) (Object, error) {
 	mayLag := !a.dryRun && a.defines(e.kind)
 	for attempt := 1; ; attempt++ {
-		applied, err := e.resource.Apply(ctx, a.manager, e.object, a.opts...)
+		applied, err := a.send(ctx, e)
 		if err == nil && !a.dryRun && hasUnownedDefaults(applied) {
-			return e.resource.Apply(ctx, a.manager, e.object, a.opts...)
+			return a.send(ctx, e)
 		}
 		refused := errors.Is(err, ErrNotServed) || errors.Is(err, ErrInvalid)
 		if !refused || !mayLag || attempt == maxAttempts {
@@ -314,6 +312,16 @@ func (a *manifestApplier) apply(ctx context.Context, e *manifestEntry) (Object, 
 			return nil, fmt.Errorf("%w while waiting to retry: %w", cause, err)
 		}
 	}
+}
+
+// send applies an object once. It sends the status, but lets the server ignore it.
+func (a *manifestApplier) send(ctx context.Context, e *manifestEntry) (Object, error) {
+	req, sent, err := e.resource.applyRequest(a.manager, e.object, a.options)
+	if err != nil {
+		return nil, err
+	}
+	delete(sent.members, "status")
+	return e.resource.write(ctx, req, sent, a.options)
 }
 
 // hasUnownedDefaults reports whether the next apply would change an object. One that

@@ -45,7 +45,7 @@ func JSONPatch(ops ...PatchOp) Patch {
 	if len(ops) == 0 {
 		return Patch{err: errors.New("kube: a JSON patch needs at least one operation")}
 	}
-	list, changed := make([]Object, len(ops)), Object{}
+	list, changed := make([]Object, len(ops)), partial{}
 	for i, op := range ops {
 		list[i] = Object{"op": op.Op, "path": op.Path}
 		switch op.Op {
@@ -68,7 +68,7 @@ func JSONPatch(ops ...PatchOp) Patch {
 		}
 	}
 	body, err := encode(list)
-	return Patch{jsonPatch, body, payload{Object: changed, zerosAreMeant: true}, err}
+	return Patch{jsonPatch, withoutNullTimestamps(body), payload{members: changed}, err}
 }
 
 // JSONPointer joins keys into the path of a [PatchOp], escaping "/" and "~".
@@ -88,63 +88,83 @@ func MergePatch(v any) Patch { return objectPatch(mergePatch, v) }
 // their keys. Custom resources do not support it.
 func StrategicPatch(v any) Patch { return objectPatch(strategicPatch, v) }
 
-// Patch changes an object and returns it.
+// Patch changes an object and returns it. It takes [DryRun] and [Lenient].
 func (r Resource[T]) Patch(ctx context.Context, name string, patch Patch, opts ...Option) (patched T, err error) {
 	o, err := gatherOptions("Patch", opts, "Lenient")
 	if err != nil {
 		return patched, err
 	}
-	req, err := r.requestFor(http.MethodPatch, name)
-	if err := cmp.Or(err, patch.err); err != nil {
-		return patched, err
-	}
-	req.query, req.contentType, req.body = o.query(), patch.contentType, patch.body
-	return r.write(ctx, req, patch.sent, o)
+	return r.patch(ctx, name, patch, o)
 }
 
 // Apply declares the fields that manager wants an object to have, by server-side
 // apply, and creates the object if need be. Fields that manager applied before
-// and now leaves out are removed; those of other managers are left alone.
+// and now leaves out are removed; those of other managers are left alone. A list that
+// the kind treats as atomic, such as a Node's taints, is one field, and is replaced whole.
+// Apply takes [DryRun], [Force] and [Lenient].
 //
 // The manager owns every field that json.Marshal gives for obj, zero values too, so tag
 // the fields of a struct omitzero, and make a bool or a number a pointer if its zero
 // matters. Changing a field that another manager owns is [ErrConflict], unless with
-// [Force]; the error's Causes name each field and manager.
+// [Force]; the error's Causes name each field and manager. The fields that your own
+// program wrote with Create or Update count as another manager's.
 //
 // Apply leaves out metadata.managedFields, so obj may be an object that was read. It
 // leaves the rules of a ClusterRole with an aggregationRule to the control plane. It
 // sends a Secret's stringData as data, so that a key that is left out later is removed.
 // Unlike [Client.ApplyManifest], it succeeds on an object that is being deleted.
 func (r Resource[T]) Apply(ctx context.Context, manager string, obj any, opts ...Option) (applied T, err error) {
-	o, err := gatherOptions("Apply", opts, "Force", "Lenient", "ApplyManifest")
+	o, err := gatherOptions("Apply", opts, "Force", "Lenient")
 	if err != nil {
 		return applied, err
 	}
 	if manager == "" {
 		return applied, r.errorf("Apply needs the name of a field manager")
 	}
-	body, err := r.client.toBody(obj)
+	req, sent, err := r.applyRequest(manager, obj, o)
 	if err != nil {
 		return applied, err
-	}
-	sent := payload{body, reflect.TypeOf(obj), len(body) == 1}
-	prepareApply(r.kind, body)
-	req, err := r.objectRequest(http.MethodPatch, body, o)
-	if err != nil {
-		return applied, err
-	}
-	req.query.Set("fieldManager", manager)
-	req.contentType, req.body = applyPatch, escapeForYAML(withPlainEscapes(req.body))
-	if o.statusMayBeDropped {
-		delete(body, "status") // it is sent, but not looked for in the response
 	}
 	return r.write(ctx, req, sent, o)
 }
 
+func (r Resource[T]) patch(ctx context.Context, name string, patch Patch, o options) (patched T, err error) {
+	req, err := r.patchRequest(name, patch, o)
+	if err != nil {
+		return patched, err
+	}
+	return r.write(ctx, req, patch.sent, o)
+}
+
+func (r Resource[T]) patchRequest(name string, patch Patch, o options) (*request, error) {
+	req, err := r.requestFor(http.MethodPatch, name)
+	if err := cmp.Or(err, patch.err); err != nil {
+		return nil, err
+	}
+	req.query, req.contentType, req.body = o.query(), patch.contentType, patch.body
+	return req, nil
+}
+
+// applyRequest returns the request of Apply or ApplyManifest for one object, and what it sends.
+func (r Resource[T]) applyRequest(manager string, obj any, o options) (req *request, sent payload, err error) {
+	body, err := r.client.toBody(obj)
+	if err != nil {
+		return nil, sent, err
+	}
+	sent = payload{body, r.client.targetOf(reflect.TypeOf(obj)).shape, len(body) == 1}
+	prepareApply(r.kind, body)
+	if req, err = r.objectRequest(http.MethodPatch, body, o); err != nil {
+		return nil, sent, err
+	}
+	req.query.Set("fieldManager", manager)
+	req.contentType, req.body = applyPatch, escapeForYAML(withPlainEscapes(req.body))
+	return req, sent, nil
+}
+
 // prepareApply changes what the server would refuse, or record the wrong owner for. The rules
 // of an aggregated ClusterRole belong to pkg/controller/clusterroleaggregation in Kubernetes (all versions).
-func prepareApply(kind Kind, obj Object) {
-	obj.Delete("metadata", "managedFields")
+func prepareApply(kind Kind, obj partial) {
+	delete(membersOf(obj["metadata"]), "managedFields")
 	switch {
 	case kind.is(ClusterRoles) && obj["aggregationRule"] != nil:
 		delete(obj, "rules")
@@ -156,17 +176,23 @@ func prepareApply(kind Kind, obj Object) {
 // moveStringData merges stringData into data. The server would do that too, but then
 // no manager would own the keys; see pkg/apis/core/v1/conversion.go in Kubernetes (all versions).
 // What has the wrong type stays, for the server to refuse.
-func moveStringData(secret Object) {
-	texts, _ := whole(secret["stringData"]).(map[string]any)
+func moveStringData(secret partial) {
+	texts, data := membersOf(secret["stringData"]), membersOf(secret["data"])
+	if secret["data"] == nil {
+		data = map[string]any{}
+	}
+	if texts == nil || data == nil {
+		return
+	}
 	for key, value := range texts {
-		text, isText := value.(string)
-		if (isText || value == nil) && secret.Set(base64.StdEncoding.EncodeToString([]byte(text)), "data", key) == nil {
+		if text, isText := value.(string); isText || value == nil {
+			data[key] = base64.StdEncoding.EncodeToString([]byte(text))
+			secret["data"] = data
 			delete(texts, key)
 		}
 	}
-	if len(texts) > 0 {
-		secret["stringData"] = texts
-	} else if texts != nil {
+	secret["stringData"] = texts
+	if len(texts) == 0 {
 		delete(secret, "stringData")
 	}
 }
@@ -178,7 +204,7 @@ func objectPatch(contentType string, v any) Patch {
 		return Patch{err: err}
 	}
 	body, err := encode(obj)
-	return Patch{contentType, body, payload{obj, reflect.TypeOf(v), !sh.isStruct() || len(obj) == 1}, err}
+	return Patch{contentType, withoutNullTimestamps(body), payload{obj, sh, !sh.isStruct() || len(obj) == 1}, err}
 }
 
 // firstKey returns the first key of a JSON Pointer, still escaped.

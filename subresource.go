@@ -5,31 +5,30 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"reflect"
 	"slices"
 	"strings"
 )
 
-// This file knows which endpoint takes which half of an object. The server drops a status that
-// is sent to the object, and a spec that is sent to its status, without even a warning. See
-// PrepareForUpdate in each strategy, such as pkg/registry/customresource/strategy.go in
-// k8s.io/apiextensions-apiserver (all versions).
+// This file knows which endpoint takes which part of an object. A part is a top-level key, such as
+// spec or status. The server ignores a status that is sent to the object, and a spec that is sent to
+// its status, without even a warning. Such a part is called misdirected here. See PrepareForUpdate in each
+// strategy, such as pkg/registry/customresource/strategy.go in k8s.io/apiextensions-apiserver (all versions).
 
-// isOtherHalf reports whether a top-level key may belong to another endpoint than the resource's.
-func (s scope) isOtherHalf(key string) bool {
+// mayBeMisdirected reports whether a part may belong to another endpoint than the resource's.
+func (s scope) mayBeMisdirected(part string) bool {
 	switch s.subresource {
 	case "":
-		return key == "status" || key == "spec" && s.kind.is(Namespaces)
+		return part == "status" || part == "spec" && s.kind.is(Namespaces)
 	case "status":
-		return !slices.Contains([]string{"status", "metadata", "kind", "apiVersion", ""}, key)
+		return !slices.Contains([]string{"status", "metadata", "kind", "apiVersion", ""}, part)
 	}
 	return false
 }
 
-// drops reports whether the endpoint drops a key for which isOtherHalf is true. That is
-// certain for all but the status, which stays with the object if the kind has no such subresource.
-func (s scope) drops(ctx context.Context, key string) (bool, error) {
-	if key != "status" {
+// isMisdirected settles what mayBeMisdirected leaves open. Only the status is in doubt,
+// since it stays with the object if the kind has no such subresource.
+func (s scope) isMisdirected(ctx context.Context, part string) (bool, error) {
+	if part != "status" {
 		return true, nil
 	}
 	served, err := s.servesSubresource(ctx, "status")
@@ -39,175 +38,161 @@ func (s scope) drops(ctx context.Context, key string) (bool, error) {
 	return served, err
 }
 
-// knownToDrop is drops for a write whose response will be checked. So it can rely on what it
-// has learnt before, which keeps the writes of a kind without the subresource to one request.
-func (s scope) knownToDrop(ctx context.Context, key string) bool {
-	if inline, _ := s.client.inlineStatus.Load(s.kind); inline == true && key == "status" {
+// isKnownMisdirected is isMisdirected for a write whose response will be checked. So it can rely on
+// what it has learnt before, which keeps the writes of a kind without the subresource to one request.
+func (s scope) isKnownMisdirected(ctx context.Context, part string) bool {
+	if inline, _ := s.client.inlineStatus.Load(s.kind); inline == true && part == "status" {
 		return false
 	}
-	drops, _ := s.drops(ctx, key) // if discovery fails, the response decides
-	return drops
+	misdirected, _ := s.isMisdirected(ctx, part) // if discovery fails, the response decides
+	return misdirected
 }
 
-// takesStatus reports whether key is the status, and the endpoint takes that after all. A
-// response that differs from the body there has then only been defaulted or normalised.
-func (s scope) takesStatus(ctx context.Context, key string) bool {
-	if s.subresource != "" || key != "status" {
-		return false
+// createsWith reports whether a new object takes a part that is misdirected later: a Node's status, or a
+// Namespace's spec. See PrepareForCreate in pkg/registry/core/node/strategy.go in Kubernetes (all versions).
+func (s scope) createsWith(part string) bool {
+	return s.subresource == "" && (s.kind.is(Nodes) || part == "spec")
+}
+
+// takes reports whether the value at path is certainly the endpoint's to change.
+func (s scope) takes(path string) bool {
+	switch part := firstKey(path); s.subresource {
+	case "":
+		return !s.mayBeMisdirected(part)
+	case "status":
+		return part == "status"
+	case "scale":
+		return part == "spec"
+	case "resize":
+		return strings.Contains(path, "/resources/")
 	}
-	drops, err := s.drops(ctx, key)
-	return err == nil && !drops
+	return s.subresource != "ephemeralcontainers"
 }
 
-// A payload is what a write sends, as the checks see it.
+// optionalMetadata is the metadata that some kinds take along with a status, and others ignore.
+var optionalMetadata = [...]string{"labels", "annotations", "finalizers", "ownerReferences"}
+
+// A payload is what a write sends, as checkBody sees it.
 type payload struct {
-	Object                     // a partial tree; of a JSON patch, true for each top-level key that it changes
-	typ           reflect.Type // of the caller's value
-	zerosAreMeant bool         // the caller spelt them out; they did not just come with a struct
+	members       partial // of a JSON patch, true for each part that it changes
+	shape         *shape  // of the caller's value
+	zerosAreMeant bool    // the caller spelt them out or read them; they did not just come with a struct
 }
 
-// checkBody refuses a body in which the caller has put something for another endpoint. For
-// an object that was read, only the response can tell whether the caller changed that half.
-// So checkBody returns the paths that checkStored must look at.
-func (s scope) checkBody(ctx context.Context, req *request, sent payload) (doubtful [][]string, err error) {
-	if isCopy(sent.Object) {
+// sets reports whether the caller has put something into a part.
+func (p payload) sets(part string) bool {
+	if p.zerosAreMeant {
+		return hasLeaf(p.members[part])
+	}
+	declared, _ := p.shape.member([]byte(part))
+	return !isUnset(p.members[part], declared.shape)
+}
+
+// hasLeaf reports whether a tree is more than empty objects. A null counts, since it removes a field.
+func hasLeaf(tree any) bool {
+	members := membersOf(tree)
+	return members == nil || slices.ContainsFunc(slices.Collect(maps.Values(members)), hasLeaf)
+}
+
+// isUnset reports whether a part is what the zero value of its type encodes as.
+func isUnset(part any, sh *shape) bool {
+	if !sh.isStruct() {
+		return isZero(part)
+	}
+	if part = withoutEmpties(part); part == nil {
+		return true
+	}
+	zero := zeroTree(sh.typ)
+	if equalTrees(part, withoutEmpties(zero)) {
+		return true
+	}
+	_ = dropUntagged(sh, "", zero) // as toBody does; a zero gives no error
+	return equalTrees(part, withoutEmpties(zero))
+}
+
+// isCopy reports whether obj was read and then lost its version. Its misdirected part has just come along.
+func isCopy(obj partial) bool {
+	return obj.meta("resourceVersion") == "" && !isZero(obj.get("metadata", "creationTimestamp"))
+}
+
+// checkBody refuses a body that sets a misdirected part. Where only the response can tell
+// whether the server took something, checkBody returns that for the comparer.
+func (s scope) checkBody(ctx context.Context, req *request, sent payload) (doubtful partial, err error) {
+	if isCopy(sent.members) {
 		return nil, nil
 	}
-	wasRead := sent.GetString("metadata", "resourceVersion") != ""
-	for _, key := range slices.Sorted(maps.Keys(sent.Object)) {
-		// A Node is created with its status, and a Namespace with its spec. See PrepareForCreate
-		// in pkg/registry/core/node/strategy.go in Kubernetes (all versions).
-		keptIfNew := s.subresource == "" && (s.kind.is(Nodes) || key == "spec")
-		zerosCount := sent.zerosAreMeant || wasRead && req.contentType != applyPatch && s.subresource == ""
-		drops := false
-		switch {
-		case !s.isOtherHalf(key), keptIfNew && req.method == http.MethodPost:
-		case !zerosCount && countsAsUnset(sent.Object[key]):
-		case req.contentType == jsonPatch: // its effect cannot be compared with the response
-			drops, err = s.drops(ctx, key)
-		case key == "spec" && keptIfNew && req.method == http.MethodPut:
-			doubtful = append(doubtful, []string{"spec", "finalizers"}) // leaving them out asks to remove them
-		default:
-			mayCreate := keptIfNew && req.contentType == applyPatch
-			drops = !wasRead && !mayCreate && s.knownToDrop(ctx, key)
-			doubtful = append(doubtful, []string{key})
+	doubtful = partial{}
+	for _, part := range slices.Sorted(maps.Keys(sent.members)) {
+		if !s.mayBeMisdirected(part) {
+			continue
 		}
-		if drops {
-			err = s.wouldDropError(req, JSONPointer(key))
-		}
-		if err != nil {
-			return nil, err
+		if sent.sets(part) {
+			if err := s.checkPart(ctx, req, sent, part); err != nil {
+				return nil, err
+			}
+			doubtful[part] = sent.members[part]
+		} else if s.kind.is(Namespaces) && part == "spec" && sent.zerosAreMeant && req.method == http.MethodPut {
+			doubtful[part] = map[string]any{"finalizers": nil} // an empty spec asks to remove them
 		}
 	}
-	if s.subresource == "status" { // each kind decides which of these it takes with a status
-		for _, key := range []string{"labels", "annotations", "finalizers", "ownerReferences"} {
-			if value, has := sent.Get("metadata", key); value != nil || has && sent.zerosAreMeant {
-				doubtful = append(doubtful, []string{"metadata", key})
-			}
-		}
+	if req.contentType == jsonPatch || req.method == http.MethodPost && s.kind.is(Namespaces) {
+		return nil, nil // the former cannot be compared with a response, and the server adds to the latter
+	}
+	if s.subresource == "status" {
+		doubtful["metadata"] = sent.optionalMetadata()
 	}
 	return doubtful, nil
 }
 
-// isCopy reports whether obj was read and then lost its version. Its other half has just come along.
-func isCopy(obj Object) bool {
-	created, _ := obj.Get("metadata", "creationTimestamp")
-	return obj.GetString("metadata", "resourceVersion") == "" && !countsAsUnset(created)
+// checkPart refuses a part that is set, if it is misdirected and the caller must have set it.
+func (s scope) checkPart(ctx context.Context, req *request, sent payload, part string) (err error) {
+	misdirected := false
+	switch {
+	case req.contentType == jsonPatch:
+		misdirected, err = s.isMisdirected(ctx, part)
+	case sent.members.meta("resourceVersion") != "": // the part may be just as it was read
+	case s.createsWith(part) && (req.method == http.MethodPost || req.contentType == applyPatch):
+	default:
+		misdirected = s.isKnownMisdirected(ctx, part)
+	}
+	if misdirected {
+		return s.misdirectedError(req, JSONPointer(part))
+	}
+	return err
 }
 
-// checkStored looks in the response to a write for what was sent at the doubtful paths.
-func (s scope) checkStored(ctx context.Context, req *request, sent payload, response []byte, doubtful [][]string) error {
-	if len(doubtful) == 0 {
-		return nil
-	}
-	stored := parseObject(response, nil)
-	// The server itself adds to a CRD's status.storedVersions, and clears the status of a Service that
-	// is no load balancer. See pkg/registry/customresourcedefinition/strategy.go in
-	// k8s.io/apiextensions-apiserver, and pkg/registry/core/service/strategy.go in Kubernetes (all versions).
-	listsGrow := req.contentType == applyPatch || req.contentType == strategicPatch || s.kind.is(CustomResourceDefinitions)
-	clearsStatus := s.kind.is(Services) && stored.GetString("spec", "type") != "LoadBalancer"
-	for _, path := range doubtful {
-		want, _ := Object{path[0]: whole(sent.Object[path[0]])}.Get(path...)
-		isIn := func(obj Object) bool {
-			got, _ := obj.Get(path...)
-			return includes(got, whole(want), listsGrow)
-		}
-		switch {
-		case isIn(stored), path[0] == "status" && clearsStatus:
-		case isIn(respelt(stored, sent.typ)), s.takesStatus(ctx, path[0]):
-		default:
-			return s.droppedError(req, JSONPointer(path...))
+func (p payload) optionalMetadata() map[string]any {
+	set := map[string]any{}
+	for _, key := range optionalMetadata {
+		if value, has := membersOf(p.members["metadata"])[key]; !isZero(value) || has && p.zerosAreMeant {
+			set[key] = value
 		}
 	}
-	return nil
+	return set
 }
 
-// respelt returns obj as it would be written after being read into a value of type t, if it
-// fits that. Types such as time.Time spell what they have read in their own way.
-func respelt(obj Object, t reflect.Type) Object {
-	view := reflect.New(t).Interface()
-	readErr := convert(obj, view)
-	if written, err := toObject(view); readErr == nil && err == nil {
-		return written
+func (s scope) misdirectedError(req *request, path string) error {
+	return req.refusal(ErrInvalid, "the server would drop the change to %s, so nothing was written; %s",
+		path, s.remedy(path))
+}
+
+// remedy says what to do about a change that the endpoint drops.
+func (s scope) remedy(path string) string {
+	const otherwise = "leave it out, or pass Lenient()"
+	switch part := firstKey(path); {
+	case s.subresource != "" && part != s.subresource:
+		return fmt.Sprintf("the %s subresource does not take that field: write it separately, %s", s.subresource, otherwise)
+	case !s.mayBeMisdirected(part):
+		return "a feature gate may be off, or the field may not apply to this object: " + otherwise
+	case part == "spec":
+		return `write a Namespace's spec through Subresource("finalize").Replace, ` + otherwise
 	}
-	return obj
+	return `write the status through Subresource("status"), ` + otherwise
 }
 
-// includes reports whether stored has all that is in sent. An absent value equals a zero.
-func includes(stored, sent any, listsGrow bool) bool {
-	switch sent := sent.(type) {
-	case map[string]any:
-		members, _ := stored.(map[string]any)
-		for key, value := range sent {
-			if !includes(members[key], value, listsGrow) {
-				return false
-			}
-		}
-		return true
-	case []any:
-		elements, _ := stored.([]any)
-		if !listsGrow {
-			return slices.EqualFunc(elements, sent, func(a, b any) bool { return includes(a, b, false) })
-		}
-		for i, value := range sent {
-			matches := func(element any) bool { return includes(element, value, true) }
-			inPlace := i < len(elements) && matches(elements[i])
-			if !inPlace && !slices.ContainsFunc(elements, matches) {
-				return false
-			}
-		}
-		return true
-	}
-	return sent == stored || countsAsUnset(sent) && countsAsUnset(stored)
-}
-
-func (s scope) wouldDropError(req *request, path string) error {
-	return req.invalidError(path, "the server would drop the change to "+path+", so nothing was written"+s.advice(path))
-}
-
-func (s scope) droppedError(req *request, path string) error {
-	return req.invalidError(path, "the server dropped the change to "+path+", and accepted the rest of the write"+s.advice(path))
-}
-
-// invalidError is a refusal of our own. It names a field and never its value, which may be secret.
-func (r *request) invalidError(field, message string) error {
-	return &StatusError{
-		Method: r.method, Path: r.path, Code: http.StatusUnprocessableEntity, Reason: "Invalid", Message: message,
-		Causes: []StatusCause{{Reason: "FieldValueInvalid", Field: field, Message: message}},
-	}
-}
-
-// advice says where to send a change that the endpoint drops, if that is known.
-func (s scope) advice(path string) string {
-	switch key := firstKey(path); {
-	case s.subresource != "" && key != s.subresource:
-		return fmt.Sprintf("; the %s subresource does not take that field", s.subresource)
-	case !s.isOtherHalf(key):
-		return ""
-	case key == "spec":
-		return `; write a Namespace's spec through Subresource("finalize").Replace`
-	}
-	return `; write the status through Subresource("status")`
+// refusal returns an error of the client's own. It may name a field but never a value, which could be secret.
+func (r *request) refusal(kind error, format string, args ...any) error {
+	return shortened(fmt.Errorf("%w: %s: %s", kind, r.path, fmt.Sprintf(format, args...)))
 }
 
 // call is Client.call for a request that may be for a subresource. If a custom resource lacks

@@ -8,9 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -19,27 +17,27 @@ import (
 // If nothing changed, nothing is written. It needs the permissions to get and patch,
 // and takes [DryRun], [IfUID], [IfResourceVersion], [Lenient], [OrCreate] and [ByPut].
 //
-// After a conflict, change is called again with a fresh copy, until ctx or the Update
+// After a conflict, change is called again with a fresh object, until ctx or the Update
 // timeout ends. Time spent in change does not count against that timeout. An error from
-// change is returned as it is. If change leaves another resourceVersion in the object, as by
-// assigning an older copy, the error is [ErrConflict] at once. To put an older copy back
-// on purpose, clear its resourceVersion; its other half, such as its status, is then ignored.
+// change is returned as it is.
 //
-// Every field that T does not declare survives, also in the elements of a list
-// that change edits, moves or removes. If it is not certain which element is
-// which, and undeclared fields are at stake, the error is [ErrLossy] and nothing is
-// written; declaring the elements' name, type or uid mostly settles it. Swapping
-// the declared fields of two elements without such a key counts as a move, so their
-// undeclared fields swap too.
+// The function may edit the object in place, or assign a whole one. If the assigned object has
+// an older resourceVersion, the error is [ErrConflict] at once. To put an older object back on
+// purpose, clear its resourceVersion. Its status is then ignored, as is a zero status.
+//
+// Every field that T does not declare survives, also in the elements of a list that
+// change edits or moves. If Update cannot be sure which element is which, and undeclared
+// fields are at stake, the error is [ErrLossy] and nothing is written.
 //
 // A zero that change puts in place of another value is written, and one that it leaves alone
-// is not. A list element, map entry or struct that change adds to a custom resource is written
-// as json.Marshal gives it. In a built-in kind its zeros are left out, unless they are
-// behind a pointer, since a zero such as runAsUser has a meaning of its own there.
+// is not. A list element, map entry or struct that change adds is written as json.Marshal gives it.
+// Kubernetes tells some zeros from absent values: runAsUser 0 is root, and an absent
+// automountServiceAccountToken is true. If such a field is no pointer and Update cannot tell which
+// is meant, the error is [ErrInvalid] and nothing is written. docs/update.md has the rules.
 //
 // A change to the status without Subresource("status"), or to the spec with it, is
-// [ErrInvalid], and nothing is written. If the response shows that the server dropped some
-// other change, Update returns the stored object with an error that is ErrInvalid.
+// ErrInvalid too. If the server drops some other change, Update returns the stored object
+// with [ErrPartlyStored].
 func (r Resource[T]) Update(ctx context.Context, name string, change func(*T) error, opts ...Option) (updated T, err error) {
 	o, optionsErr := gatherOptions("Update", opts, "IfUID", "IfResourceVersion", "Lenient", "OrCreate", "ByPut")
 	get, err := r.requestFor(http.MethodGet, name)
@@ -54,6 +52,7 @@ func (r Resource[T]) Update(ctx context.Context, name string, change func(*T) er
 	if r.kind.Namespaced {
 		r = r.InNamespace(r.listNamespaces()...)
 	}
+	r.warnOfUnknownKeys(ctx, r.bodyKind())
 	ctx, clock := r.client.timeouts.update.start(ctx)
 	defer clock.stop()
 	return updater[T]{r, o, get, change, clock}.run(ctx)
@@ -66,7 +65,9 @@ var ErrLossy = errors.New("kube: undeclared fields would be lost")
 // OrCreate has Update create an object that is missing, just as [Resource.Create] would. The
 // function then starts from the zero T or, if T is a map such as [Object], from an empty one.
 // If another writer creates the object first, the function is called again with that object.
-// It needs the permission to create, and does not go with a precondition or a subresource.
+// In an object that exists, a bool or a number that the function clears is removed if its tag has
+// omitzero or omitempty, since Create would leave it out.
+// OrCreate needs the permission to create, and does not go with a precondition or a subresource.
 func OrCreate() Option { return Option{"OrCreate", func(o *options) { o.orCreate = true }} }
 
 // ByPut has Update send the whole object with PUT, for roles that grant update but
@@ -74,7 +75,7 @@ func OrCreate() Option { return Option{"OrCreate", func(o *options) { o.orCreate
 func ByPut() Option { return Option{"ByPut", func(o *options) { o.byPut = true }} }
 
 // AddFinalizer makes sure that an object has a finalizer, such as
-// "example.com/cleanup". It takes the options of [Resource.Update], except [OrCreate].
+// "example.com/cleanup". It takes [DryRun], [IfUID], [IfResourceVersion], [Lenient] and [ByPut].
 func (r Resource[T]) AddFinalizer(ctx context.Context, name, finalizer string, opts ...Option) error {
 	return r.updateFinalizers(ctx, "AddFinalizer", name, opts, func(finalizers []string) []string {
 		if slices.Contains(finalizers, finalizer) {
@@ -131,11 +132,12 @@ type updater[T any] struct {
 	clock  *stopwatch
 }
 
-// An edit is the outcome of one call of the caller's function, as partial trees.
+// An edit is the outcome of one call of the caller's function.
 type edit struct {
-	stored Object // the object as read, or nil if it is missing
-	merged Object // the object to write, or nil if the function changed nothing
-	isCopy bool   // the function put an older copy back on purpose
+	stored  partial  // the object as read, or nil if it is missing
+	merged  partial  // the object to write
+	doubts  []doubt  // the zeros that could mean two things
+	ignored []string // the paths that only came along with a whole object, and that the server may ignore
 }
 
 // run reads, edits and writes until no other writer gets in between.
@@ -160,13 +162,16 @@ func (u updater[T]) run(ctx context.Context) (updated T, err error) {
 		u.clock.pause()
 		e, err := u.edit(current)
 		u.clock.resume()
+		if err == nil {
+			err = u.checkZeros(ctx, e)
+		}
 		if err != nil {
 			return updated, err
 		}
-		if e.merged == nil {
+		if e.stored != nil && maps.EqualFunc(e.stored, e.merged, equalTrees) {
 			return u.r.decode(current.key(), string(current.pruned))
 		}
-		updated, refused = u.write(ctx, current, e)
+		updated, refused = u.write(ctx, e)
 		refusedVersion = current.text(atVersion)
 		if !u.mayHaveLostRace(e, refused) {
 			return updated, refused
@@ -199,54 +204,46 @@ func (u updater[T]) read(ctx context.Context, space *scratch) (*item, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	p := u.r.pruner()
-	p.pruned = space.pruned
-	if err := p.readObject(space.body.Bytes()); err != nil {
-		return nil, fmt.Errorf("kube: reading a %s: %w", u.r.kind, err)
+	p, err := u.r.prune(space, space.body.Bytes())
+	if err != nil {
+		return nil, err
 	}
 	switch uid, version := p.text(atUID), p.text(atVersion); {
 	case version == "":
 		return nil, u.r.errorf("%q has no resourceVersion to guard an update with", u.r.name)
 	case u.opts.uid != nil && *u.opts.uid != uid:
-		return nil, u.conflict("the object's UID is %s, not %s", uid, *u.opts.uid)
+		return nil, u.get.refusal(ErrConflict, "the object's UID is %s, not %s", uid, *u.opts.uid)
 	case u.opts.version != nil && *u.opts.version != version:
-		return nil, u.conflict("the object's resourceVersion is %s, not %s", version, *u.opts.version)
+		return nil, u.get.refusal(ErrConflict, "the object's resourceVersion is %s, not %s", version, *u.opts.version)
 	}
-	return &p.item, nil
-}
-
-// conflict returns an ErrConflict that no retry can fix.
-func (u updater[T]) conflict(format string, args ...any) error {
-	return &StatusError{Method: u.get.method, Path: u.get.path, Code: http.StatusConflict, Message: fmt.Sprintf(format, args...)}
+	return p, nil
 }
 
 // edit runs the caller's function, and returns what to write.
 func (u updater[T]) edit(current *item) (e edit, err error) {
+	var view partial
 	if current.pruned == nil {
 		e.merged, err = u.newObject()
+		view = e.merged
 	} else {
-		e, err = u.merge(current)
+		e, view, err = u.merge(current)
 	}
-	if err != nil || e.merged == nil {
+	if err != nil {
 		return e, err
 	}
-	switch version := e.merged.GetString("metadata", "resourceVersion"); version {
-	case e.stored.GetString("metadata", "resourceVersion"):
-	case "":
-		e.isCopy = isCopy(e.merged)
-		err = e.merged.Set(current.text(atVersion), "metadata", "resourceVersion")
-	default:
-		err = u.conflict("Update's function left a copy with resourceVersion %s in the object, which would undo later writes; "+
+	if version := e.merged.meta("resourceVersion"); version != "" && version != e.stored.meta("resourceVersion") {
+		return e, u.get.refusal(ErrConflict, "Update's function assigned an object with resourceVersion %s, which would undo later writes; "+
 			"edit the object that the function is given", version)
 	}
-	if maps.EqualFunc(e.stored, e.merged, equalTrees) {
-		e.merged = nil
+	if e.isWholeObject() {
+		e.ignored = u.r.unsetPaths(e.merged, view)
 	}
-	return e, err
+	e.restoreServerFields()
+	return e, nil
 }
 
 // newObject returns what the caller's function makes of nothing.
-func (u updater[T]) newObject() (Object, error) {
+func (u updater[T]) newObject() (partial, error) {
 	var obj T
 	_ = json.Unmarshal([]byte("{}"), &obj) // this makes a map or a pointer usable; a T that refuses it stays zero
 	if err := u.change(&obj); err != nil {
@@ -256,184 +253,132 @@ func (u updater[T]) newObject() (Object, error) {
 }
 
 // merge lets the caller's function edit a T, and makes the same change to the whole object.
-func (u updater[T]) merge(current *item) (e edit, err error) {
+// It also returns the edited T.
+func (u updater[T]) merge(current *item) (e edit, after partial, err error) {
 	obj, err := u.r.decode(current.key(), string(current.pruned))
 	if err != nil {
-		return e, err
+		return e, nil, err
 	}
-	before, err := toObject(&obj)
+	before, err := toPartial(&obj, nil)
 	if err != nil {
-		return e, err
+		return e, nil, err
 	}
 	if err := u.change(&obj); err != nil {
-		return e, err
+		return e, nil, err
 	}
-	after, err := toObject(&obj)
-	if err != nil {
-		return e, err
+	if after, err = toPartial(&obj, nil); err != nil {
+		return e, nil, err
 	}
-	e.stored = parseObject(current.found[atRoot], u.r.shape)
-	e.merged, err = merger{keepZeros: !u.r.kind.isBuiltIn()}.mergeMembers(u.r.shape, "", e.stored, before, after)
-	return e, err
+	m := merger{table: u.table(), builtIn: u.r.kind.isBuiltIn(), orCreate: u.opts.orCreate}
+	e.stored = parsePartial(current.found[atRoot], u.r.shape)
+	if e.merged, err = m.mergeMembers(u.r.shape, "", e.stored, before, after); err != nil {
+		return e, nil, err
+	}
+	m.noteUnseenFalse(u.r.shape, "", map[string]any(after), map[string]any(e.merged))
+	e.doubts = m.doubts
+	return e, after, nil
+}
+
+func (u updater[T]) table() apiField {
+	root, _ := fieldsOf(u.r.bodyKind())
+	return root
+}
+
+// isWholeObject reports whether the function made a whole object, rather than edit the one that
+// it was given. That shows in the loss of something that no edit would clear.
+func (e edit) isWholeObject() bool {
+	lost := func(path ...string) bool { return isZero(e.merged.get(path...)) && !isZero(e.stored.get(path...)) }
+	return e.stored == nil || lost("kind") || lost("metadata", "uid") || lost("metadata", "resourceVersion") || lost("metadata", "creationTimestamp")
+}
+
+// unsetPaths returns what the caller did not set in a whole object, and the endpoint may not take.
+func (s scope) unsetPaths(obj, view partial) (paths []string) {
+	parts := append(slices.Collect(maps.Keys(obj)), "spec", "status") // the function may have removed those
+	for _, part := range parts {
+		declared, _ := s.shape.member([]byte(part))
+		if s.mayBeMisdirected(part) && (isCopy(obj) || isUnset(view[keyAsSpelled(s.shape, part, view)], declared.shape)) {
+			paths = append(paths, JSONPointer(part))
+		}
+	}
+	for _, key := range optionalMetadata {
+		if s.subresource == "status" && (isCopy(obj) || isZero(obj.get("metadata", key))) {
+			paths = append(paths, JSONPointer("metadata", key))
+		}
+	}
+	return paths
+}
+
+// restoreServerFields puts back what the function cleared, but only the server can set. Without the UID,
+// a PUT would bring back a Lease or a Service that was deleted meanwhile. See AllowCreateOnUpdate in
+// pkg/registry/coordination/lease/strategy.go in Kubernetes (all versions).
+func (e edit) restoreServerFields() {
+	restore := func(to, from map[string]any, keys ...string) {
+		for _, key := range keys {
+			if value, has := from[key]; has && isZero(to[key]) {
+				to[key] = value
+			}
+		}
+	}
+	if e.stored != nil {
+		meta := map[string]any{}
+		maps.Copy(meta, membersOf(e.merged["metadata"]))
+		restore(meta, membersOf(e.stored["metadata"]), serverMetadata[:]...)
+		restore(e.merged, e.stored, "apiVersion", "kind")
+		e.merged["metadata"] = meta
+	}
 }
 
 // write stores an edit, and returns the object as stored.
-func (u updater[T]) write(ctx context.Context, current *item, e edit) (updated T, err error) {
-	req, err := u.request(current, e)
+func (u updater[T]) write(ctx context.Context, e edit) (updated T, err error) {
+	req, err := u.request(e)
 	if err != nil {
 		return updated, err
 	}
-	if e.stored == nil || u.opts.lenient {
-		return u.r.write(ctx, req, payload{Object: e.merged, typ: reflect.TypeFor[T]()}, u.opts)
+	var verify func(response []byte) error
+	if !u.opts.lenient {
+		c := comparer{scope: u.r.scope, zeroMatters: u.table().zeroMatters, ignored: e.ignored}
+		if err := c.checkParts(ctx, req, e); err != nil {
+			return updated, err
+		}
+		verify = func(response []byte) error {
+			return c.checkResponse(ctx, req, e.stored, e.merged, parsePartial(response, u.r.shape))
+		}
 	}
-	if err := u.r.checkEdit(ctx, req, e); err != nil {
-		return updated, err
+	updated, err = u.r.fetch(ctx, req, verify)
+	if req.method == http.MethodPatch && errors.Is(err, ErrForbidden) && strings.Contains(err.Error(), "cannot patch") {
+		err = fmt.Errorf("%w; if the role grants update but not patch, pass ByPut()", err)
 	}
-	return u.r.fetch(ctx, req, func(response []byte) error { return u.r.checkResult(ctx, req, e, parseObject(response, u.r.shape)) })
+	return updated, err
+}
+
+// checkParts refuses an edit that changes a misdirected part. It asks what the comparer
+// would find if the server kept that part as it is.
+func (c comparer) checkParts(ctx context.Context, req *request, e edit) error {
+	for _, part := range changedKeys(e.stored, e.merged) {
+		if !c.mayBeMisdirected(part) || e.stored == nil && c.createsWith(part) {
+			continue
+		}
+		path := c.dropped(JSONPointer(part), e.stored[part], e.merged[part], e.stored[part])
+		if path != "" && c.isKnownMisdirected(ctx, part) {
+			return c.misdirectedError(req, path)
+		}
+	}
+	return nil
 }
 
 // request returns the POST, PUT or PATCH that stores an edit.
-func (u updater[T]) request(current *item, e edit) (*request, error) {
+func (u updater[T]) request(e edit) (*request, error) {
 	switch {
 	case e.stored == nil:
 		return u.r.objectRequest(http.MethodPost, e.merged, u.opts)
+	case e.merged.meta("uid") != e.stored.meta("uid"): // a PUT would get a conflict, which no retry could fix
+		return nil, u.get.refusal(ErrInvalid, "Update's function changed metadata.uid; keep or clear it")
 	case u.opts.byPut:
-		obj, err := withUID(e.merged, current.text(atUID))
-		if err != nil {
-			return nil, err
-		}
-		return u.r.objectRequest(http.MethodPut, obj, u.opts)
+		return u.r.objectRequest(http.MethodPut, e.merged, u.opts)
+	case e.merged.meta("name") != e.stored.meta("name"): // the server's refusal would not point at the function
+		return nil, u.get.refusal(ErrInvalid, "Update's function cleared or changed metadata.name; keep the name")
 	}
-	req, err := u.r.requestFor(http.MethodPatch, u.r.name)
-	if err != nil {
-		return nil, err
-	}
-	if e.merged.GetString("metadata", "name") != e.stored.GetString("metadata", "name") {
-		// The server refuses this too, but its response does not point at the function.
-		return nil, req.invalidError("metadata.name", "Update's function cleared or changed metadata.name; edit the object's fields, and keep its metadata")
-	}
-	guard := PatchOp{Op: "replace", Path: "/metadata/resourceVersion", Value: current.text(atVersion)}
-	patch := JSONPatch(append(diffOps("", map[string]any(e.stored), map[string]any(e.merged)), guard)...)
-	req.query, req.contentType, req.body = u.opts.query(), patch.contentType, patch.body
-	return req, patch.err
-}
-
-// withUID returns a copy of obj to PUT, with the UID that was read, even if the caller's function
-// cleared it. Without the UID, a PUT would bring back a Lease or a Service that was deleted meanwhile.
-// See AllowCreateOnUpdate in pkg/registry/coordination/lease/strategy.go in Kubernetes (all versions).
-func withUID(obj Object, uid string) (Object, error) {
-	if edited := obj.GetString("metadata", "uid"); edited != "" && edited != uid {
-		// The server would respond with a conflict, which no retry could fix.
-		return nil, fmt.Errorf("%w: metadata.uid cannot be changed", ErrInvalid)
-	}
-	obj = maps.Clone(obj)
-	meta, _ := whole(obj["metadata"]).(map[string]any)
-	obj["metadata"] = maps.Clone(meta)
-	return obj, obj.Set(uid, "metadata", "uid")
-}
-
-// mustStore returns the top-level keys under which an edit has a change that must not be dropped.
-func (s scope) mustStore(e edit) []string {
-	return slices.DeleteFunc(changedKeys(e.stored, e.merged), func(key string) bool {
-		movesToData := key == "stringData" && s.kind.is(Secrets)
-		return movesToData || e.isCopy && s.isForeign("/"+key)
-	})
-}
-
-// checkEdit refuses, before the write, a change that the endpoint is known to drop.
-func (s scope) checkEdit(ctx context.Context, req *request, e edit) error {
-	for _, key := range s.mustStore(e) {
-		if !s.isOtherHalf(key) {
-			continue
-		}
-		path := s.droppedPath(JSONPointer(key), e.stored[key], e.merged[key], e.stored[key])
-		if path != "" && s.knownToDrop(ctx, key) {
-			return s.wouldDropError(req, path)
-		}
-	}
-	return nil
-}
-
-// checkResult looks for a change that is missing from the server's response to a write.
-func (s scope) checkResult(ctx context.Context, req *request, e edit, result Object) error {
-	for _, key := range s.mustStore(e) {
-		path := s.droppedPath(JSONPointer(key), e.stored[key], e.merged[key], result[key])
-		if path != "" && !s.takesStatus(ctx, key) {
-			return s.droppedError(req, path)
-		}
-	}
-	return nil
-}
-
-// isForeign reports whether the value at path may not be the endpoint's to change.
-func (s scope) isForeign(path string) bool {
-	switch key := firstKey(path); s.subresource {
-	case "":
-		return s.isOtherHalf(key)
-	case "status":
-		return key != "status"
-	case "scale":
-		return key != "spec"
-	case "resize":
-		return !strings.Contains(path, "/resources/")
-	}
-	return s.subresource == "ephemeralcontainers"
-}
-
-// droppedPath returns the path of a change from stored to sent that left no trace in
-// result, or "" if there is none.
-//
-// A value that was replaced or removed may come back because the server normalises
-// or defaults it, as when "1000m" replaces "1". So only what was added counts,
-// unless the value is foreign.
-func (s scope) droppedPath(path string, stored, sent, result any) string {
-	if path == "/metadata/managedFields" { // the server keeps these as it sees fit
-		return ""
-	}
-	stored, result = whole(stored), whole(result)
-	if members, isMap := sent.(map[string]any); isMap {
-		storedMembers, _ := stored.(map[string]any)
-		resultMembers, _ := result.(map[string]any)
-		for _, key := range changedKeys(storedMembers, members) {
-			if found := s.droppedPath(path+JSONPointer(key), storedMembers[key], members[key], resultMembers[key]); found != "" {
-				return found
-			}
-		}
-		return ""
-	}
-	storedList, _ := stored.([]any)
-	sentList, _ := sent.([]any)
-	resultList, _ := result.([]any)
-	switch {
-	case s.isForeign(path) && len(sentList) > 0 && len(storedList) == len(sentList) && len(resultList) == len(sentList):
-		return s.droppedFromElements(path, storedList, sentList, resultList)
-	case equalTrees(stored, sent), !equalTrees(stored, result), countsAsUnset(stored) && countsAsUnset(sent):
-		return ""
-	case s.isForeign(path) || stored == nil:
-		return path
-	}
-	return s.droppedFromList(path, storedList, sentList)
-}
-
-// droppedFromElements is droppedPath for three lists of one length.
-func (s scope) droppedFromElements(path string, stored, sent, result []any) string {
-	for i := range sent {
-		if found := s.droppedPath(path+"/"+strconv.Itoa(i), stored[i], sent[i], result[i]); found != "" {
-			return found
-		}
-	}
-	return ""
-}
-
-// droppedFromList is droppedPath for a list that the server left as it was. The server
-// may sort a list and remove duplicates, so only elements that are new count.
-func (s scope) droppedFromList(path string, stored, sent []any) string {
-	known := indexes(stored, jsonText)
-	switch hasNew := slices.ContainsFunc(sent, func(element any) bool { return known[jsonText(element)] == nil }); {
-	case hasNew && len(sent) > len(stored):
-		return path
-	case hasNew && len(sent) == len(stored):
-		return s.droppedFromElements(path, stored, sent, stored)
-	}
-	return ""
+	guard := PatchOp{Op: "replace", Path: "/metadata/resourceVersion", Value: e.stored.meta("resourceVersion")}
+	ops := append(diffOps("", map[string]any(e.stored), map[string]any(e.merged)), guard)
+	return u.r.patchRequest(u.r.name, JSONPatch(ops...), u.opts)
 }

@@ -1,12 +1,9 @@
 package kube
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"maps"
-	"math/bits"
-	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,92 +11,74 @@ import (
 
 // This file is Update's three-way merge. It compares T before and after the caller's function,
 // and makes the same change to the stored object. For lists it must first tell which element
-// is which. The result becomes a JSON patch.
+// is which. The result becomes a JSON patch. The view of an object is what T shows of it.
 
-// A merger carries an edit over from the declared fields, the view, to the whole object.
+// A merger carries an edit over from the view to the whole object.
 type merger struct {
-	// keepZeros writes what the edit adds just as it encodes. That is wrong for built-in kinds,
-	// which give many zeros a meaning that an untouched field must not have: runAsUser 0 is root.
-	keepZeros bool
+	table    apiField // the kind's fields
+	builtIn  bool
+	orCreate bool
+	doubts   []doubt
 }
 
 // merge returns a copy of stored with the edit made. It gets three trees: stored is what the
-// server has (nil for nothing), and before and after are the view as encoded before and after
-// the edit. Stored may be a partial tree.
-func (m merger) merge(sh *shape, path string, stored, before, after any) (any, error) {
-	if stored != nil && equalTrees(before, after) {
+// server has (nil for nothing), and before and after are the view before and after the edit.
+func (m *merger) merge(sh *shape, path string, stored, before, after any) (any, error) {
+	if stored == nil {
+		err := dropUntagged(sh, path, after)
+		m.noteAddedZeros(sh, path, after)
+		return after, err
+	}
+	if equalTrees(before, after) {
 		return stored, nil
 	}
-	if stored == nil && m.keepZeros {
-		return after, dropUntagged(sh, path, after)
-	}
-	stored = whole(stored)
 	switch after := after.(type) {
 	case map[string]any:
-		storedMap, _ := stored.(map[string]any)
-		beforeMap, existed := before.(map[string]any)
-		if !existed && sh.isStruct() {
-			beforeMap, _ = zeroTree(sh.typ).(map[string]any)
+		if before == nil && sh.isStruct() {
+			before = zeroTree(sh.typ)
 		}
-		return m.mergeMembers(sh, path, storedMap, beforeMap, after)
+		return m.mergeMembers(sh, path, membersOf(stored), membersOf(before), after)
 	case []any:
-		storedList, _ := stored.([]any)
-		beforeList, _ := before.([]any)
-		return m.mergeElements(sh.element(), path, storedList, beforeList, after)
+		return m.mergeElements(sh.element(), path, elementsOf(stored), elementsOf(before), after)
 	}
 	return after, nil
 }
 
-func (m merger) mergeMembers(sh *shape, path string, stored, before, after map[string]any) (map[string]any, error) {
+func (m *merger) mergeMembers(sh *shape, path string, stored, before, after map[string]any) (map[string]any, error) {
 	merged := make(map[string]any, len(stored))
 	maps.Copy(merged, stored)
 	for _, key := range changedKeys(before, after) {
-		old := before[key]
-		value, has := after[key]
 		f, _ := sh.member([]byte(key))
 		name := keyAsSpelled(sh, key, stored)
-		omitted := !has && f.zeroHasMeaning()
-		if omitted {
+		at := path + JSONPointer(name)
+		value, has := after[key]
+		// An omit tag hides a zero. A zero struct is more than a removal, since it may stand for undeclared fields.
+		hidden := !has && (f.isBoolOrNumber() && m.cleared(f, at) || f.isPlain() && f.shape.isStruct())
+		if hidden {
 			value, has = zeroTree(f.typ), true
 		}
-		isNilField := value == nil && sh.isStruct()
-		if !has || isNilField {
+		if isNilField := value == nil && sh.isStruct(); !has || isNilField {
 			// Without the Go type we cannot tell a removal from a struct that became empty.
-			_, wasMap := old.(map[string]any)
 			typeUnknown := sh == nil || sh.isStruct() && f.typ == nil
-			if wasMap && typeUnknown && hasUndeclaredFields(nil, stored[name], old) {
-				return nil, lossyError(path+JSONPointer(name), "may have been removed, or only emptied")
+			if typeUnknown && membersOf(before[key]) != nil && m.hasUndeclared(nil, at, stored[name], before[key]) {
+				return nil, lossyError(at, "may have been removed, or only emptied")
 			}
 			delete(merged, name)
 			continue
 		}
 		if _, exists := stored[name]; !exists && f.untagged {
-			return nil, untaggedError(path + JSONPointer(name))
+			return nil, untaggedError(at)
 		}
-		result, err := m.merge(f.shape, path+JSONPointer(name), stored[name], old, value)
+		result, err := m.merge(f.shape, at, stored[name], before[key], value)
 		if err != nil {
 			return nil, err
 		}
 		merged[name] = result
-		if members, isMap := result.(map[string]any); omitted && isMap && len(members) == 0 {
+		if members, isMap := result.(map[string]any); hidden && isMap && len(members) == 0 {
 			delete(merged, name)
 		}
 	}
 	return merged, nil
-}
-
-// zeroHasMeaning reports whether the field's zero is more than a removal, even if omitempty
-// or omitzero leaves it out: 0, false, or a struct, which may stand for undeclared fields.
-func (f field) zeroHasMeaning() bool {
-	if f.typ == nil {
-		return false
-	}
-	kind := f.typ.Kind()
-	if kind == reflect.Struct {
-		return f.shape.isStruct()
-	}
-	isBoolOrNumber := reflect.Bool <= kind && kind <= reflect.Float64
-	return isBoolOrNumber && !f.quoted && !decodesItself(f.typ)
 }
 
 // keyAsSpelled returns the key in members that belongs to the same struct field as key.
@@ -117,23 +96,24 @@ func keyAsSpelled(sh *shape, key string, members map[string]any) string {
 	return key
 }
 
-// hasUndeclaredFields reports whether stored holds anything that the view would not write back.
-func hasUndeclaredFields(sh *shape, stored, view any) bool {
-	switch stored := whole(stored).(type) {
+// hasUndeclared reports whether stored holds anything that the view would not write back.
+func (m *merger) hasUndeclared(sh *shape, path string, stored, view any) bool {
+	switch stored := parsed(stored).(type) {
 	case map[string]any:
-		members, _ := view.(map[string]any)
+		members := membersOf(view)
 		for key, value := range stored {
 			f, declared := sh.member([]byte(key))
 			seen, shown := members[keyAsSpelled(sh, key, members)]
-			isField := declared && sh.isStruct() // a field that the view does not show is just zero
-			if !shown && !isField || hasUndeclaredFields(f.shape, value, seen) {
+			at := path + JSONPointer(key)
+			// A field that the view does not show is a zero that an omit tag hides.
+			if !shown && (!declared || !sh.isStruct() || m.table.zeroMatters(at)) || m.hasUndeclared(f.shape, at, value, seen) {
 				return true
 			}
 		}
 	case []any:
-		elements, _ := view.([]any)
+		elements := elementsOf(view)
 		for i, element := range stored {
-			if i >= len(elements) || hasUndeclaredFields(sh.element(), element, elements[i]) {
+			if i >= len(elements) || m.hasUndeclared(sh.element(), path+"/"+strconv.Itoa(i), element, elements[i]) {
 				return true
 			}
 		}
@@ -141,37 +121,27 @@ func hasUndeclaredFields(sh *shape, stored, view any) bool {
 		number, ok := view.(json.Number)
 		return ok && number != stored || view == nil && stored != "0" // a float64 rounds
 	case string, bool:
-		return view == nil && stored != "" && stored != false
+		return view == nil && !isZeroScalar(stored)
 	}
 	return false
-}
-
-// containsZero reports whether a tree spells out a "", a false or a 0 at any depth.
-func containsZero(tree any) bool {
-	switch tree := tree.(type) {
-	case map[string]any:
-		return containsZero(slices.Collect(maps.Values(tree)))
-	case []any:
-		return slices.ContainsFunc(tree, containsZero)
-	}
-	return isZeroScalar(tree)
 }
 
 func lossyError(path, problem string) error {
 	return fmt.Errorf("%w: %s %s", ErrLossy, path, problem)
 }
 
-func (m merger) mergeElements(sh *shape, path string, stored, before, after []any) (any, error) {
+func (m *merger) mergeElements(sh *shape, path string, stored, before, after []any) (any, error) {
 	if len(stored) != len(before) {
 		if len(stored) > 0 {
 			return nil, lossyError(path, "has another number of elements than the declared type shows")
 		}
 		before = nil
 	}
-	origin, certain := matchElements(sh, stored, before, after, m.keepZeros)
-	if !certain {
-		return nil, lossyError(path, "changed so that it is not certain which element is which; "+
-			"declare a key such as name, or more fields, or make one change at a time")
+	origin, problem := matchElements(stored, before, after, func(old int) bool {
+		return m.hasUndeclared(sh, path+"/"+strconv.Itoa(old), stored[old], before[old])
+	})
+	if problem != "" {
+		return nil, lossyError(path, problem)
 	}
 	merged := make([]any, len(after))
 	for i, old := range origin {
@@ -187,34 +157,25 @@ func (m merger) mergeElements(sh *shape, path string, stored, before, after []an
 	return merged, nil
 }
 
-// elementKeys are the fields by which Kubernetes tells list elements apart. The first
-// ones are identities: elements that differ in an identity are different elements.
-// The others are hints, which may be just what was edited.
-var elementKeys = [...]string{"uid", "name", "type", "key", "id", "mountPath", "devicePath", "containerPort", "port", "ip", "topologyKey"}
+// The first few usualKeys are identities: elements that differ in one are different elements.
+// The next few name an element too, though not in every list. The others may be just what was edited.
+const identityKeyCount, namingKeyCount = 3, 6
 
-const identityKeyCount = 3
-
-// A listElement is the declared part of an element, prepared for comparing.
+// A listElement is the view of an element, prepared for comparing.
 type listElement struct {
-	tree       any
-	text       string                   // tree as JSON
-	keys       [len(elementKeys)]string // the JSON under each of elementKeys, or "" for none or a zero
-	identities uint                     // a bit for each identity key that is set
+	text string                 // the element as JSON
+	keys [len(usualKeys)]string // the JSON under each of usualKeys, or "" for none or a zero
 }
 
 func newListElements(trees []any) []*listElement {
 	elements := make([]*listElement, len(trees))
 	for i, tree := range trees {
-		e := &listElement{tree: tree, text: jsonText(tree)}
-		members, _ := tree.(map[string]any)
+		e := &listElement{text: jsonText(tree)}
+		members := membersOf(tree)
 		for _, name := range slices.Sorted(maps.Keys(members)) {
-			k, value := elementKeyIndex(name), members[name]
-			if k < 0 || e.keys[k] != "" || value == nil || value == "" || value == json.Number("0") {
-				continue
-			}
-			e.keys[k] = jsonText(value)
-			if k < identityKeyCount {
-				e.identities |= 1 << k
+			k := slices.IndexFunc(usualKeys[:], func(key string) bool { return strings.EqualFold(name, key) })
+			if value := members[name]; k >= 0 && e.keys[k] == "" && value != nil && !isZeroScalar(value) {
+				e.keys[k] = jsonText(value)
 			}
 		}
 		elements[i] = e
@@ -222,32 +183,14 @@ func newListElements(trees []any) []*listElement {
 	return elements
 }
 
-func elementKeyIndex(name string) int {
-	return slices.IndexFunc(elementKeys[:], func(key string) bool { return strings.EqualFold(name, key) })
-}
-
-// identityAgainst returns the element's value for the first identity key that it
-// shares with an element that has the other identities, or "" if they share none.
-func (e *listElement) identityAgainst(other uint) string {
-	if shared := e.identities & other; shared != 0 {
-		return e.keys[bits.TrailingZeros(shared)]
-	}
-	return ""
-}
-
+// differInIdentity goes by the first identity that both elements have.
 func differInIdentity(a, b *listElement) bool {
-	return a.identityAgainst(b.identities) != b.identityAgainst(a.identities)
-}
-
-// content returns the JSON of what the element holds beside its identity.
-func (e *listElement) content() string {
-	members, _ := e.tree.(map[string]any)
-	members = maps.Clone(members)
-	maps.DeleteFunc(members, func(name string, _ any) bool {
-		k := elementKeyIndex(name)
-		return 0 <= k && k < identityKeyCount
-	})
-	return jsonText(members)
+	for k := range identityKeyCount {
+		if a.keys[k] != "" && b.keys[k] != "" {
+			return a.keys[k] != b.keys[k]
+		}
+	}
+	return false
 }
 
 func byText(e *listElement) string { return e.text }
@@ -264,53 +207,59 @@ type matching struct {
 	kept          []bool // for each element before, whether it is an origin
 }
 
-// matchElements returns the origin of each element after an edit, and whether
-// that is certain wherever undeclared fields are at stake.
-func matchElements(sh *shape, stored, before, after []any, keepZeros bool) (origin []int, certain bool) {
+// matchElements returns the origin of each element after an edit. If a wrong origin could lose
+// undeclared fields, or give them to another element, it returns the problem instead.
+func matchElements(stored, before, after []any, hasUndeclared func(old int) bool) (origin []int, problem string) {
 	origin = slices.Repeat([]int{-1}, len(after))
 	if len(before) == 0 {
-		return origin, true
+		return origin, ""
 	}
 	m := &matching{newListElements(before), newListElements(after), origin, make([]bool, len(before))}
 	m.matchInPlace()
 	m.matchEqual(stored)
-	for k := range elementKeys {
+	for k := range usualKeys {
 		m.matchUnique(byKey(k))
 	}
-	m.matchLast()
-	hasUndeclared := func(old int) bool { return hasUndeclaredFields(sh, stored[old], before[old]) }
-	if len(m.possibleOrigins(hasUndeclared)) > 0 || m.keysDisagree(hasUndeclared) {
-		return nil, false
+	m.matchLeftovers()
+	switch {
+	case m.replaces(hasUndeclared):
+		return nil, "lost an element that has undeclared fields and gained another, which may be the same one; " +
+			"declare a key such as name, or all the fields, or remove and add in two calls"
+	case m.reordersKeyless(hasUndeclared) || m.keysDisagree(hasUndeclared):
+		return nil, "changed so that it is not certain which element is which; " +
+			"declare a key such as name, or all the fields, or make one change at a time"
 	}
-	if !keepZeros {
-		// A new element's zeros are left out, so a renamed element could get defaults in
-		// their place. Build it on a possible origin that spells zeros out. That origin has
-		// no undeclared fields, so a wrong guess does no harm.
-		for i, old := range m.possibleOrigins(func(old int) bool { return containsZero(stored[old]) }) {
-			origin[i] = old
-		}
-	}
-	return origin, true
+	return origin, ""
 }
 
 func (m *matching) pair(old, i int) { m.origin[i], m.kept[old] = old, true }
 
-// matchInPlace handles an edit that changed one position, or only appended.
+// matchInPlace pairs the elements that stayed as they were, if the edit only appended,
+// or made the same change to elements that look alike.
 func (m *matching) matchInPlace() {
 	if len(m.after) < len(m.before) {
 		return
 	}
-	var same []int
+	var same, changed []int
 	for i, e := range m.before {
 		if e.text == m.after[i].text {
 			same = append(same, i)
+		} else {
+			changed = append(changed, i)
 		}
 	}
-	if changed := len(m.before) - len(same); changed == 0 || changed == 1 && len(m.after) == len(m.before) {
+	if len(changed) == 0 || len(m.after) == len(m.before) && m.areAlike(changed) {
 		for _, i := range same {
 			m.pair(i, i)
 		}
 	}
+}
+
+// areAlike reports whether the elements at these positions were all equal before, and are all equal after.
+func (m *matching) areAlike(positions []int) bool {
+	return !slices.ContainsFunc(positions, func(i int) bool {
+		return m.before[i].text != m.before[positions[0]].text || m.after[i].text != m.after[positions[0]].text
+	})
 }
 
 // matchEqual pairs elements whose declared fields are equal. If several such elements
@@ -333,11 +282,15 @@ func (m *matching) matchEqual(stored []any) {
 			}
 		}
 	}
-	if !slices.IsSorted(slices.DeleteFunc(slices.Clone(m.origin), func(old int) bool { return old < 0 })) {
+	if m.isReordered() {
 		for _, i := range guessed {
 			m.kept[m.origin[i]], m.origin[i] = false, -1
 		}
 	}
+}
+
+func (m *matching) isReordered() bool {
+	return !slices.IsSorted(slices.DeleteFunc(slices.Clone(m.origin), func(old int) bool { return old < 0 }))
 }
 
 // matchUnique pairs the remaining elements that share a value with no third one.
@@ -360,28 +313,33 @@ func (m *matching) uniquePairs(value func(*listElement) string) map[int]int {
 	return pairs
 }
 
-// matchLast pairs the one remaining element by its position, which is certain only
-// if all other elements stayed in theirs.
-func (m *matching) matchLast() {
-	last := slices.Index(m.origin, -1)
-	if last < 0 || len(m.before) != len(m.after) || differInIdentity(m.before[last], m.after[last]) {
+// matchLeftovers pairs the remaining elements by their position, if all others stayed in theirs,
+// and the remaining ones got the same edit and kept their names.
+func (m *matching) matchLeftovers() {
+	if len(m.before) != len(m.after) {
 		return
 	}
+	var leftovers []int
 	for i, old := range m.origin {
-		if old != i && i != last {
+		keptName := slices.Equal(m.before[i].keys[:namingKeyCount], m.after[i].keys[:namingKeyCount])
+		if old < 0 && keptName {
+			leftovers = append(leftovers, i)
+		} else if old != i {
 			return
 		}
 	}
-	m.pair(last, last)
+	if m.areAlike(leftovers) {
+		for _, i := range leftovers {
+			m.pair(i, i)
+		}
+	}
 }
 
-// keysDisagree reports whether a hint would give an element with undeclared fields
-// another partner. The name of a volume mount, for one, only refers to a volume; the
-// mount's real key is mountPath.
-func (m *matching) keysDisagree(hasUndeclared func(old int) bool) bool {
-	for k := identityKeyCount; k < len(elementKeys); k++ {
-		for old, i := range m.uniquePairs(byKey(k)) {
-			if other := m.origin[i]; other != old && (hasUndeclared(old) || other >= 0 && hasUndeclared(other)) {
+// replaces reports whether the edit adds an element, and removes one that has undeclared fields.
+func (m *matching) replaces(hasUndeclared func(old int) bool) bool {
+	if slices.Contains(m.origin, -1) {
+		for old, kept := range m.kept {
+			if !kept && hasUndeclared(old) {
 				return true
 			}
 		}
@@ -389,70 +347,31 @@ func (m *matching) keysDisagree(hasUndeclared func(old int) bool) bool {
 	return false
 }
 
-// possibleOrigins maps each element that seems new to one that seems removed, but
-// could have been edited into it. Only removed elements for which matters is true count.
-func (m *matching) possibleOrigins(matters func(old int) bool) map[int]int {
-	if !slices.Contains(m.origin, -1) {
-		return nil
-	}
-	removed, gap := removedElements{map[string]int{}, map[int]int{}, map[identityMatch]int{}}, 0
-	for old, kept := range m.kept {
-		if kept {
-			gap++
-		} else if matters(old) {
-			removed.add(m.before[old], gap, old)
+// reordersKeyless reports whether the edit moves an element that has undeclared fields and no key.
+// That looks just like swapping the declared fields of two elements.
+func (m *matching) reordersKeyless(hasUndeclared func(old int) bool) bool {
+	if m.isReordered() {
+		for _, old := range m.origin {
+			if old >= 0 && m.before[old].keys == [len(usualKeys)]string{} && hasUndeclared(old) {
+				return true
+			}
 		}
 	}
-	found, gap := map[int]int{}, 0
-	for i, old := range m.origin {
-		if old >= 0 {
-			gap++
-		} else if old, ok := removed.find(m.after[i], gap); ok {
-			found[i] = old
+	return false
+}
+
+// keysDisagree reports whether a key that is no identity would give an element with undeclared
+// fields another partner. The name of a volume mount, for one, only refers to a volume; the
+// mount's real key is mountPath.
+func (m *matching) keysDisagree(hasUndeclared func(old int) bool) bool {
+	for k := identityKeyCount; k < len(usualKeys); k++ {
+		for old, i := range m.uniquePairs(byKey(k)) {
+			if other := m.origin[i]; other != old && (hasUndeclared(old) || other >= 0 && hasUndeclared(other)) {
+				return true
+			}
 		}
 	}
-	return found
-}
-
-// removedElements finds the index of a removed element that could have been edited into
-// a new one. If the two differ in identity, the edit was a rename, which is plausible
-// only with the same content or in the same gap between the paired elements.
-type removedElements struct {
-	byContent  map[string]int
-	byGap      map[int]int // by the number of paired elements ahead
-	byIdentity map[identityMatch]int
-}
-
-// An identityMatch is common to a removed and a new element that do not differ in identity.
-type identityMatch struct {
-	removed, added uint   // the identities of each
-	value          string // under the first identity key that they share
-}
-
-func (r removedElements) add(e *listElement, gap, index int) {
-	if content := e.content(); content != "{}" {
-		r.byContent[content] = index
-	}
-	r.byGap[gap] = index
-	for added := range uint(1 << identityKeyCount) {
-		r.byIdentity[identityMatch{e.identities, added, e.identityAgainst(added)}] = index
-	}
-}
-
-func (r removedElements) find(e *listElement, gap int) (index int, ok bool) {
-	index, ok = r.byContent[e.content()]
-	if !ok {
-		index, ok = r.byGap[gap]
-	}
-	for removed := uint(0); !ok && removed < 1<<identityKeyCount; removed++ {
-		index, ok = r.byIdentity[identityMatch{removed, e.identities, e.identityAgainst(removed)}]
-	}
-	return index, ok
-}
-
-func jsonText(tree any) string {
-	text, _ := json.Marshal(tree) // a parsed tree always encodes
-	return string(text)
+	return false
 }
 
 // indexes returns the positions at which each value other than "" occurs.
@@ -502,36 +421,4 @@ func diffOps(path string, from, to any) (ops []PatchOp) {
 		return replacement
 	}
 	return ops
-}
-
-// changedKeys returns the sorted keys that only one of two objects has, or whose values differ.
-func changedKeys(a, b map[string]any) (keys []string) {
-	for key, value := range a {
-		if other, shared := b[key]; !shared || !equalTrees(value, other) {
-			keys = append(keys, key)
-		}
-	}
-	for key := range b {
-		if _, shared := a[key]; !shared {
-			keys = append(keys, key)
-		}
-	}
-	slices.Sort(keys)
-	return keys
-}
-
-// equalTrees is reflect.DeepEqual for trees, and many times faster.
-func equalTrees(a, b any) bool {
-	switch a := a.(type) {
-	case map[string]any:
-		b, ok := b.(map[string]any)
-		return ok && maps.EqualFunc(a, b, equalTrees)
-	case []any:
-		b, ok := b.([]any)
-		return ok && slices.EqualFunc(a, b, equalTrees)
-	case json.RawMessage:
-		b, ok := b.(json.RawMessage)
-		return ok && bytes.Equal(a, b)
-	}
-	return a == b
 }

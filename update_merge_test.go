@@ -63,16 +63,23 @@ func mergeCases() []mergeCase {
 		{`"big":9007199254740993,"ratio":9007199254740993`, func(s *widgetSpec) { s.Size = 1 }, `"big":9007199254740993,"ratio":9007199254740993,"size":1`},
 		{`"size":1,"count":2,"note":"n"`, func(s *widgetSpec) { *s = widgetSpec{} }, `"size":0,"count":0`},
 		{`"x":null,"y":[null,{}]`, func(s *widgetSpec) { s.Limit = new(int) }, `"x":null,"y":[null,{}],"limit":0`},
-		{`"inner":null`, func(s *widgetSpec) { s.Inner = &part{Name: "a"} }, `"inner":{"name":"a"}`},
+		{`"inner":null`, func(s *widgetSpec) { s.Inner = &part{Name: "a"} }, `"inner":{"name":"a","value":0}`},
 		{`"inner":{"name":"a","x":1},"y":1`, func(s *widgetSpec) { s.Inner = nil }, `"y":1`},
 		{`"nested":{"name":"a","x":1}`, func(s *widgetSpec) { s.Nested.Name = "" }, `"nested":{"x":1}`},
 		{`"colour":"red"`, func(s *widgetSpec) { s.Colour = "blue" }, `"colour":"blue"`},
 		{`"byName":{"a/~":{"x":1},"b":{"x":2}}`, func(s *widgetSpec) { s.ByName = map[string]part{"a/~": {Value: 1}} }, `"byName":{"a/~":{"value":1,"x":1}}`},
 		{named, func(s *widgetSpec) { s.Parts = []part{{"c", 9, nil}, {"a", 8, nil}} }, `"parts":[{"name":"c","value":9,"x":3},{"name":"a","value":8,"x":1}]`},
-		{named, func(s *widgetSpec) { s.Parts = []part{{"new", 0, nil}, s.Parts[0], s.Parts[1]} }, `"parts":[{"name":"new"},{"name":"a","value":1,"x":1},{"name":"b","value":2,"x":2}]`},
+		{named, func(s *widgetSpec) { s.Parts = []part{{"new", 0, nil}, s.Parts[0], s.Parts[1]} }, wantLossy},
+		{named, func(s *widgetSpec) { s.Parts = append([]part{{"new", 0, nil}}, s.Parts...) },
+			`"parts":[{"name":"new","value":0},{"name":"a","value":1,"x":1},{"name":"b","value":2,"x":2},{"name":"c","value":3,"x":3}]`},
 		{named, func(s *widgetSpec) { s.Parts[1].Name = "renamed" }, wantLossy},
 		{unnamed, func(s *widgetSpec) { s.Parts[1].Value = 3 }, `"parts":[{"value":1,"x":1},{"value":3,"x":2},{"value":3,"x":3}]`},
-		{unnamed, func(s *widgetSpec) { s.Parts = []part{s.Parts[2], s.Parts[0]} }, `"parts":[{"value":3,"x":3},{"value":1,"x":1}]`},
+		{unnamed, func(s *widgetSpec) { s.Parts = []part{s.Parts[2], s.Parts[0]} }, wantLossy},
+		{unnamed, func(s *widgetSpec) { s.Parts = s.Parts[1:] }, `"parts":[{"value":2,"x":2},{"value":3,"x":3}]`},
+		{alike, func(s *widgetSpec) { s.Parts[0].Value, s.Parts[1].Value = 7, 7 }, `"parts":[{"value":7,"x":1},{"value":7,"x":2}]`},
+		{alike, func(s *widgetSpec) { s.Parts[0].Value, s.Parts[1].Value = 7, 8 }, wantLossy},
+		{`"parts":[{"value":1,"x":1},{"value":1,"x":2},{"value":1,"x":3}]`, func(s *widgetSpec) { s.Parts[0].Value, s.Parts[2].Value = 7, 7 },
+			`"parts":[{"value":7,"x":1},{"value":1,"x":2},{"value":7,"x":3}]`},
 		{unnamed, func(s *widgetSpec) { s.Parts[0].Value, s.Parts[1].Value = 7, 8 }, wantLossy},
 		{unnamed, func(s *widgetSpec) { s.Parts = []part{s.Parts[0], {Value: 9}} }, wantLossy},
 		{alike, func(s *widgetSpec) { s.Parts = s.Parts[1:] }, wantLossy},
@@ -84,11 +91,11 @@ func mergeCases() []mergeCase {
 		{mounts, func(s *widgetSpec) { s.Mounts = []mount{{"a", "/3"}} }, `"mounts":[{"name":"a","mountPath":"/3","x":1}]`},
 		{alike, func(s *widgetSpec) { s.Parts = append(s.Parts, part{Value: 1}) }, `"parts":[{"value":1,"x":1},{"value":1,"x":2},{"value":1}]`},
 		{`"parts":[{"value":1},{"value":2}]`, func(s *widgetSpec) { s.Parts = []part{{Value: 9}} }, `"parts":[{"value":9}]`},
-		{`"x":1`, func(s *widgetSpec) { s.ByName = map[string]part{"a": {}} }, `"x":1,"byName":{"a":{}}`},
+		{`"x":1`, func(s *widgetSpec) { s.ByName = map[string]part{"a": {}} }, `"x":1,"byName":{"a":{"value":0}}`},
 		{named, func(s *widgetSpec) { s.Parts = []part{{"z", 3, nil}, s.Parts[0]} }, wantLossy}, // renamed and moved, with the same content
 		{named, func(s *widgetSpec) { s.Parts = []part{{Value: 9}, s.Parts[0]} }, wantLossy},    // it may have lost its name
-		// Swapping the declared fields is a move without a key, and an edit with one.
-		{unnamed, func(s *widgetSpec) { s.Parts[0].Value, s.Parts[1].Value = 2, 1 }, `"parts":[{"value":2,"x":2},{"value":1,"x":1},{"value":3,"x":3}]`},
+		// Swapping the declared fields looks like a move without a key, and is an edit with one.
+		{unnamed, func(s *widgetSpec) { s.Parts[0].Value, s.Parts[1].Value = 2, 1 }, wantLossy},
 		{named, func(s *widgetSpec) { s.Parts[0].Value, s.Parts[1].Value = 2, 1 },
 			`"parts":[{"name":"a","value":2,"x":1},{"name":"b","value":1,"x":2},{"name":"c","value":3,"x":3}]`},
 	}
@@ -107,10 +114,10 @@ func (tc mergeCase) verify(t *testing.T, got kube.Object, err error) {
 	equal(t, field(t, got, "spec"), field(t, object(t, `{`+tc.want+`}`)))
 }
 
-func (tc mergeCase) run(t *testing.T, custom bool) {
+func (tc mergeCase) run(t *testing.T) {
 	t.Helper()
 	stored := object(t, `{"spec":{`+tc.stored+`}}`)
-	got, err := kube.Merged(stored, custom, func(w *widget) { tc.edit(&w.Spec) })
+	got, err := kube.Merged(stored, func(w *widget) { tc.edit(&w.Spec) })
 	if err != nil {
 		got = stored
 	}
@@ -119,11 +126,11 @@ func (tc mergeCase) run(t *testing.T, custom bool) {
 
 func TestMerge(t *testing.T) {
 	for i, tc := range mergeCases() {
-		t.Run(strconv.Itoa(i), func(t *testing.T) { tc.run(t, false) })
+		t.Run(strconv.Itoa(i), func(t *testing.T) { tc.run(t) })
 	}
 }
 
-func TestMergeIntoACustomResource(t *testing.T) {
+func TestMergeWritesWhatItAddsAsMarshalDoes(t *testing.T) {
 	for name, tc := range map[string]mergeCase{
 		"new element":     {`"parts":[{"name":"a"}]`, func(s *widgetSpec) { s.Parts = append(s.Parts, part{Name: "b"}) }, `"parts":[{"name":"a"},{"name":"b","value":0}]`},
 		"new list":        {`"x":1`, func(s *widgetSpec) { s.Parts = []part{{Parts: []part{{}}}} }, `"x":1,"parts":[{"value":0,"parts":[{"value":0}]}]`},
@@ -135,7 +142,7 @@ func TestMergeIntoACustomResource(t *testing.T) {
 			`"mounts":[{"name":"a","mountPath":""},{"name":"b","mountPath":""}]`},
 		"renamed element": {`"parts":[{"name":"a","x":1}]`, func(s *widgetSpec) { s.Parts[0].Name = "b" }, wantLossy},
 	} {
-		t.Run(name, func(t *testing.T) { tc.run(t, true) })
+		t.Run(name, func(t *testing.T) { tc.run(t) })
 	}
 }
 
@@ -149,15 +156,13 @@ func (c computed) MarshalJSON() ([]byte, error) {
 }
 
 func TestMergeKeepsWhatAMarshalerDoesNotWrite(t *testing.T) {
-	got := must(kube.Merged(object(t, `{"size":1,"extra":{"double":2,"x":1}}`), true, func(c *computed) { c.Size = 2 }))(t)
+	got := must(kube.Merged(object(t, `{"size":1,"extra":{"double":2,"x":1}}`), func(c *computed) { c.Size = 2 }))(t)
 	equal(t, got, object(t, `{"size":2,"extra":{"double":4,"x":1}}`))
 }
 
 func TestMergeRefusesAFieldWithoutATag(t *testing.T) {
-	for _, custom := range []bool{false, true} {
-		_, err := kube.Merged(kube.Object{}, custom, func(w *widget) { w.Spec.Colour = "red" })
-		fails(t, err, nil, "/spec/Colour needs a json tag")
-	}
+	_, err := kube.Merged(kube.Object{}, func(w *widget) { w.Spec.Colour = "red" })
+	fails(t, err, nil, "/spec/Colour needs a json tag")
 }
 
 // A fullPart is an element with all its fields. A property test makes one edit to
@@ -253,10 +258,8 @@ func FuzzMergeView(f *testing.F) {
 			}
 			equal(t, string(must(json.Marshal(got))(t)), string(must(json.Marshal(whole))(t)))
 		}
-		for _, custom := range []bool{false, true} {
-			verify(kube.Merged(stored, custom, func(w *specOf[part]) { scramble(edits(), &w.Spec, openNamed) }))
-			verify(kube.Merged(stored, custom, func(w *specOf[namelessPart]) { scramble(edits(), &w.Spec, openNameless) }))
-		}
+		verify(kube.Merged(stored, func(w *specOf[part]) { scramble(edits(), &w.Spec, openNamed) }))
+		verify(kube.Merged(stored, func(w *specOf[namelessPart]) { scramble(edits(), &w.Spec, openNameless) }))
 	})
 }
 
@@ -275,7 +278,7 @@ func FuzzMergeWhole(f *testing.F) {
 			return
 		}
 		original := field(t, stored)
-		merged := must(kube.Merged(stored, false, func(o *kube.Object) { *o = want }))(t)
+		merged := must(kube.Merged(stored, func(o *kube.Object) { *o = want }))(t)
 		equal(t, field(t, merged), field(t, want))
 		equal(t, field(t, stored), original)
 		ops := kube.DiffOps("", map[string]any(stored), map[string]any(merged))
@@ -291,7 +294,7 @@ func TestMatchingByEachKey(t *testing.T) {
 		Port  int    `json:"port,omitempty"`
 		Value int    `json:"value,omitempty"`
 	}
-	// The first element is never edited, so that a new one ahead of it is in another gap.
+	// The first element is never edited, so that the other one moves.
 	const first = `{"uid":"0","name":"0","type":"0"}`
 	for _, tc := range []struct {
 		name, stored string
@@ -299,17 +302,17 @@ func TestMatchingByEachKey(t *testing.T) {
 		want         string
 	}{
 		{"the same uid wins over the name", `{"uid":"1","name":"a","x":1}`, element{UID: "1", Name: "b"}, `{"name":"b","uid":"1","x":1}`},
-		{"another uid wins over the name", `{"uid":"1","name":"a","x":1}`, element{UID: "2", Name: "a"}, `{"name":"a","uid":"2"}`},
+		{"another uid wins over the name", `{"uid":"1","name":"a","x":1}`, element{UID: "2", Name: "a"}, wantLossy},
 		{"the first shared identity counts", `{"uid":"1","type":"t","x":1}`, element{Name: "a", Type: "t"}, `{"name":"a","type":"t","x":1}`},
-		{"another type", `{"uid":"1","type":"t","x":1}`, element{Name: "a", Type: "u"}, `{"name":"a","type":"u"}`},
+		{"another type", `{"uid":"1","type":"t","x":1}`, element{Name: "a", Type: "u"}, wantLossy},
 		{"no shared identity", `{"uid":"1","x":1}`, element{Name: "a"}, wantLossy},
 		{"a hint", `{"port":80,"value":1,"x":1}`, element{Port: 80, Value: 2}, `{"port":80,"value":2,"x":1}`},
 		{"another hint", `{"port":80,"x":1}`, element{Port: 81}, wantLossy},
 		{"another name with the same content", `{"name":"a","value":1,"x":1}`, element{Name: "b", Value: 1}, wantLossy},
-		{"another name with other content", `{"name":"a","value":1,"x":1}`, element{Name: "b", Value: 2}, `{"name":"b","value":2}`},
+		{"another name with other content", `{"name":"a","value":1,"x":1}`, element{Name: "b", Value: 2}, wantLossy},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			got, err := kube.Merged(object(t, `{"spec":[`+first+`,`+tc.stored+`]}`), false, func(s *specOf[[]element]) {
+			got, err := kube.Merged(object(t, `{"spec":[`+first+`,`+tc.stored+`]}`), func(s *specOf[[]element]) {
 				s.Spec = []element{tc.becomes, s.Spec[0]}
 			})
 			if tc.want == wantLossy {
@@ -345,7 +348,7 @@ func BenchmarkUpdateList(b *testing.B) {
 		{"edit-all", named, edited, nil},
 		{"reverse", named, func(p []part) []part { slices.Reverse(p); return p }, nil},
 		{"remove-half", named, func(p []part) []part { return p[len(p)/2:] }, nil},
-		{"replace-half", named, func(p []part) []part { renamed(p[:len(p)/2]); slices.Reverse(p); return p }, nil},
+		{"replace-half", named, func(p []part) []part { renamed(p[:len(p)/2]); slices.Reverse(p); return p }, kube.ErrLossy},
 		{"rename-half", named, func(p []part) []part { renamed(p[:len(p)/2]); return p }, kube.ErrLossy},
 		{"edit-all-nameless", nameless, edited, nil},
 		{"append-to-equal", equalViews, func(p []part) []part { return append(p, p[0]) }, nil},
@@ -359,7 +362,7 @@ func BenchmarkUpdateList(b *testing.B) {
 				stored := object(b, `{"spec":[`+strings.Join(elements, ",")+`]}`)
 				b.ReportAllocs()
 				for b.Loop() {
-					merged, err := kube.Merged(stored, false, func(s *specOf[[]part]) { s.Spec = bc.edit(s.Spec) })
+					merged, err := kube.Merged(stored, func(s *specOf[[]part]) { s.Spec = bc.edit(s.Spec) })
 					if !errors.Is(err, bc.want) {
 						b.Fatalf("got error %v, want %v", err, bc.want)
 					}
@@ -418,11 +421,6 @@ func TestUpdateEdits(t *testing.T) {
 		for i, tc := range mergeCases() {
 			name := method + strconv.Itoa(i)
 			t.Run(name, func(t *testing.T) {
-				// TestMerge has the zeros of a built-in kind. Here the server must store what the merge gives.
-				if merged, err := kube.Merged(object(t, `{"spec":{`+tc.stored+`}}`), true, func(w *widget) { tc.edit(&w.Spec) }); err == nil {
-					spec := field(t, merged, "spec")
-					tc.want = spec[1 : len(spec)-1]
-				}
 				must(whole.WithName(name).Create(t.Context(), object(t, `{"spec":{`+tc.stored+`}}`)))(t)
 				_, err := kube.As[widget](whole).Update(t.Context(), name, func(w *widget) error { tc.edit(&w.Spec); return nil }, option)
 				tc.verify(t, must(whole.Get(t.Context(), name))(t), err)

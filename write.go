@@ -21,15 +21,17 @@ import (
 // Create stores a new object, which has a name or a generateName, and returns it
 // as stored. The error is [ErrAlreadyExists] if the name is taken. Create leaves out any
 // resourceVersion. If obj has a namespace, Create follows that rather than the client's.
+// It takes [DryRun] and [Lenient].
 //
-// Here and in the other writes, apiVersion, kind and namespace are filled in, as is the name
-// from WithName; obj itself is never changed.
+// The following holds for every write. The apiVersion, kind and namespace are filled in, as is
+// the name from WithName; obj itself is never changed. An unknown field and a string that is not
+// UTF-8 are [ErrInvalid], and nothing is written.
 //
-// In every write, an unknown field and a string that is not UTF-8 are [ErrInvalid]. So is a
-// status that is sent without Subresource("status"), if the kind has that, and a spec that is
-// sent through it. An object that was read may be sent back with both halves. If you changed the
-// other half, the rest is stored, and the object is returned with the error. Without its
-// resourceVersion, or given to Create, such an object is a copy, whose other half is ignored.
+// Most kinds take their status only through Subresource("status"), and their spec only without it.
+// Sending either the wrong way is ErrInvalid too, unless it is its type's zero value. An object
+// that you read may be sent back whole. If you changed the part that goes the other way, the error
+// is [ErrPartlyStored]. If you clear the object's resourceVersion, or pass the object to Create,
+// that part is ignored without an error.
 func (r Resource[T]) Create(ctx context.Context, obj T, opts ...Option) (created T, err error) {
 	o, err := gatherOptions("Create", opts, "Lenient")
 	if err != nil {
@@ -41,7 +43,7 @@ func (r Resource[T]) Create(ctx context.Context, obj T, opts ...Option) (created
 // Replace overwrites a whole object, which is why it takes an [Object]: fields
 // that obj lacks are removed. If obj has a resourceVersion and that is stale, the
 // error is [ErrConflict]; without one, most built-in kinds are overwritten blindly.
-// To change some fields, use [Resource.Update].
+// To change some fields, use [Resource.Update]. Replace takes [DryRun] and [Lenient].
 func (r Resource[T]) Replace(ctx context.Context, obj Object, opts ...Option) (replaced T, err error) {
 	o, err := gatherOptions("Replace", opts, "Lenient")
 	if err != nil {
@@ -53,6 +55,7 @@ func (r Resource[T]) Replace(ctx context.Context, obj Object, opts ...Option) (r
 // Delete starts the deletion of an object. Finalizers or a grace period may keep the
 // object for a while; [Resource.WaitGone] waits for that. A missing object is
 // success, unless with [MustExist], but a kind that is not served is [ErrNotServed].
+// Delete also takes [DryRun], [IfUID], [IfResourceVersion], [Propagation] and [GracePeriod].
 //
 // Without [Propagation], an "orphan" or "foregroundDeletion" finalizer on the object
 // decides what happens to its dependents. If it has neither, they are deleted in the
@@ -82,7 +85,7 @@ func (r Resource[T]) Delete(ctx context.Context, name string, opts ...Option) er
 // select. It refuses to run without any, and with filters that the server cannot apply.
 // It takes a name only for a built-in kind, since the server of another may ignore the name.
 // It treats dependents as [Resource.Delete] does, for which it lists Jobs and
-// ReplicationControllers first.
+// ReplicationControllers first. It takes [DryRun], [Propagation] and [GracePeriod].
 func (r Resource[T]) DeleteAll(ctx context.Context, opts ...Option) error {
 	o, err := gatherOptions("DeleteAll", opts, "Propagation", "GracePeriod")
 	_, namespaceErr := r.oneNamespace("")
@@ -113,15 +116,17 @@ func (r Resource[T]) GetScale(ctx context.Context, name string) (Scale, error) {
 	return Scale{s.Spec.Replicas, s.Status.Replicas, cmp.Or(s.Status.TargetSelector, string(s.Status.Selector))}, err
 }
 
-// SetScale sets an object's desired number of replicas.
+// SetScale sets an object's desired number of replicas. It takes [DryRun] and [Lenient].
 func (r Resource[T]) SetScale(ctx context.Context, name string, replicas int, opts ...Option) error {
-	patch := MergePatch(Object{"spec": Object{"replicas": replicas}})
-	_, err := As[struct{}](r).Subresource("scale").Patch(ctx, name, patch, opts...)
+	o, err := gatherOptions("SetScale", opts, "Lenient")
+	if err != nil {
+		return err
+	}
+	_, err = As[struct{}](r).Subresource("scale").patch(ctx, name, MergePatch(Object{"spec": Object{"replicas": replicas}}), o)
 	return err
 }
 
-// Option changes one write. Giving a verb an option that it cannot honour is an
-// error.
+// Option changes one write. Each verb lists the options that it takes, and any other is an error.
 type Option struct {
 	name  string
 	apply func(*options)
@@ -131,9 +136,9 @@ type Option struct {
 // takes it.
 func DryRun() Option { return Option{"DryRun", func(o *options) { o.dryRun = true }} }
 
-// Lenient lets the server drop what it does not take from a write, as when it is older than
-// the caller's struct. That covers unknown fields, and a status or a spec that is sent to the
-// wrong endpoint. The server refuses an unknown field in an Apply all the same.
+// Lenient lets the server ignore part of a write without an error, as when the server is older
+// than your struct. That covers unknown fields, a status or a spec that is sent the wrong way,
+// and [ErrPartlyStored]. The server refuses an unknown field in an Apply all the same.
 func Lenient() Option { return Option{"Lenient", func(o *options) { o.lenient = true }} }
 
 // Force has Apply take over fields that other managers own.
@@ -171,7 +176,7 @@ func Propagation(policy PropagationPolicy) Option {
 }
 
 // GracePeriod sets how long Delete, DeleteAll or Evict gives a pod to stop. It is
-// rounded up to seconds; zero means at once.
+// rounded up to seconds; zero means at once. The server ignores it for other kinds.
 func GracePeriod(d time.Duration) Option {
 	return Option{"GracePeriod", func(o *options) { o.grace = &d }}
 }
@@ -185,23 +190,30 @@ func (r Resource[T]) writeObject(ctx context.Context, method string, value any, 
 	if err != nil {
 		return written, err
 	}
-	return r.write(ctx, req, payload{Object: obj, typ: reflect.TypeOf(value)}, o)
+	wasRead := !isZero(obj.get("metadata", "creationTimestamp"))
+	return r.write(ctx, req, payload{obj, r.client.targetOf(reflect.TypeOf(value)).shape, wasRead}, o)
 }
 
 // write sends a request whose response is the written object.
 func (r Resource[T]) write(ctx context.Context, req *request, sent payload, o options) (written T, err error) {
-	var doubtful [][]string
+	var doubtful partial
 	if !o.lenient {
 		doubtful, err = r.checkBody(ctx, req, sent)
 	}
 	if err != nil {
 		return written, err
 	}
-	return r.fetch(ctx, req, func(response []byte) error { return r.checkStored(ctx, req, sent, response, doubtful) })
+	if len(doubtful) == 0 {
+		return r.fetch(ctx, req, nil)
+	}
+	return r.fetch(ctx, req, func(response []byte) error {
+		c := comparer{scope: r.scope, listsMerge: req.contentType == applyPatch || req.contentType == strategicPatch}
+		return c.checkResponse(ctx, req, nil, doubtful, parsePartial(response, nil))
+	})
 }
 
 // objectRequest completes obj, and starts a write that has it as the body.
-func (r Resource[T]) objectRequest(method string, obj Object, o options) (*request, error) {
+func (r Resource[T]) objectRequest(method string, obj partial, o options) (*request, error) {
 	key, err := r.complete(obj, method)
 	if err := cmp.Or(err, r.checkNoSelectors()); err != nil {
 		return nil, err
@@ -219,7 +231,7 @@ func (r Resource[T]) objectRequest(method string, obj Object, o options) (*reque
 }
 
 // complete fills in what the resource knows about obj, and returns its key.
-func (r Resource[T]) complete(obj Object, method string) (key Key, err error) {
+func (r Resource[T]) complete(obj partial, method string) (key Key, err error) {
 	if obj["metadata"] == nil {
 		obj["metadata"] = map[string]any{}
 	}
@@ -227,7 +239,7 @@ func (r Resource[T]) complete(obj Object, method string) (key Key, err error) {
 	if !ok {
 		return key, r.errorf("the object's metadata is not a JSON object")
 	}
-	key = Key{obj.GetString("metadata", "namespace"), cmp.Or(obj.GetString("metadata", "name"), r.name)}
+	key = Key{obj.meta("namespace"), cmp.Or(obj.meta("name"), r.name)}
 	if key.Name == "" && method == http.MethodPost && r.subresource == "" { // the server makes one up, or needs none
 		key.Namespace, err = r.oneNamespace(key.Namespace)
 	} else {
@@ -246,8 +258,8 @@ func (r Resource[T]) complete(obj Object, method string) (key Key, err error) {
 	return key, cmp.Or(err, r.fill(obj, "apiVersion", kind.APIVersion()), r.fill(obj, "kind", kind.Name))
 }
 
-func (s scope) fill(obj Object, field, value string) error {
-	switch has := obj.GetString(field); {
+func (s scope) fill(obj partial, field, value string) error {
+	switch has, _ := obj[field].(string); {
 	case has == "" && value != "":
 		obj[field] = value
 	case has != value && value != "" && s.subresource == "":
@@ -277,7 +289,11 @@ func (s scope) deleteCollection(ctx context.Context, o options) error {
 		return err
 	}
 	req.query = s.selectors()
-	return s.sendDelete(ctx, req, o.deletion())
+	err = s.sendDelete(ctx, req, o.deletion())
+	if statusOf(err).Code == http.StatusMethodNotAllowed {
+		return fmt.Errorf("%w; this kind cannot be deleted as a collection, so List, and then Delete each object", err)
+	}
+	return err
 }
 
 // mayIgnoreSelector reports whether the server might accept a field selector and not apply it. An
@@ -383,7 +399,6 @@ type options struct {
 	force, dryRun      bool
 	lenient, mustExist bool
 	orCreate, byPut    bool // of Update
-	statusMayBeDropped bool // of ApplyManifest
 	uid, version       *string
 	policy             PropagationPolicy
 	hasPolicy          bool
