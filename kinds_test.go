@@ -72,3 +72,16 @@ func TestLookupKind(t *testing.T) {
 		}
 	}
 }
+
+func TestEveryKindIsInTheTableOfFields(t *testing.T) {
+	for _, kind := range kube.BuiltinKinds {
+		if kind.Name = ""; !kube.InFieldTable(kind) {
+			t.Errorf("the table of fields lacks %s; run go generate", kind)
+		}
+	}
+	for _, kind := range []kube.Kind{{Group: "aaa", Version: "v1", Name: "Pod"}, {Group: "zzz", Version: "v1"}, {Version: "v2", Plural: "pods"}, {}} {
+		if kube.InFieldTable(kind) {
+			t.Errorf("the table of fields has %s, want only the built-in kinds", kind)
+		}
+	}
+}

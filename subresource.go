@@ -178,7 +178,7 @@ func (s scope) misdirectedError(req *request, path string) error {
 
 // remedy says what to do about a change that the endpoint drops.
 func (s scope) remedy(path string) string {
-	const otherwise = "leave it out, or pass Lenient()"
+	const otherwise = "leave it alone, or pass Lenient()"
 	switch part := firstKey(path); {
 	case s.subresource != "" && part != s.subresource:
 		return fmt.Sprintf("the %s subresource does not take that field: write it separately, %s", s.subresource, otherwise)

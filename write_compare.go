@@ -211,7 +211,7 @@ func parseQuantity(text string) (float64, error) {
 	number, binary := strings.CutSuffix(text, "i")
 	digits := strings.TrimRight(number, "numkKMGTPE")
 	suffix := number[len(digits):]
-	if suffix == "" {
+	if len(suffix) != 1 {
 		return strconv.ParseFloat(text, 64)
 	}
 	power := strings.Index("num kMGTPE", strings.ReplaceAll(suffix, "K", "k")) - len("num")

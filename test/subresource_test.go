@@ -1,6 +1,7 @@
 package kube_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"strings"
@@ -71,7 +72,7 @@ func TestWritesRefuseTheOtherHalf(t *testing.T) {
 			errOf(r.Patch(ctx, "web", kube.JSONPatch(kube.PatchOp{Op: "move", From: "/status/replicas", Path: "/spec/replicas"}))),
 			errOf(r.Apply(ctx, "m", object(t, `{"status":{"replicas":3}}`))),
 		} {
-			fails(t, err, kube.ErrInvalid, "would drop the change to /status")
+			refusedByUs(t, err, kube.ErrInvalid, "would drop the change to /status", "Lenient()")
 		}
 		for _, err := range []error{
 			errOf(status.Patch(ctx, "web", merge(`{"spec":{"replicas":0}}`))),
@@ -86,7 +87,7 @@ func TestWritesRefuseTheOtherHalf(t *testing.T) {
 			Status map[string]int `json:"status"`
 		}{Spec: kube.Object{}})))(t) // a struct's zeros say nothing
 		equal(t, must(r.Get(ctx, "web"))(t), stored)
-		fails(t, errOf(status.Patch(ctx, "web", merge(`{"metadata":{"labels":{"a":"b"}}}`))), kube.ErrInvalid, "dropped the change to /metadata/labels")
+		fails(t, errOf(status.Patch(ctx, "web", merge(`{"metadata":{"labels":{"a":"b"}}}`))), kube.ErrPartlyStored, "dropped the change to /metadata/labels")
 	}
 	node := object(t, `{"status":{"capacity":{"memory":"1024Mi"}}}`)
 	nodes := kube.For[kube.Object](c, kube.Nodes).WithName(c.Namespace())
@@ -121,17 +122,17 @@ func TestAnObjectThatWasReadMayBeSentBack(t *testing.T) {
 			changed := object(t, field(t, read))
 			check(t, setting(t, change)(&changed))
 			got, err := r.Replace(ctx, changed)
-			fails(t, err, kube.ErrInvalid, "dropped the change to /status", `Subresource("status")`)
+			fails(t, err, kube.ErrPartlyStored, "dropped the change to /status", `Subresource("status")`)
 			equal(t, got, read)
 		}
 		guarded := fmt.Sprintf(`{"metadata":{"resourceVersion":%q},"status":{"replicas":0}}`, read.Meta().ResourceVersion)
-		fails(t, errOf(r.Patch(ctx, "web", merge(guarded))), kube.ErrInvalid, "dropped the change to /status")
+		fails(t, errOf(r.Patch(ctx, "web", merge(guarded))), kube.ErrPartlyStored, "dropped the change to /status")
 		typed := map[string]map[string]any{"metadata": {"resourceVersion": read.Meta().ResourceVersion}, "status": {"replicas": 0}}
-		fails(t, errOf(r.Patch(ctx, "web", kube.MergePatch(typed))), kube.ErrInvalid, "dropped the change to /status")
-		fails(t, errOf(status.Patch(ctx, "web", merge(`{"metadata":{"labels":{"a":null}}}`))), kube.ErrInvalid, "dropped the change to /metadata/labels")
+		fails(t, errOf(r.Patch(ctx, "web", kube.MergePatch(typed))), kube.ErrPartlyStored, "dropped the change to /status")
+		fails(t, errOf(status.Patch(ctx, "web", merge(`{"metadata":{"labels":{"a":null}}}`))), kube.ErrPartlyStored, "dropped the change to /metadata/labels")
 		read = must(r.Get(ctx, "web"))(t)
 		check(t, read.Set(7, "spec", "replicas"))
-		fails(t, errOf(status.Replace(ctx, read)), kube.ErrInvalid, "dropped the change to /spec")
+		fails(t, errOf(status.Replace(ctx, read)), kube.ErrPartlyStored, "dropped the change to /spec")
 	}
 }
 
@@ -201,8 +202,8 @@ func TestWithoutDiscoveryTheResponseDecides(t *testing.T) {
 	relay.Intercept(refuse(100, http.StatusForbidden, func(req *http.Request) bool { return req.URL.Path == "/apis/apps/v1" }))
 	must(kube.For[kube.Object](direct, kube.Deployments).Create(t.Context(), object(t, deploymentJSON)))(t)
 	r, ctx := kube.For[kube.Object](through, kube.Deployments), t.Context()
-	fails(t, errOf(r.Update(ctx, "web", setting(t, `{"status":{"replicas":3}}`))), kube.ErrInvalid, "dropped the change to /status/replicas")
-	fails(t, errOf(r.Patch(ctx, "web", merge(`{"status":{"replicas":3}}`))), kube.ErrInvalid, "dropped the change to /status")
+	fails(t, errOf(r.Update(ctx, "web", setting(t, `{"status":{"replicas":3}}`))), kube.ErrPartlyStored, "dropped the change to /status/replicas")
+	fails(t, errOf(r.Patch(ctx, "web", merge(`{"status":{"replicas":3}}`))), kube.ErrPartlyStored, "dropped the change to /status")
 	fails(t, errOf(r.Patch(ctx, "web", kube.JSONPatch(kube.PatchOp{Op: "add", Path: "/status/replicas", Value: 3}))), kube.ErrForbidden)
 }
 
@@ -335,6 +336,71 @@ func TestUpdateOfAResize(t *testing.T) {
 	must(pods.Create(ctx, object(t, `{"spec":{"containers":[{"name":"web","image":"web:1","resources":{"requests":{"cpu":"1"}}}]}}`)))(t)
 	must(pods.Subresource("resize").Update(ctx, "web", update("web:1", "1000m")))(t) // the server spells that "1"
 	resized, err := pods.Subresource("resize").Update(ctx, "web", update("web:2", "0.25"))
-	fails(t, err, kube.ErrInvalid, "dropped the change to /spec/containers/0/image")
+	fails(t, err, kube.ErrPartlyStored, "dropped the change to /spec/containers/0/image")
 	contains(t, field(t, resized, "spec", "containers"), `"cpu":"250m"`)
+}
+
+// duration encodes as metav1.Duration does, so its zero is "0s".
+type duration struct{ time.Duration }
+
+func (d duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil }
+
+func (d *duration) UnmarshalText(text []byte) (err error) {
+	d.Duration, err = time.ParseDuration(string(text))
+	return err
+}
+
+func TestAZeroStatusOrSpecIsNoError(t *testing.T) {
+	t.Parallel()
+	type widget struct {
+		Metadata kube.ObjectMeta `json:"metadata"`
+		Spec     struct {
+			Interval duration `json:"interval"`
+		} `json:"spec"`
+		Status struct {
+			Ready bool     `json:"ready"`
+			Took  duration `json:"took"`
+			Count int      `json:"count,omitzero"`
+			Done  *bool    `json:"done,omitzero"`
+		} `json:"status"`
+	}
+	config, ctx := kubetest.Config(t), t.Context()
+	sent := spy(config)
+	c := kubetest.Connect(t, config)
+	r := kube.For[widget](c, widgets(t, c))
+	desired, report := widget{Metadata: kube.ObjectMeta{Name: "a"}}, widget{Metadata: kube.ObjectMeta{Name: "a"}}
+	desired.Spec.Interval.Duration, report.Status.Ready, report.Status.Count = time.Minute, true, 1
+	assign := func(w widget) func(*widget) error { return func(to *widget) error { *to = w; return nil } }
+
+	before := len(sent.all())
+	must(r.Create(ctx, desired))(t)
+	must(r.Subresource("status").Apply(ctx, "m", report))(t)
+	must(r.Apply(ctx, "m", desired))(t)
+	must(r.Patch(ctx, "a", kube.MergePatch(desired)))(t)
+	must(r.Update(ctx, "a", assign(desired)))(t)
+	got := must(r.Subresource("status").Update(ctx, "a", assign(report)))(t)
+	desired.Metadata.ResourceVersion = got.Metadata.ResourceVersion
+	got = must(r.Replace(ctx, object(t, string(must(json.Marshal(desired))(t)))))(t)
+	equal(t, len(sent.all())-before, 9)
+	equal(t, got.Spec, desired.Spec)
+	equal(t, got.Status, report.Status)
+
+	// A status that is cleared in place was meant, and so was a pointer to a zero.
+	refusedByUs(t, errOf(r.Update(ctx, "a", func(w *widget) error { w.Status.Ready = false; return nil })), kube.ErrInvalid, "/status/ready")
+	desired.Status.Done, desired.Metadata = new(bool), kube.ObjectMeta{Name: "b"}
+	refusedByUs(t, errOf(r.Create(ctx, desired)), kube.ErrInvalid, "/status")
+}
+
+func TestNoWriteSendsANullCreationTimestamp(t *testing.T) {
+	t.Parallel()
+	c, ctx := kubetest.Client(t), t.Context()
+	r := kube.As[kube.Object](rulePolicies(t, c, "v1")).WithName("a")
+	const main = `{"message":"m","creationTimestamp":null}` // the schema has no such field
+	body := object(t, `{"metadata":{"labels":{"creationTimestamp":"a"}},"spec":{"main":`+main+`,"rules":[`+main+`]}}`)
+	must(r.Create(ctx, body))(t)
+	must(r.Apply(ctx, "m", body, kube.Force()))(t)
+	must(r.Patch(ctx, "a", kube.JSONPatch(kube.PatchOp{Op: "add", Path: "/spec/main", Value: json.RawMessage(main)})))(t)
+	must(r.Update(ctx, "a", func(o *kube.Object) error { return o.Set(json.RawMessage("["+main+"]"), "spec", "byHost", "a") }))(t)
+	got := must(r.Patch(ctx, "a", merge(`{"metadata":{"labels":{"creationTimestamp":null}},"spec":{"main":`+main+`}}`)))(t)
+	equal(t, got.Meta().Labels, nil)
 }

@@ -222,7 +222,7 @@ func TestByPutNeedsNoPermissionToPatch(t *testing.T) {
 	kubetest.Grant(t, admin, "writer", admin.Namespace(), kubetest.Allow(kube.ConfigMaps, "get", "update"))
 	maps := configMaps(kubetest.Connect(t, config))
 
-	fails(t, errOf(maps.Update(ctx, "a", putKey("k"))), kube.ErrForbidden, "patch")
+	fails(t, errOf(maps.Update(ctx, "a", putKey("k"))), kube.ErrForbidden, "patch", "ByPut()")
 	must(maps.Update(ctx, "a", putKey("k"), kube.ByPut()))(t)
 	must(maps.Update(ctx, "a", putKey("dry"), kube.ByPut(), kube.DryRun()))(t)
 	check(t, maps.AddFinalizer(ctx, "a", "a.io/one", kube.ByPut()))
@@ -363,38 +363,6 @@ func TestUpdateStoresTheZerosThatItAdds(t *testing.T) {
 	equal(t, field(t, must(whole.Get(ctx, "old"))(t), "spec"), `{"rules":[{"allow":false,"message":"m"}]}`)
 }
 
-func TestUpdateOfABuiltInKindStoresANewZeroOnlyThroughAPointer(t *testing.T) {
-	t.Parallel()
-	type container struct {
-		Name     string `json:"name"`
-		Image    string `json:"image"`
-		Security struct {
-			RunAsUser  int   `json:"runAsUser"`
-			Privileged *bool `json:"privileged,omitzero"`
-		} `json:"securityContext"`
-	}
-	type template struct {
-		Template struct {
-			Spec struct {
-				Containers []container `json:"containers"`
-			} `json:"spec"`
-		} `json:"template"`
-	}
-	r, ctx := kube.For[template](kubetest.Client(t), kube.PodTemplates), t.Context()
-	add := func(name string) string {
-		must(r.Update(ctx, "a", func(p *template) error {
-			c := container{Name: name, Image: "x"}
-			c.Security.Privileged = new(bool)
-			p.Template.Spec.Containers = append(p.Template.Spec.Containers, c)
-			return nil
-		}, kube.OrCreate()))(t)
-		stored, _ := must(kube.As[kube.Object](r).Get(ctx, "a"))(t).Get("template", "spec", "containers")
-		return field(t, stored.([]any)[len(stored.([]any))-1].(map[string]any), "securityContext")
-	}
-	equal(t, add("created"), `{"privileged":false,"runAsUser":0}`) // as Create stores it
-	equal(t, add("appended"), `{"privileged":false}`)
-}
-
 func TestUpdateRefusesAnOlderCopy(t *testing.T) {
 	t.Parallel()
 	config, ctx := kubetest.Config(t), t.Context()
@@ -405,7 +373,7 @@ func TestUpdateRefusesAnOlderCopy(t *testing.T) {
 	restore := func(m *configMap) error { *m = old; return nil }
 
 	before := len(sent.all())
-	fails(t, errOf(maps.Update(ctx, "a", restore)), kube.ErrConflict, "resourceVersion")
+	refusedByUs(t, errOf(maps.Update(ctx, "a", restore)), kube.ErrConflict, "resourceVersion")
 	fails(t, errOf(maps.Update(ctx, "a", restore, kube.ByPut())), kube.ErrConflict, "resourceVersion")
 	fails(t, errOf(maps.Update(ctx, "a", restore, kube.Lenient())), kube.ErrConflict, "resourceVersion")
 	fails(t, errOf(maps.Update(ctx, "missing", restore, kube.OrCreate())), kube.ErrConflict, "resourceVersion")

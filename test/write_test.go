@@ -150,3 +150,24 @@ func TestScaleWithASelectorThatIsAMap(t *testing.T) {
 		equal(t, must(kube.For[kube.Object](c, kube.Deployments).GetScale(t.Context(), "web"))(t), kube.Scale{Desired: 3, Current: 2, Selector: want})
 	}
 }
+
+func TestAWrongOptionIsReportedUnderItsVerb(t *testing.T) {
+	r, ctx := configMaps(faulty(t, nil)), t.Context()
+	for verb, err := range map[string]error{
+		"Create":    errOf(r.Create(ctx, newMap("a"), kube.ByPut())),
+		"Replace":   errOf(r.Replace(ctx, kube.Object{}, kube.ByPut())),
+		"Patch":     errOf(r.Patch(ctx, "a", merge(`{}`), kube.ByPut())),
+		"Apply":     errOf(r.Apply(ctx, "m", newMap("a"), kube.ByPut())),
+		"SetScale":  r.SetScale(ctx, "a", 1, kube.ByPut()),
+		"Delete":    r.Delete(ctx, "a", kube.ByPut()),
+		"DeleteAll": r.DeleteAll(ctx, kube.ByPut()),
+	} {
+		fails(t, err, nil, verb+" cannot honour the option ByPut")
+	}
+}
+
+func TestDeleteAllOfNamespacesPointsToDelete(t *testing.T) {
+	t.Parallel()
+	err := kube.For[kube.Object](kubetest.Client(t), kube.Namespaces).WithLabel("a", "b").DeleteAll(t.Context())
+	fails(t, err, nil, "405", "Delete each")
+}
