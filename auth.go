@@ -1,8 +1,12 @@
 package kube
 
 import (
+	"cmp"
 	"context"
+	"crypto/x509"
 	"encoding/base64"
+	"encoding/json"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
@@ -47,14 +51,12 @@ type credentialError struct{ error }
 
 func (e credentialError) Unwrap() error { return e.error }
 
-// credentialCause returns the reason why ctx ended while a request waited for its credential.
-func credentialCause(ctx context.Context) error {
-	if t, ok := context.Cause(ctx).(timeout); ok {
-		t.likely = "there is no credential yet, so nothing was sent"
-		return t
-	}
-	return causeOf(ctx)
-}
+// errNoCredentialYet is the error of a request that stopped waiting for a fetch. The fetch goes
+// on, so unlike a credentialError this one is not permanent.
+var errNoCredentialYet = errors.New("no credential yet")
+
+// maxFetchTime is how long a plugin may run. It leaves a user the time to log in.
+const maxFetchTime = 5 * time.Minute
 
 // A fetchFunc gets a new credential from a plugin or an auth-provider. It is given
 // the credential that the server last rejected, if any.
@@ -63,8 +65,7 @@ type fetchFunc func(ctx context.Context, rejected *credential) (*credential, err
 // An authProvider is the auth-provider of a kubeconfig's user.
 type authProvider interface {
 	name() string
-	// open starts a session for one Client. The Client's Close calls close.
-	open() (fetch fetchFunc, close func())
+	fetcher() fetchFunc // for one Client
 }
 
 // A runnablePlugin is an *ExecPlugin in a package that has plugin.go. Going through
@@ -79,8 +80,8 @@ type authenticator struct {
 	basic            *credential
 	plainHTTP        bool // there are credentials, but the server is plain HTTP
 
-	fetch fetchFunc // nil unless there is a plugin or an auth-provider
-	close func()
+	fetch  fetchFunc // nil unless there is a plugin or an auth-provider
+	source string    // names that plugin or auth-provider, for errors
 
 	mu               sync.Mutex
 	cached, rejected *credential
@@ -89,14 +90,13 @@ type authenticator struct {
 
 // A fetchCall is one call of fetch. All requests that wait for it share its result.
 type fetchCall struct {
-	done      chan struct{}
-	cred      *credential
-	err       error
-	abandoned bool // the calling request was cancelled, so a waiting one must fetch again
+	done chan struct{}
+	cred *credential
+	err  error
 }
 
 func newAuthenticator(config Config, server *url.URL) (*authenticator, error) {
-	a := &authenticator{close: func() {}}
+	a := &authenticator{}
 	if server.User != nil && !config.hasToken() && !config.hasPassword() {
 		config.Username = server.User.Username()
 		config.Password, _ = server.User.Password()
@@ -120,7 +120,7 @@ func newAuthenticator(config Config, server *url.URL) (*authenticator, error) {
 		encoded := base64.StdEncoding.EncodeToString([]byte(config.Username + ":" + config.Password))
 		a.basic = &credential{authorization: "Basic " + encoded, secrets: []string{encoded, config.Password}}
 	case config.provider != nil:
-		a.fetch, a.close = config.provider.open()
+		a.fetch, a.source = config.provider.fetcher(), config.provider.name()
 	case config.Exec != nil && !config.hasCert():
 		if config.ForbidExec {
 			return nil, fmt.Errorf("it would run the credential plugin %q, and ForbidExec is set", config.Exec.Command)
@@ -129,7 +129,7 @@ func newAuthenticator(config Config, server *url.URL) (*authenticator, error) {
 		if !ok {
 			return nil, fmt.Errorf("it names the credential plugin %q, but plugin.go was deleted from this copy of the package", config.Exec.Command)
 		}
-		a.fetch = plugin.fetcher(config)
+		a.fetch, a.source = plugin.fetcher(config), fmt.Sprintf("credential plugin %q", config.Exec.Command)
 	}
 	return a, a.fromFiles().check()
 }
@@ -144,12 +144,17 @@ func (a *authenticator) fromFiles() *credential {
 	return cred
 }
 
-func (a *authenticator) credential(ctx context.Context) (*credential, error) {
+// credential returns the credential for a request with the context ctx. The context client
+// ends when the Client is closed.
+func (a *authenticator) credential(ctx, client context.Context) (*credential, error) {
+	if err := context.Cause(client); err != nil {
+		return nil, err
+	}
 	cred := a.fromFiles()
 	if a.fetch != nil {
-		fetched, err := a.fetched(ctx)
+		fetched, err := a.fetched(ctx, client)
 		if err != nil {
-			return nil, credentialError{err}
+			return nil, err
 		}
 		if cred.cert == "" {
 			return fetched, nil
@@ -162,42 +167,56 @@ func (a *authenticator) credential(ctx context.Context) (*credential, error) {
 	return cred, nil
 }
 
-// fetched returns the cached credential, or else calls fetch, once for all callers.
-func (a *authenticator) fetched(ctx context.Context) (*credential, error) {
-	for {
-		a.mu.Lock()
-		cached, rejected, call := a.cached, a.rejected, a.running
-		fresh := cached.fresh()
-		if !fresh && call == nil {
-			a.running = &fetchCall{done: make(chan struct{})}
-		}
-		a.mu.Unlock()
-		switch {
-		case fresh:
-			return cached, nil
-		case call == nil:
-			return a.runFetch(ctx, rejected)
-		}
-		select {
-		case <-ctx.Done():
-			return nil, fmt.Errorf("waiting for a credential: %w", credentialCause(ctx))
-		case <-call.done:
-			if !call.abandoned {
-				return call.cred, call.err
-			}
-		}
+// fetched returns the cached credential, or else waits for a fetch, which all requests share.
+// The fetch outlives a request that stops waiting, so that a later request can use its result.
+func (a *authenticator) fetched(ctx, client context.Context) (*credential, error) {
+	a.mu.Lock()
+	if a.cached.fresh() {
+		defer a.mu.Unlock()
+		return a.cached, nil
 	}
+	if a.running == nil {
+		a.running = &fetchCall{done: make(chan struct{})}
+		go a.runFetch(client, a.running, a.rejected)
+	}
+	call := a.running
+	a.mu.Unlock()
+	select {
+	case <-call.done:
+		return call.cred, call.err
+	case <-ctx.Done():
+	}
+	cause := causeOf(ctx)
+	if t, ok := cause.(timeout); ok {
+		t.likely = "nothing was sent"
+		cause = t
+	}
+	return nil, fmt.Errorf("%s has given %w: %w", a.source, errNoCredentialYet, cause)
 }
 
-func (a *authenticator) runFetch(ctx context.Context, rejected *credential) (*credential, error) {
+func (a *authenticator) runFetch(client context.Context, call *fetchCall, rejected *credential) {
+	ctx, cancel := context.WithTimeoutCause(client, maxFetchTime, fmt.Errorf("it has not finished in %s", maxFetchTime))
+	defer cancel()
 	cred, err := a.fetch(ctx, rejected)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	call := a.running
-	call.cred, call.err, call.abandoned = cred, err, err != nil && ctx.Err() != nil
-	a.cached, a.running = cred, nil
+	if err != nil {
+		call.err = credentialError{shortened(fmt.Errorf("%s: %w", a.source, err))}
+	} else {
+		call.cred = cred
+	}
+	a.cached, a.running = call.cred, nil
 	close(call.done)
-	return cred, err
+}
+
+// wait returns when the fetch that is under way, if any, has ended.
+func (a *authenticator) wait() {
+	a.mu.Lock()
+	call := a.running
+	a.mu.Unlock()
+	if call != nil {
+		<-call.done
+	}
 }
 
 // reject records a 401, and reports whether a retry could get another credential.
@@ -212,12 +231,51 @@ func (a *authenticator) reject(cred *credential) bool {
 	return a.fetch != nil || a.token.path != "" || a.cert.path != ""
 }
 
-// explain adds to a 401 or 403 that the credentials were held back, which the server cannot know.
+// explain adds to a 401 or 403 what the server does not say: that the credentials were not
+// sent, or that they have expired.
 func (a *authenticator) explain(e *StatusError) *StatusError {
 	if a.plainHTTP && (e.Code == http.StatusUnauthorized || e.Code == http.StatusForbidden) {
 		e.Message += " (the credentials were not sent, because the server's URL is not https)"
 	}
+	if e.Code == http.StatusUnauthorized {
+		files := a.fromFiles()
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		cred := cmp.Or(a.cached, a.rejected, files)
+		e.Message += expiryNote("client certificate", certificateExpiry(cmp.Or(files.cert, cred.cert)))
+		e.Message += expiryNote("token", tokenExpiry(cred.authorization))
+	}
 	return e
+}
+
+func expiryNote(what string, expiry time.Time) string {
+	if expiry.IsZero() || time.Now().Before(expiry) {
+		return ""
+	}
+	return fmt.Sprintf(" (the %s expired at %s)", what, expiry.UTC().Format(time.RFC3339))
+}
+
+// certificateExpiry returns when the first certificate in a PEM text expires, or zero if there is none.
+func certificateExpiry(text string) time.Time {
+	for block, rest := pem.Decode([]byte(text)); block != nil; block, rest = pem.Decode(rest) {
+		if cert, err := x509.ParseCertificate(block.Bytes); err == nil {
+			return cert.NotAfter
+		}
+	}
+	return time.Time{}
+}
+
+// tokenExpiry returns when a JWT expires, or zero for any other token. It verifies nothing.
+func tokenExpiry(token string) time.Time {
+	var claims struct{ Exp float64 }
+	if parts := strings.Split(token, "."); len(parts) == 3 {
+		payload, _ := base64.RawURLEncoding.DecodeString(parts[1])
+		_ = json.Unmarshal(payload, &claims)
+	}
+	if claims.Exp == 0 {
+		return time.Time{}
+	}
+	return time.Unix(int64(claims.Exp), 0)
 }
 
 // A liveFile is a small file that may be replaced at any time. Without a path it is

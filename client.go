@@ -56,7 +56,7 @@ func (c *Client) Namespace() string { return c.namespace }
 // waiting to retry, and so do later ones.
 func (c *Client) Close() {
 	c.transport.close()
-	c.auth.close()
+	c.auth.wait() // for a plugin to be killed, or for refreshed OIDC tokens to be saved
 }
 
 // Format prints the server and the namespace, and no credential, whatever the verb.
@@ -280,7 +280,7 @@ func (c *Client) send(r *request, req *http.Request) (*http.Response, error) {
 		roundTrip = (*Client).roundTrip
 	}
 	for retried := false; ; retried = true {
-		cred, err := c.credential(ctx)
+		cred, err := c.auth.credential(ctx, c.transport.ctx)
 		if err != nil {
 			closeBody(req)
 			return nil, r.wrap(err)
@@ -304,18 +304,6 @@ func (c *Client) send(r *request, req *http.Request) (*http.Response, error) {
 		}
 		drain(resp.Body)
 	}
-}
-
-func (c *Client) credential(ctx context.Context) (*credential, error) {
-	if err := context.Cause(c.transport.ctx); err != nil {
-		return nil, err
-	}
-	if c.auth.fetch != nil { // only a fetch can block, so only then must Close end the wait
-		var stop func()
-		ctx, stop = mergeCancel(ctx, c.transport.ctx)
-		defer stop()
-	}
-	return c.auth.credential(ctx)
 }
 
 func (c *Client) roundTrip(r *request, req *http.Request) (*http.Response, error) {

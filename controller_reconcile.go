@@ -170,6 +170,7 @@ func reconcileCache[T any](ctx context.Context, r Resource[T], cache *Cache[T], 
 		cache = NewCache(r, ctl.watchOptions(o.Watch))
 	}
 	rec := &reconciler{controller: ctl, opts: o, store: cache.store, keys: map[Key]*keyState{}, marks: map[Key]*write{}, writers: map[string]Key{}}
+	rec.retries.placed = map[Key]bool{}
 	rec.call = func(ctx context.Context, key Key, e *entry) error {
 		if e == nil {
 			return reconcile(ctx, key, nil)
@@ -395,8 +396,9 @@ type keyState struct {
 // time, so that retries neither flood the server nor pile up ahead of a fresh change.
 type retryLine struct {
 	keys    []Key
-	current *keyState // the retry that is in the Queue
-	busy    bool      // there is such a retry, or one has just started
+	placed  map[Key]bool // the same keys; one that is woken and fails again keeps its place
+	current *keyState    // the retry that is in the Queue
+	busy    bool         // there is such a retry, or one has just started
 }
 
 // wake wakes the keys for an event, or for a channel if e is nil.
@@ -535,7 +537,10 @@ func (rec *reconciler) dueLocked(key Key, state *keyState) {
 		rec.enqueueLocked(key)
 		return
 	}
-	state.due, rec.retries.keys = true, append(rec.retries.keys, key)
+	state.due = true
+	if line := &rec.retries; !line.placed[key] {
+		line.keys, line.placed[key] = append(line.keys, key), true
+	}
 	rec.nextRetryLocked()
 }
 
@@ -545,6 +550,7 @@ func (rec *reconciler) nextRetryLocked() {
 	for rec.active && !line.busy && len(line.keys) > 0 {
 		key := line.keys[0]
 		line.keys = line.keys[1:]
+		delete(line.placed, key)
 		if state := rec.keys[key]; state != nil && state.due { // otherwise a change has woken it
 			line.busy, line.current = true, state
 			state.queued, state.due = true, false

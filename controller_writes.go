@@ -180,8 +180,8 @@ func (rec *reconciler) markLocked(w write, earlier *write) {
 	if !rec.active || !rec.store.watches(w.key.Namespace) {
 		return
 	}
-	// Some marks have no event to drop them, so without checks they would stay.
-	if rec.store.opts.Relist < 0 && time.Since(rec.expiredAt) > maxLag && rec.store.err() == nil {
+	// Some marks have no event to drop them, and checks may be rare or failing.
+	if time.Since(rec.expiredAt) > maxLag && rec.store.err() == nil {
 		rec.dropMarksLocked("", rec.expiredAt)
 		rec.expiredAt = time.Now()
 	}

@@ -32,60 +32,36 @@ type oidcUser struct {
 	settings   map[string]string
 }
 
-// An oidcSession keeps one user's tokens fresh.
+// An oidcSession keeps one user's tokens fresh. The authenticator makes one fetch at a time.
 type oidcSession struct {
 	oidcUser
-	lock              chan struct{} // holds a value while locked; guards the settings and the fields below
-	unsaved           bool          // the settings have tokens that the file lacks
-	savedRefreshToken string        // the refresh token that was last seen in the file
+	unsaved           bool   // the settings have tokens that the file lacks
+	savedRefreshToken string // the refresh token that was last seen in the file
 }
 
 func (u *oidcUser) name() string { return "oidc" }
 
-func (u *oidcUser) open() (fetchFunc, func()) {
-	s := &oidcSession{oidcUser: *u, lock: make(chan struct{}, 1)}
+func (u *oidcUser) fetcher() fetchFunc {
+	s := &oidcSession{oidcUser: *u}
 	s.settings = maps.Clone(u.settings)
-	return s.fetch, s.wait
+	return s.fetch
 }
 
-// fetch returns when ctx ends, but lets a refresh that has begun finish. The
-// issuer may have replaced the refresh token, and the new token must be saved.
 func (s *oidcSession) fetch(ctx context.Context, rejected *credential) (*credential, error) {
-	done := make(chan fetchCall, 1)
-	select {
-	case s.lock <- struct{}{}:
-		go func() {
-			cred, err := s.tokenLocked(ctx, rejected)
-			<-s.lock
-			done <- fetchCall{cred: cred, err: err}
-		}()
-	case <-ctx.Done():
+	cred, err := s.token(ctx, rejected)
+	if err != nil {
+		return nil, fmt.Errorf("user %q: %w", s.user, err)
 	}
-	var result fetchCall
-	select {
-	case result = <-done:
-	case <-ctx.Done():
-		result.err = credentialCause(ctx)
-	}
-	if result.err != nil {
-		return nil, fmt.Errorf("oidc user %q: %w", s.user, result.err)
-	}
-	return result.cred, result.cred.check()
+	return cred, cred.check()
 }
 
-// wait returns when no refresh is under way.
-func (s *oidcSession) wait() {
-	s.lock <- struct{}{}
-	<-s.lock
-}
-
-// tokenLocked returns a usable ID token, and refreshes the token if need be.
-func (s *oidcSession) tokenLocked(ctx context.Context, rejected *credential) (*credential, error) {
-	if cred := s.usableTokenLocked(rejected); cred != nil && !s.unsaved {
+// token returns a usable ID token, and refreshes the token if need be.
+func (s *oidcSession) token(ctx context.Context, rejected *credential) (*credential, error) {
+	if cred := s.usableToken(rejected); cred != nil && !s.unsaved {
 		return cred, nil
 	}
 	if s.file == "" {
-		err := s.refreshLocked(ctx)
+		err := s.refresh(ctx)
 		return idToken(s.settings["id-token"]), err
 	}
 	unlock, err := lockKubeconfig(ctx, s.file)
@@ -94,24 +70,24 @@ func (s *oidcSession) tokenLocked(ctx context.Context, rejected *credential) (*c
 	}
 	defer unlock()
 	// kubectl or another client may have refreshed the tokens since the file was read.
-	edit, err := s.syncFileLocked()
-	if cred := s.usableTokenLocked(rejected); err != nil || cred != nil {
+	edit, err := s.syncFile()
+	if cred := s.usableToken(rejected); err != nil || cred != nil {
 		return cred, err
 	}
 	if err := edit.dryRun(); err != nil {
 		return nil, fmt.Errorf("%s: %w", notRefreshing, err)
 	}
-	err = s.refreshLocked(ctx)
+	err = s.refresh(ctx)
 	if s.unsaved {
-		_, saveErr := s.syncFileLocked()
+		_, saveErr := s.syncFile()
 		err = errors.Join(err, saveErr)
 	}
 	return idToken(s.settings["id-token"]), err
 }
 
-// syncFileLocked saves the session's tokens if they are newer than those in the file.
+// syncFile saves the session's tokens if they are newer than those in the file.
 // Otherwise it takes the tokens from the file.
-func (s *oidcSession) syncFileLocked() (*tokenEdit, error) {
+func (s *oidcSession) syncFile() (*tokenEdit, error) {
 	edit, err := openTokenEdit(s.file, s.user)
 	if err != nil {
 		return nil, err
@@ -125,9 +101,9 @@ func (s *oidcSession) syncFileLocked() (*tokenEdit, error) {
 	return edit, nil
 }
 
-// usableTokenLocked returns the ID token. It returns nil if the token has expired, or
+// usableToken returns the ID token. It returns nil if the token has expired, or
 // if the server rejected the token and a refresh is possible.
-func (s *oidcSession) usableTokenLocked(rejected *credential) *credential {
+func (s *oidcSession) usableToken(rejected *credential) *credential {
 	cred := idToken(s.settings["id-token"])
 	wasRejected := rejected != nil && rejected.authorization == cred.authorization
 	if !cred.fresh() || wasRejected && s.settings["refresh-token"] != "" {
@@ -136,24 +112,18 @@ func (s *oidcSession) usableTokenLocked(rejected *credential) *credential {
 	return cred
 }
 
-// idToken reads a token's expiry; only the server verifies the token. A token that
-// cannot be read counts as expired.
+// idToken returns the credential for an ID token. A token without an expiry counts as expired.
 func idToken(token string) *credential {
-	var claims struct{ Exp float64 }
-	if parts := strings.Split(token, "."); len(parts) == 3 {
-		payload, _ := base64.RawURLEncoding.DecodeString(parts[1])
-		_ = json.Unmarshal(payload, &claims)
-	}
 	cred := bearer(token)
-	cred.expiry = time.Unix(int64(claims.Exp), 0).Add(-10 * time.Second)
+	cred.expiry = tokenExpiry(token).Add(-10 * time.Second)
 	return cred
 }
 
-func (s *oidcSession) refreshLocked(ctx context.Context) error {
+func (s *oidcSession) refresh(ctx context.Context) error {
 	if s.settings["refresh-token"] == "" {
 		return errors.New("the id-token is missing or has expired, and there is no refresh-token; log in again")
 	}
-	transport, err := s.issuerTransportLocked()
+	transport, err := s.issuerTransport()
 	if err != nil {
 		return err
 	}
@@ -163,7 +133,7 @@ func (s *oidcSession) refreshLocked(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("discovering the issuer: %w", err)
 	}
-	ctx = context.WithoutCancel(ctx)
+	ctx = context.WithoutCancel(ctx) // the issuer may replace the refresh token, and the new one must be saved
 	form := url.Values{"grant_type": {"refresh_token"}, "refresh_token": {s.settings["refresh-token"]}}
 	id, secret := s.settings["client-id"], s.settings["client-secret"]
 	response, err := callIssuer(ctx, transport, issuer.TokenEndpoint, form, url.UserPassword(url.QueryEscape(id), url.QueryEscape(secret)))
@@ -186,7 +156,7 @@ func (s *oidcSession) refreshLocked(ctx context.Context) error {
 	return nil
 }
 
-func (s *oidcSession) issuerTransportLocked() (*http.Transport, error) {
+func (s *oidcSession) issuerTransport() (*http.Transport, error) {
 	data, err := base64.StdEncoding.DecodeString(s.settings["idp-certificate-authority-data"])
 	if file := s.settings["idp-certificate-authority"]; file != "" && len(data) == 0 {
 		data, err = readFile(file)

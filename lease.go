@@ -121,15 +121,8 @@ func (e *elector) statedSeconds() int64 {
 }
 
 // withTimeout gives a request a third of Duration, so that one that hangs leaves time
-// for another. It gets the credential first, because a slow plugin that was killed by
-// that timeout each time would never finish.
+// for another.
 func (e *elector) withTimeout(ctx context.Context, request func(context.Context) error) error {
-	c := e.leases.client
-	waiting, patience := c.timeouts.read.start(ctx)
-	defer patience.stop()
-	if _, err := c.credential(waiting); err != nil {
-		return fmt.Errorf("kube: lease %s: %w", e.Name, err)
-	}
 	ctx, clock := timeout{e.Duration / 3, slowServer, "LeaseOptions.Duration"}.start(ctx)
 	defer clock.stop()
 	return request(ctx)
@@ -143,11 +136,11 @@ func (e *elector) finishing(ctx context.Context) (context.Context, context.Cance
 // acquire returns nil once the Lease is ours.
 func (e *elector) acquire(ctx context.Context) error {
 	outages, workedAt := outageLog{log: e.log, what: "leader election", cause: e.key}, time.Now()
-	for first := true; ; first = false {
+	for first, failures := true, 0; ; {
 		won, err := e.tryAcquire(ctx)
 		if err == nil {
 			outages.over(ctx)
-			workedAt = time.Now()
+			workedAt, failures = time.Now(), 0
 		}
 		method := statusOf(err).Method
 		writeRefused := method == http.MethodPost || method == http.MethodPut
@@ -161,8 +154,13 @@ func (e *elector) acquire(ctx context.Context) error {
 			return err
 		case err != nil:
 			outages.failing(ctx, workedAt, err)
+			failures++
 		}
-		if err := e.leases.client.sleep(ctx, randomBetween(e.period(), e.period()*3/2)); err != nil {
+		if errors.Is(err, errNoCredentialYet) { // nothing was sent, so the server needs no pause
+			continue
+		}
+		first = false
+		if err := e.leases.client.sleep(ctx, backoff(e.period(), e.Duration/2, failures, err)); err != nil {
 			return cmp.Or(context.Cause(ctx), fmt.Errorf("kube: waiting for the lease: %w", err))
 		}
 	}

@@ -52,15 +52,12 @@ func (plugin *ExecPlugin) fetcher(c Config) fetchFunc {
 	return p.fetch
 }
 
-func (p *pluginRunner) fetch(ctx context.Context, _ *credential) (cred *credential, err error) {
+func (p *pluginRunner) fetch(ctx context.Context, _ *credential) (*credential, error) {
 	output, err := p.run(ctx)
-	if err == nil {
-		cred, err = p.parse(output)
-	}
 	if err != nil {
-		return nil, shortened(fmt.Errorf("credential plugin %q: %w", p.Command, err))
+		return nil, err
 	}
-	return cred, nil
+	return p.parse(output)
 }
 
 func (p *pluginRunner) run(ctx context.Context) ([]byte, error) {
@@ -86,7 +83,7 @@ func (p *pluginRunner) run(ctx context.Context) ([]byte, error) {
 	err = cmd.Run()
 	switch {
 	case ctx.Err() != nil:
-		err = credentialCause(ctx)
+		err = context.Cause(ctx)
 	case err == nil || errors.Is(err, exec.ErrWaitDelay):
 		return stdout.data, nil
 	case errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist):

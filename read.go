@@ -196,7 +196,10 @@ const pageSize = 500
 // It is RequestTimeout in k8s.io/apiserver/pkg/server/config.go, the same in 1.29 and 1.34.
 const responseTimeLimit = time.Minute
 
-var errPageCycle = errors.New("kube: the server sends the same page of a list again and again")
+var (
+	errPageCycle  = errors.New("kube: the server sends the same page of a list again and again")
+	errPageShrunk = errors.New("the page must be requested again with a lower limit")
+)
 
 // A pageQuery selects one page of a list.
 type pageQuery struct {
@@ -233,6 +236,9 @@ type page struct {
 	// first brings the result of the first attempt, if that was made ahead of the
 	// page's turn. The clock stands still until the turn comes.
 	first chan attemptResult
+	// items counts what the latest attempt has received. The late items came when the
+	// attempt was no longer fast.
+	items, lateItems int
 }
 
 type attemptResult struct {
@@ -258,24 +264,10 @@ func (p *pager) readAll(readNext func() error) error {
 // read calls visit for each item of the next page, as it arrives. If the response
 // breaks off, read calls rewind, and starts the page again if that returns true.
 func (p *pager) read(ctx context.Context, visit func(*item) error, rewind func() bool) error {
-	current := p.ahead
-	p.ahead = nil
-	if current == nil {
-		current = p.newPage(ctx, p.next)
+	meta, err := p.readPage(ctx, visit, rewind)
+	for errors.Is(err, errPageShrunk) {
+		meta, err = p.readPage(ctx, visit, rewind)
 	}
-	defer current.close()
-	var meta listMeta
-	err := p.scope.client.retry(current.ctx, current.clock, current.request, func() (err error) {
-		meta, err = p.attempt(ctx, current, visit)
-		if err != nil {
-			p.dropAhead()
-			p.overlap = false // the server is throttling, or struggling
-		}
-		if errors.As(err, new(readError)) && !rewind() {
-			return finalError{err}
-		}
-		return err
-	})
 	if err != nil {
 		return err
 	}
@@ -283,7 +275,7 @@ func (p *pager) read(ctx context.Context, visit func(*item) error, rewind func()
 		return errPageCycle
 	}
 	p.seen[meta.Continue] = true
-	p.next, p.done = pageAfter(meta), meta.Continue == ""
+	p.next, p.done = p.pageAfter(meta), meta.Continue == ""
 	p.version = cmp.Or(p.version, meta.ResourceVersion)
 	if p.ahead != nil && p.ahead.query != p.next {
 		p.dropAhead()
@@ -291,12 +283,40 @@ func (p *pager) read(ctx context.Context, visit func(*item) error, rewind func()
 	return nil
 }
 
-func pageAfter(meta listMeta) pageQuery {
-	return pageQuery{limit: pageSize, token: meta.Continue}
+// readPage makes the attempts at the next page that fit into one timeout. If the page is too
+// large for the link, readPage lowers the limit for the rest of the list and returns errPageShrunk.
+func (p *pager) readPage(ctx context.Context, visit func(*item) error, rewind func() bool) (meta listMeta, err error) {
+	current := p.ahead
+	p.ahead = nil
+	if current == nil {
+		current = p.newPage(ctx, p.next)
+	}
+	defer current.close()
+	err = p.scope.client.retry(current.ctx, current.clock, current.request, func() (err error) {
+		meta, err = p.attempt(ctx, current, visit)
+		if err != nil {
+			p.dropAhead()
+			p.overlap = false // the server is throttling, or struggling
+		}
+		switch brokeOff := errors.As(err, new(readError)); {
+		case brokeOff && !rewind():
+			return finalError{err}
+		case brokeOff && current.isTooLarge() && ctx.Err() == nil:
+			p.next.limit = current.items / 2
+			return finalError{errPageShrunk}
+		}
+		return err
+	})
+	return meta, err
+}
+
+func (p *pager) pageAfter(meta listMeta) pageQuery {
+	return pageQuery{limit: cmp.Or(p.next.limit, pageSize), token: meta.Continue}
 }
 
 func (p *pager) attempt(ctx context.Context, current *page, visit func(*item) error) (listMeta, error) {
 	started := time.Now()
+	current.items, current.lateItems = 0, 0
 	body, err := current.open(p.scope.client)
 	if err != nil {
 		return listMeta{}, err
@@ -308,7 +328,9 @@ func (p *pager) attempt(ctx context.Context, current *page, visit func(*item) er
 	meta, err := p.reader.readList(timedBody{body, current.ctx, current.clock},
 		func(meta listMeta) { p.requestAhead(ctx, meta) },
 		func(it *item) error {
-			if p.ahead != nil && !p.isFast(started) {
+			current.items++
+			if !p.isFast(started) {
+				current.lateItems++
 				p.dropAhead()
 			}
 			visitErr = visit(it)
@@ -337,7 +359,7 @@ func (p *pager) requestAhead(ctx context.Context, meta listMeta) {
 	if !p.overlap || !p.fast || !hasNewPage || p.ahead != nil {
 		return
 	}
-	ahead := p.newPage(ctx, pageAfter(meta))
+	ahead := p.newPage(ctx, p.pageAfter(meta))
 	ahead.first, p.ahead = make(chan attemptResult, 1), ahead
 	ahead.clock.pause()
 	go func(first chan<- attemptResult) {
@@ -375,6 +397,11 @@ func (g *page) open(c *Client) (io.ReadCloser, error) {
 	g.first = nil
 	return result.body, result.err
 }
+
+// isTooLarge reports whether a lower limit would help a page that broke off. It would if items
+// were still arriving, and the server obeys the limit. One late item is no proof, since the
+// scanner may hold an item back until a stalled response fails.
+func (g *page) isTooLarge() bool { return g.lateItems > 1 && g.items <= g.query.limit }
 
 func (g *page) close() {
 	g.clock.stop()

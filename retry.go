@@ -152,22 +152,25 @@ func wholeSeconds(d time.Duration) int64 {
 }
 
 const (
-	maxAttempts   = 5
+	maxAttempts   = 5               // not counting those that the server throttles
 	maxRetryAfter = 5 * time.Minute // a longer Retry-After counts as this long
 )
 
 // A finalError ends the retries of a request, whatever its cause.
 type finalError struct{ error }
 
-// retry calls attempt until that succeeds, or another call is pointless or would not
-// fit into the timeout.
+// retry calls attempt until it succeeds, or until another call is pointless or would not
+// fit into the timeout. Only the timeout ends the retries of a throttled request.
 func (c *Client) retry(ctx context.Context, clock *stopwatch, r *request, attempt func() error) error {
-	for attempts := 1; ; attempts++ {
+	for attempts, throttled := 1, 0; ; attempts++ {
 		err := attempt()
 		if final, ok := err.(finalError); ok {
 			return final.error
 		}
-		lastAttempt := r.once || attempts == maxAttempts || ctx.Err() != nil
+		if errors.Is(err, ErrThrottled) {
+			throttled++
+		}
+		lastAttempt := r.once || attempts-throttled == maxAttempts || ctx.Err() != nil
 		if err == nil || lastAttempt || !mayRetry(r.method, err) {
 			return err
 		}
@@ -205,7 +208,7 @@ func wasNotCarriedOut(err error) bool {
 	var network *net.OpError // from a transport that WrapTransport put in the place of ours
 	notConnected := errors.As(err, &network) && (network.Op == "dial" || network.Op == "proxyconnect")
 	refusedEarly := errors.Is(err, ErrThrottled) || isShuttingDown(statusOf(err)) || statusOf(err).quotaRace
-	return errors.As(err, new(unsentError)) || notConnected || refusedEarly
+	return errors.As(err, new(unsentError)) || errors.Is(err, errNoCredentialYet) || notConnected || refusedEarly
 }
 
 // isShuttingDown knows the message of k8s.io/apiserver/pkg/server/filters/waitgroup.go, which

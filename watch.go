@@ -118,7 +118,7 @@ func (r Resource[T]) Watch(ctx context.Context, opts *WatchOptions) iter.Seq2[Wa
 
 // Wait blocks until the object of that name meets a condition, and returns it. It
 // waits for a missing object to appear, but if the object is deleted meanwhile the
-// error is [ErrNotFound]. If ctx ends first, the error wraps its cause, and says
+// error is [ErrNotFound], as it is if the server stops serving the kind. If ctx ends first, the error wraps its cause, and says
 // whether the object existed. With an error, Wait returns the last state that it saw.
 //
 // Wait needs permission to list, and to watch unless the condition holds already.
@@ -141,10 +141,13 @@ func (r Resource[T]) Wait(ctx context.Context, name string, done func(T) bool) (
 }
 
 // WaitGone blocks until there is no object of that name, or the one that was
-// there has been deleted. An object that the Resource does not select counts as gone.
+// there has been deleted. An object that the Resource does not select counts as gone. So
+// to wait for one object, and not for a successor with the same name, select its UID:
 //
-// If the server does not serve the kind, as once its CustomResourceDefinition has gone,
-// the error is [ErrNotServed].
+//	pods.Where(func(p Pod) bool { return p.Metadata.UID == uid }).WaitGone(ctx, name)
+//
+// If the server does not serve the kind, or stops serving it before the deletion was seen,
+// the error is [ErrNotServed]. That happens when a CustomResourceDefinition is deleted.
 func (r Resource[T]) WaitGone(ctx context.Context, name string) error {
 	if _, err := r.locate(Key{Name: name}); err != nil {
 		return err

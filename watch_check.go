@@ -8,8 +8,9 @@ import (
 )
 
 const (
-	earlyCheckDelay = 5 * time.Second  // after connecting, if the stream may have begun with a gap
-	checkRetryDelay = 30 * time.Second // after a check whose list failed
+	minEarlyCheck   = 5 * time.Second // after connecting, if the stream may have begun with a gap
+	maxEarlyCheck   = 30 * time.Second
+	checkRetryDelay = 30 * time.Second // after the first check whose list failed; it doubles up to Relist
 	catchUpSilence  = 5 * time.Second  // a stream that is silent this long has sent all that it has
 	maxCatchUp      = 30 * time.Second // if versions have no order
 )
@@ -91,7 +92,9 @@ func (f *feed) startCheck() {
 // postponeCheck ends a check whose list has failed, and plans another.
 func (f *feed) postponeCheck() {
 	f.notePaging(f.check.list, f.check.err)
-	f.checkWithin(max(min(f.opts.Relist, checkRetryDelay), retryAfter(f.check.err)))
+	f.health.failedChecks++
+	f.checkWithin(backoff(min(f.opts.Relist, checkRetryDelay), f.opts.Relist, f.health.failedChecks, f.check.err))
+	f.holdOff(retryAfter(f.check.err))
 	f.check = nil
 }
 

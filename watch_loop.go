@@ -12,12 +12,13 @@ import (
 
 // This file is the state machine of a watch, in the order of its states.
 //
-//	state       goes on to
-//	listing     streaming
-//	streaming   resuming; or listing, if its version is of no use or streams keep failing
-//	resuming    streaming; or listing, if storage was restored
+//	state             goes on to
+//	listing           streaming
+//	streaming         resuming; or listing, if its version is of no use or streams keep failing
+//	resuming          streaming; listing, if storage was restored; or resumingByCheck, if it keeps failing
+//	resumingByCheck   streaming; listing, if storage was restored; or resuming, if it fails
 //
-// Listing again is a relist. The checks of watch_check.go run beside streaming and resuming.
+// Listing again is a relist. The checks of watch_check.go run beside the other states.
 
 const (
 	maxRetryDelay   = 30 * time.Second       // the longest pause of the backoff
@@ -48,8 +49,9 @@ type feed struct {
 	health  health
 	streams streamHistory
 
+	stepAt  time.Time // no step starts before this; see holdOff
 	check   *check    // nil unless one is under way
-	checkAt time.Time // when the next is due
+	checkAt time.Time // when the next check is due
 }
 
 // A state is what a feed does next. Its step does that, and returns the state after
@@ -72,6 +74,7 @@ type health struct {
 	unreachable  bool      // the server could not be reached, and may have lost data meanwhile
 	pagingFailed bool      // so the next list has no limit
 	failures     int       // of any step, since a stream last worked; it sets the backoff
+	failedChecks int       // since a list or a check last succeeded
 	behindSince  time.Time // for Cache.Err; zero once a stream has worked or stayed open
 	failingSince time.Time // for the log; zero once a stream has worked and ended without an error
 }
@@ -89,7 +92,10 @@ func (f *feed) run() {
 	defer f.cancelCheck()
 	var current state = listing{}
 	for f.ctx.Err() == nil {
-		next, err := current.step(f)
+		next, err := current, f.source.client.sleep(f.ctx, time.Until(f.stepAt))
+		if err == nil {
+			next, err = current.step(f)
+		}
 		if err != nil && f.ctx.Err() == nil {
 			if err := f.retry(err); err != nil {
 				f.report(f.namespace, WatchReport{Type: WatchGaveUp, Err: err})
@@ -100,14 +106,29 @@ func (f *feed) run() {
 	}
 }
 
-// retry waits after a failure, or returns the error that ends the watch.
+// holdOff makes sure that the next step starts no sooner than d from now.
+func (f *feed) holdOff(d time.Duration) {
+	if time.Until(f.stepAt) < d {
+		f.stepAt = time.Now().Add(d)
+	}
+}
+
+// relist returns the state for a relist, which starts at a random time. Whatever has made
+// it necessary has probably hit all the server's clients at once.
+func (f *feed) relist() state {
+	f.holdOff(randomBetween(0, min(2*f.opts.RetryDelay, maxRetryDelay)))
+	return listing{}
+}
+
+// retry plans the pause after a failure, or returns the error that ends the watch.
 func (f *feed) retry(err error) error {
 	f.health.failures++
 	f.health.failingSince = cmp.Or(f.health.failingSince, time.Now())
 	badStart := f.known.entries == nil && f.opts.ResourceVersion != "" && isVersionUnavailable(err)
 	badSetup := !f.health.connected && isPermanent(err)
+	kindGone := f.source.isWait && errors.Is(err, ErrNotServed) // no event will tell of the object's deletion
 	switch {
-	case badStart, badSetup, errors.Is(err, errClosed):
+	case badStart, badSetup, kindGone, errors.Is(err, errClosed):
 		return err
 	case f.opts.MaxRetries > 0 && f.health.failures > f.opts.MaxRetries:
 		return fmt.Errorf("kube: watch of %s: giving up after %d retries: %w", f.source.kind, f.opts.MaxRetries, err)
@@ -119,7 +140,8 @@ func (f *feed) retry(err error) error {
 		f.outageLog.failing(f.ctx, since, err)
 		f.opts.OnError(err)
 	})
-	return f.source.client.sleep(f.ctx, delay)
+	f.holdOff(delay)
+	return nil
 }
 
 // reconnecting reports the end of a stream. The error is nil if the end was planned, or clean.
@@ -176,7 +198,7 @@ func (f *feed) verifyStart(list *snapshot, err error) error {
 		// Calico 3 ignores resourceVersionMatch; see List in its apiserver/pkg/storage/calico/resource.go.
 		return fmt.Errorf("%w: the server listed %s at version %q when asked for %q", ErrExpired, f.source.kind, list.version, version)
 	}
-	if statusOf(err).Code == http.StatusInternalServerError {
+	if statusOf(err).Code == http.StatusInternalServerError && retryAfter(err) == 0 {
 		// Before 1.34, a version that the server has not reached is a bare 500; see ErrFutureRev
 		// in k8s.io/apiserver/pkg/storage/etcd3/store.go.
 		if tooLarge := f.verifyVersion(version); isVersionUnavailable(tooLarge) {
@@ -217,20 +239,24 @@ func (f *feed) newSnapshot(before map[Key]*entry) *snapshot {
 	return s
 }
 
-// read reads all pages. Only later pages are retried, and those come from the same state as
-// before, so adding their objects again changes nothing.
+// read reads all pages.
 func (s *snapshot) read(ctx context.Context) error {
-	return s.readAll(func() error { return s.pager.read(ctx, s.add, func() bool { return true }) })
+	return s.readAll(func() error { return s.pager.read(ctx, s.add, s.rewind) })
 }
 
-// notePaging has the next list made in one piece if a later page of this one failed for good.
-// A failed first page, or a throttled later one, says less, so that is only a last resort.
-func (f *feed) notePaging(s *snapshot, err error) {
-	laterPage, broke := s.next.token != "", err != nil && !wasNotCarriedOut(err)
-	f.health.pagingFailed = laterPage && broke
-	if f.health.failures%20 == 19 { // every twentieth failure in a row
-		f.health.pagingFailed = laterPage || broke
+// rewind prepares to read a page again. The first page may then come from a newer state. A later
+// page comes from the same state as before, so adding its objects again changes nothing.
+func (s *snapshot) rewind() bool {
+	if s.next.token == "" {
+		clear(s.entries)
 	}
+	return true
+}
+
+// notePaging has the next list made in one piece if a later page of this list failed, as when
+// the server's snapshot has expired. A page that was throttled or never sent does not count.
+func (f *feed) notePaging(s *snapshot, err error) {
+	f.health.pagingFailed = s.next.token != "" && err != nil && !wasNotCarriedOut(err)
 }
 
 // adopt makes a whole list what is known, sends the difference, and plans the next check.
@@ -242,6 +268,7 @@ func (f *feed) adopt(s *snapshot, version string) {
 		}
 	}
 	f.known = known{entries: s.entries, version: version, resumable: s.version != "", listedAt: time.Now()}
+	f.health.failedChecks = 0
 	f.checkWithin(randomBetween(f.opts.Relist-f.opts.Relist/10, f.opts.Relist))
 	if b.first {
 		f.setOutage(f.namespace, outage{})
@@ -306,7 +333,7 @@ func (f *feed) streamTimeouts() (length time.Duration, headers timeout) {
 // afterRefusal returns the next state after a stream that did not open.
 func (f *feed) afterRefusal(err error) (state, error) {
 	switch {
-	case timedOut(err) && !isPermanent(err) && !f.streams.headersLate:
+	case timedOut(err) && !wasNotCarriedOut(err) && !f.streams.headersLate:
 		f.streams.headersLate = true // the next request tells whether this is a failure
 		f.reconnecting(nil, 0)
 		return resuming{}, nil
@@ -320,7 +347,7 @@ func (f *feed) noteConnected() {
 	// Two gaps give no error: storage was restored during an outage and has since passed our
 	// version, or an object was deleted between a list without a version and this stream.
 	if f.health.unreachable || !f.known.resumable {
-		f.checkWithin(earlyCheckDelay)
+		f.checkWithin(randomBetween(minEarlyCheck, maxEarlyCheck))
 	}
 	f.health.connected, f.health.unreachable, f.streams.headersLate = true, false, false
 	f.setOutage(f.namespace, outage{})
@@ -475,9 +502,13 @@ func (f *feed) afterStream(end streamEnd) (next state, err error) {
 		f.health.failures = 0
 		f.noteRecovery()
 	}
-	next = resuming{}
+	f.holdOff(retryAfter(end.err))
 	if f.needsRelist(end) {
-		next = listing{}
+		next = f.relist()
+	} else {
+		gap := min(f.opts.RetryDelay, minStreamGap)
+		f.holdOff(randomBetween(gap, gap+gap/2) - end.lasted)
+		next = resuming{}
 	}
 	if f.isFailure(end) {
 		return next, cmp.Or(end.err, fmt.Errorf("kube: watch of %s: the server keeps closing the stream at once", f.source.kind))
@@ -487,7 +518,7 @@ func (f *feed) afterStream(end streamEnd) (next state, err error) {
 			"perhaps because of a proxy's timeout; relisting to make sure that nothing was missed", f.source.kind, f.streams.doubtful))
 	}
 	f.reconnecting(end.err, 0)
-	return next, f.source.client.sleep(f.ctx, min(f.opts.RetryDelay, minStreamGap)-end.lasted)
+	return next, nil
 }
 
 // isFailure reports whether the end of a stream calls for an error and a backoff. One broken
@@ -539,26 +570,33 @@ type resuming struct{ failures int }
 
 func (s resuming) step(f *feed) (state, error) {
 	if !f.known.resumable {
-		return listing{}, nil
+		return f.relist(), nil
 	}
 	err := f.verifyVersion(f.known.version)
 	switch {
 	case err == nil:
 		return streaming{}, nil
 	case isVersionUnavailable(err) || errors.Is(err, ErrInvalid):
-		return listing{}, nil
+		return f.relist(), nil
 	case s.failures < failureLimit(err):
 		return resuming{s.failures + 1}, f.noteUnreachable(err)
 	}
-	// A check shows the server's version too and, unlike a relist, skips no event.
+	return resumingByCheck{}, f.noteUnreachable(err)
+}
+
+// resumingByCheck takes the place of resuming if that keeps failing. A check shows the server's
+// version too and, unlike a relist, skips no event.
+type resumingByCheck struct{}
+
+func (resumingByCheck) step(f *feed) (state, error) {
 	f.startCheck()
 	<-f.check.listed
-	if f.check.err != nil { // part of the outage, so it gets no warning of its own
+	if err := f.check.err; err != nil { // part of the outage, so it gets no warning of its own
 		f.postponeCheck()
 		return resuming{}, err
 	}
 	if errors.Is(f.startCatchingUp(), errWentBack) {
-		return listing{}, nil
+		return f.relist(), nil
 	}
 	return streaming{}, nil
 }
@@ -587,6 +625,7 @@ func (f *feed) listVersion(query pageQuery) (string, error) {
 	pages := f.source.pager(f.namespace, query)
 	pages.once = true
 	err := pages.read(f.ctx, func(*item) error { return nil }, func() bool { return false })
+	f.holdOff(retryAfter(err))
 	return pages.version, err
 }
 

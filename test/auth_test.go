@@ -3,6 +3,8 @@ package kube_test
 import (
 	"context"
 	"crypto/tls"
+	"encoding/base64"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -11,6 +13,7 @@ import (
 	"strconv"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/kube/kube"
@@ -38,6 +41,38 @@ func TestUnauthorizedIsRetriedOnce(t *testing.T) {
 	replacement = good
 	check(t, errOf(maps.Create(t.Context(), newMap("a"))))
 	equal(t, sent.Load(), 2)
+}
+
+func TestUnauthorizedSaysWhenATokenExpired(t *testing.T) {
+	t.Parallel()
+	jwt := func(expiry time.Time) string {
+		return "e30." + base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, `{"exp":%d}`, expiry.Unix())) + ".c2ln"
+	}
+	config, p := kubetest.Config(t), newPlugin(t)
+	config.Token = jwt(time.Date(2020, 1, 2, 3, 4, 5, 0, time.UTC))
+	p.gives(kube.Object{"token": config.Token})
+	for _, config := range []*kube.Config{config, p.config} {
+		err := errOf(review(t.Context(), kubetest.Connect(t, config)))
+		fails(t, err, kube.ErrUnauthorized, "the token expired at 2020-01-02T03:04:05Z")
+	}
+	for _, config.Token = range []string{jwt(time.Now().Add(time.Hour)), "opaque"} {
+		err := errOf(review(t.Context(), kubetest.Connect(t, config)))
+		fails(t, err, kube.ErrUnauthorized)
+		lacks(t, fmt.Sprint(err), "expired")
+	}
+}
+
+func TestUnauthorizedSaysWhenACertificateExpired(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cert, key := controlplane.NewAuthority().Issue("someone")
+		expiry := must(tls.X509KeyPair(cert, key))(t).Leaf.NotAfter
+		c := faulty(t, func(*http.Request) (*http.Response, error) { return respond(401, "Unauthorized") }, func(c *kube.Config) {
+			c.CertData, c.KeyData = cert, key
+		})
+		lacks(t, fmt.Sprint(errOf(c.ServerVersion(t.Context()))), "expired")
+		pass(time.Until(expiry) + time.Second)
+		fails(t, errOf(c.ServerVersion(t.Context())), kube.ErrUnauthorized, "the client certificate expired at "+expiry.Format(time.RFC3339))
+	})
 }
 
 // The server has no basic authentication, but a proxy before it may.

@@ -213,6 +213,26 @@ func TestRetriesAreLimitedAndDelayNoFreshChange(t *testing.T) {
 	}
 }
 
+// 300 failing keys are one round of retries in 3 s, however often the others are woken.
+func TestWokenKeysDoNotLengthenTheLineOfRetries(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		wake, last := make(chan kube.Key), time.Now()
+		opts := kube.ReconcileOptions{Resync: time.Second, Triggers: []kube.Trigger{kube.FromChannel(wake)}, OnError: func(error) {}}
+		startReconcile(t, listOnly(t, 300), opts, func(_ context.Context, key kube.Key, _ *configMap) error {
+			if key.Name == "n0" {
+				inRange(t, "the wait of the key that is never woken", time.Since(last), 0, 5*time.Second)
+				last = time.Now()
+			}
+			return io.EOF
+		})
+		for i := range 6000 {
+			wake <- kube.Key{Namespace: "default", Name: "n" + strconv.Itoa(1+i%299)}
+			pass(10 * time.Millisecond)
+		}
+		inRange(t, "the time since its last run", time.Since(last), 0, 5*time.Second)
+	})
+}
+
 // The workers never catch up with the keys that requeue themselves, and two calls share them.
 func TestRetriesAndOtherRunsTakeTurns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

@@ -673,7 +673,7 @@ func TestCheckRunsAKeyWhoseWriteWasLost(t *testing.T) {
 
 // No event follows a write outside the selection, and yet Reconcile must forget that write.
 func TestWritesOutsideTheSelectionAreForgotten(t *testing.T) {
-	for _, watch := range []*kube.WatchOptions{nil, untiring} {
+	for _, watch := range []*kube.WatchOptions{nil, untiring, {Relist: 24 * time.Hour}} {
 		synctest.Test(t, func(t *testing.T) {
 			var writes atomic.Int32
 			w := newLateWatch(t, mapAt("1", "old"), func(*lateWatch) (*http.Response, error) {

@@ -209,6 +209,21 @@ func TestStandbyTellsTheDefaultLogOfAnOutage(t *testing.T) {
 	})
 }
 
+func TestStandbyHonoursRetryAfter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		last := time.Now().Add(-30 * time.Second)
+		c := faulty(t, func(*http.Request) (*http.Response, error) {
+			inRange(t, "the pause", time.Since(last), 30*time.Second, 40*time.Second)
+			last = time.Now()
+			return respond(429, "slow down", "Retry-After", "30")
+		}, func(c *kube.Config) { c.Logger = (&logbook{}).logger() })
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		fails(t, c.Lead(ctx, kube.LeaseOptions{Name: "lock"}, func(context.Context) error { return nil }), context.DeadlineExceeded)
+		inRange(t, "the time since the last request", time.Since(last), 0, 40*time.Second)
+	})
+}
+
 func TestCloseEndsLead(t *testing.T) {
 	t.Parallel()
 	config, opts := kubetest.Config(t), kube.LeaseOptions{Name: "lock", Duration: time.Hour}

@@ -31,6 +31,10 @@ func actAsPlugin(args []string) int {
 		fmt.Fprintln(os.Stderr, err)
 		return 1
 	}
+	for string(text) == "wait" || len(text) == 0 { // as for a login
+		time.Sleep(10 * time.Millisecond)
+		text, _ = os.ReadFile(filepath.Join(args[0], "output"))
+	}
 	output := string(text)
 	switch output {
 	case "hang":
@@ -159,19 +163,20 @@ func TestPluginFailures(t *testing.T) {
 	fails(t, errOf(review(t.Context(), kubetest.Connect(t, p.config))), nil, "no terminal")
 }
 
-func TestHungPluginObeysTheContext(t *testing.T) {
+func TestPluginOutlivesTheRequestThatStartedIt(t *testing.T) {
 	t.Parallel()
 	p := newPlugin(t)
+	p.config.Timeouts.Read = 500 * time.Millisecond
 	c := kubetest.Connect(t, p.config)
-	p.prints("hang")
+	p.prints("wait")
 	stop := testkit.Go(t, func(ctx context.Context) error { return errOf(review(ctx, c)) })
 	eventually(t, "the plugin to start", func() bool { return p.runs() == 1 })
-	fails(t, testkit.Go(t, func(ctx context.Context) error { return errOf(review(ctx, c)) })(), context.Canceled)
+	fails(t, stop(), context.Canceled, "credential plugin")
+	w := startWatch(t, kube.For[kube.Object](c, kube.Namespaces).WithName("default"), kube.WatchOptions{})
+	eventually(t, "the watch to retry", func() bool { return w.totals().Errors > 0 })
 	p.gives(kube.Object{"token": testkit.Plane(t).AdminToken})
-	patient := make(chan error)
-	go func() { patient <- errOf(review(t.Context(), c)) }()
-	fails(t, stop(), context.Canceled)
-	check(t, testkit.Receive(t, patient))
+	w.expect("ADDED default")
+	equal(t, p.runs(), 1)
 }
 
 func TestHungPluginObeysTimeoutsAndClose(t *testing.T) {

@@ -235,7 +235,7 @@ func TestListWorksIfEachPageAloneFitsItsTimeout(t *testing.T) {
 
 // The scanner may hold a whole item until more arrives or the page times out.
 func TestPageThatStallsHasOneTimeout(t *testing.T) {
-	text := unfinishedPageJSON("1", "x", itemJSON(strings.Repeat("a", 200), "1")) + ","
+	text := unfinishedPageJSON("1", "x", itemJSON("first", "1"), itemJSON("second", "1"), itemJSON(strings.Repeat("a", 200), "1")) + ","
 	for cut := range len(text) {
 		synctest.Test(t, func(t *testing.T) {
 			start := time.Now()
@@ -250,16 +250,59 @@ func TestPageThatStallsHasOneTimeout(t *testing.T) {
 	}
 }
 
+// This server ignores the limit, so asking for smaller pages is tried only once.
 func TestOverlappedPageStillTimesOut(t *testing.T) {
-	for name, pause := range map[string]time.Duration{"stalled": time.Hour, "too slow alone": 4 * time.Second} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				start := time.Now()
-				maps := tricklingPages(t, 30*time.Second, func(page int, _ bool) time.Duration { return pause * time.Duration(page) })
-				fails(t, errOf(maps.List(t.Context())), kube.ErrTimeout)
-				equal(t, time.Since(start), 30*time.Second)
-			})
+	for pause, want := range map[time.Duration]time.Duration{time.Hour: 30 * time.Second, 4 * time.Second: time.Minute} {
+		synctest.Test(t, func(t *testing.T) {
+			start := time.Now()
+			maps := tricklingPages(t, 30*time.Second, func(page int, _ bool) time.Duration { return pause * time.Duration(page) })
+			fails(t, errOf(maps.List(t.Context())), kube.ErrTimeout)
+			equal(t, time.Since(start), want)
 		})
+	}
+}
+
+// largeObjects serves 600 objects, of which each takes a while to arrive. Like kube-apiserver, it
+// obeys the limit, and breaks off a response after a minute. Only its first response has the object "gone".
+func largeObjects(t *testing.T, each, timeout time.Duration) kube.Resource[configMap] {
+	var responses atomic.Int32
+	return configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+		if isWatch(req) {
+			return hanging(req.Context(), "")
+		}
+		from, _ := strconv.Atoi(req.URL.Query().Get("continue"))
+		to, next := min(from+must(strconv.Atoi(req.URL.Query().Get("limit")))(t), 600), ""
+		if to < 600 {
+			next = strconv.Itoa(to)
+		}
+		text := unfinishedPageJSON("1", next, itemJSON(fmt.Sprint(from), "1"))
+		if responses.Add(1) == 1 {
+			text += "," + itemJSON("gone", "1")
+		}
+		parts := []io.Reader{strings.NewReader(text)}
+		for i := from + 1; i < to; i++ {
+			end := io.EOF
+			if time.Duration(i-from)*each > time.Minute {
+				end = io.ErrUnexpectedEOF
+			}
+			parts = append(parts, silentReader{req.Context(), each, end}, strings.NewReader(","+itemJSON(fmt.Sprint(i), "1")))
+		}
+		return &http.Response{StatusCode: 200, Body: io.NopCloser(io.MultiReader(append(parts, strings.NewReader("]}"))...))}, nil
+	}, func(config *kube.Config) { config.Timeouts.Read = timeout }))
+}
+
+func TestPagesShrinkOnASlowLink(t *testing.T) {
+	for _, timeout := range []time.Duration{30 * time.Second, -1} {
+		for _, each := range []time.Duration{200 * time.Millisecond, 7 * time.Second} {
+			synctest.Test(t, func(t *testing.T) {
+				enough, start := 600*each+time.Minute+each, time.Now()
+				equal(t, len(must(largeObjects(t, each, timeout).List(t.Context()))(t)), 600)
+				inRange(t, "the time for the list", time.Since(start), 0, enough)
+				cache := runCache(t, largeObjects(t, each, timeout))
+				pass(enough)
+				equal(t, cache.Len(), 600)
+			})
+		}
 	}
 }
 

@@ -26,7 +26,6 @@ func TestRetries(t *testing.T) {
 		err           error
 		reads, writes int
 	}{
-		{name: "throttled", code: 429, retryAfter: "2", reads: 5, writes: 5},
 		{name: "never sent", err: refused, reads: 5, writes: 5},
 		{name: "broken connection", err: io.ErrUnexpectedEOF, reads: 5, writes: 1},
 		{name: "reset", err: &net.OpError{Op: "read", Err: errors.New("reset")}, reads: 5, writes: 1},
@@ -61,6 +60,21 @@ func TestRetries(t *testing.T) {
 					}
 				}
 			})
+		})
+	}
+}
+
+func TestThrottledRequestIsRetriedUntilItsTimeout(t *testing.T) {
+	for verb, timeout := range map[string]time.Duration{"Get": 30 * time.Second, "List": 30 * time.Second, "Create": 2 * time.Minute, "Delete": 3 * time.Minute} {
+		synctest.Test(t, func(t *testing.T) {
+			start, last := time.Now(), time.Now().Add(-2*time.Second)
+			c := faulty(t, func(*http.Request) (*http.Response, error) {
+				inRange(t, "a pause of "+verb, time.Since(last), 2*time.Second, 5*time.Second)
+				last = time.Now()
+				return respond(429, "try later", "Retry-After", "2")
+			})
+			fails(t, verbs(t.Context(), c)[verb](), kube.ErrThrottled)
+			inRange(t, "the time that "+verb+" took", time.Since(start), timeout-5*time.Second, timeout)
 		})
 	}
 }

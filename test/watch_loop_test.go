@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net/http"
 	"os"
 	"slices"
@@ -285,10 +284,9 @@ func TestWatchRetriesAPageInPlace(t *testing.T) {
 
 func TestWatchListsInOnePieceIfPagesKeepFailing(t *testing.T) {
 	for name, second := range map[string]roundTripper{
-		"expired":   func(*http.Request) (*http.Response, error) { return respond(410, "too old") },
-		"500":       func(*http.Request) (*http.Response, error) { return respond(500, "no") },
-		"throttled": func(*http.Request) (*http.Response, error) { return respond(429, "no") },
-		"a cycle":   func(*http.Request) (*http.Response, error) { return respond(200, pageJSON("1", "next")) },
+		"expired": func(*http.Request) (*http.Response, error) { return respond(410, "too old") },
+		"500":     func(*http.Request) (*http.Response, error) { return respond(500, "no") },
+		"a cycle": func(*http.Request) (*http.Response, error) { return respond(200, pageJSON("1", "next")) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -310,66 +308,27 @@ func TestWatchListsInOnePieceIfPagesKeepFailing(t *testing.T) {
 	}
 }
 
-func TestWatchListsInOnePieceIfTheServerTakesNoLimit(t *testing.T) {
-	for name, paged := range map[string]roundTripper{
-		"500":    func(*http.Request) (*http.Response, error) { return respond(500, "no") },
-		"503":    func(*http.Request) (*http.Response, error) { return respond(503, "no") },
-		"504":    func(*http.Request) (*http.Response, error) { return respond(504, "no") },
-		"broken": func(*http.Request) (*http.Response, error) { return nil, io.ErrUnexpectedEOF },
-	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
-					if isWatch(req) {
-						return hanging(req.Context(), "")
-					} else if req.URL.Query().Has("limit") {
-						return paged(req)
-					}
-					return respond(200, pageJSON("2", "", itemJSON("a", "2")))
-				})), kube.WatchOptions{})
-				pass(10 * time.Minute)
-				w.expect("ADDED a")
-			})
+func TestWatchKeepsItsLimitWhileTheServerIsBusy(t *testing.T) {
+	for _, tc := range []struct {
+		token string // of the page that fails
+		code  int
+	}{{"", 429}, {"", 503}, {"next", 429}} {
+		synctest.Test(t, func(t *testing.T) {
+			var limits journal[string]
+			startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+				limits.add(req.URL.Query().Get("limit"))
+				if req.URL.Query().Get("continue") == tc.token {
+					return respond(tc.code, "no")
+				}
+				return respond(200, pageJSON("1", "next"))
+			})), kube.WatchOptions{})
+			pass(time.Hour)
+			equal(t, slices.Compact(limits.all()), []string{"500"})
 		})
 	}
 }
 
-func TestWatchKeepsItsLimitWhileItIsThrottled(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var limits journal[string]
-		startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
-			limits.add(req.URL.Query().Get("limit"))
-			return respond(429, "no")
-		})), kube.WatchOptions{})
-		pass(time.Hour)
-		equal(t, slices.Compact(limits.all()), []string{"500"})
-	})
-}
-
-func TestBrieflyThrottledPageLeadsToNoListInOnePiece(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var limits journal[string]
-		start := time.Now()
-		cache := runCache(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
-			if isWatch(req) {
-				return hanging(req.Context(), "")
-			}
-			limits.add(req.URL.Query().Get("limit"))
-			switch {
-			case !req.URL.Query().Has("continue"):
-				return respond(200, pageJSON("1", "next"))
-			case time.Since(start) < time.Minute:
-				return respond(429, "slow down", "Retry-After", "1")
-			}
-			return respond(200, pageJSON("1", ""))
-		}, func(c *kube.Config) { c.Logger = slog.New(slog.DiscardHandler) })))
-		pass(2 * time.Minute)
-		check(t, cache.Err())
-		equal(t, slices.Contains(limits.all(), ""), false)
-	})
-}
-
-func TestFailedCheckHonoursRetryAfter(t *testing.T) {
+func TestFailingChecksBackOffUpToRelist(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var lists journal[time.Time]
 		startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
@@ -379,14 +338,80 @@ func TestFailedCheckHonoursRetryAfter(t *testing.T) {
 			case isFullList(req):
 				lists.add(time.Now())
 				if len(lists.all()) > 1 {
-					return respond(429, "slow down", "Retry-After", "120")
+					return respond(429, "slow down")
 				}
 			}
 			return respond(200, pageJSON("1", ""))
 		})), kube.WatchOptions{})
-		pass(15 * time.Minute)
-		inRange(t, "the pause after the first check", lists.all()[2].Sub(lists.all()[1]), 2*time.Minute, 3*time.Minute)
+		pass(70 * time.Minute)
+		inRange(t, "the checks in an hour", len(lists.all())-1, 6, 20)
+		pass(24 * time.Hour)
+		inRange(t, "the time since the last check", time.Since(lists.all()[len(lists.all())-1]), 0, 10*time.Minute)
 	})
+}
+
+func TestNoRequestOfAWatchComesBeforeRetryAfter(t *testing.T) {
+	for name, throttled := range map[string]func(*http.Request) bool{
+		"all":            func(*http.Request) bool { return true },
+		"checks":         isFullList,
+		"streams":        isWatch,
+		"one-item lists": func(req *http.Request) bool { return !isWatch(req) && !isFullList(req) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var refusals journal[time.Time]
+				start := time.Now()
+				startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+					if all := refusals.all(); len(all) > 0 {
+						inRange(t, "the time since a 429", time.Since(all[len(all)-1]), 2*time.Minute, time.Hour)
+					}
+					switch {
+					case time.Now().After(start) && throttled(req):
+						refusals.add(time.Now())
+						return respond(429, "slow down", "Retry-After", "120")
+					case isWatch(req):
+						return hanging(req.Context(), "")
+					}
+					return respond(200, pageJSON("1", ""))
+				})), kube.WatchOptions{IdleTimeout: time.Minute})
+				pass(time.Hour)
+				inRange(t, "the refusals", len(refusals.all()), 5, 30)
+			})
+		})
+	}
+}
+
+// All clients lose their streams at one moment. They then get a 410, or a 503 for 200 ms.
+func TestListsAfterASharedFailureAreSpread(t *testing.T) {
+	for expired, least := range map[bool]time.Duration{true: 500 * time.Millisecond, false: 10 * time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			var lists journal[time.Duration]
+			cut := time.Now().Add(time.Minute)
+			for range 100 {
+				startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+					switch since := time.Since(cut); {
+					case since < 0 && isWatch(req):
+						return slowly(req, "", -since, io.EOF)
+					case since < 0:
+						return respond(200, pageJSON("1", ""))
+					case !expired && since < 200*time.Millisecond:
+						return respond(503, "down")
+					case expired && req.URL.Query().Get("resourceVersion") == "1":
+						return respond(410, "too old")
+					case isWatch(req):
+						return hanging(req.Context(), "")
+					case isFullList(req):
+						lists.add(since)
+					}
+					return respond(200, pageJSON("2", ""))
+				})), kube.WatchOptions{RetryDelay: 500 * time.Millisecond})
+			}
+			pass(2 * time.Minute)
+			times := slices.Sorted(slices.Values(lists.all()))
+			equal(t, len(times), 100)
+			inRange(t, "the spread of the middle 80 lists", times[89]-times[10], least, time.Minute)
+		})
+	}
 }
 
 // A server that has restarted has lost its history, so the first stream gets a 410.

@@ -12,6 +12,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -440,6 +441,46 @@ func TestWaitOpensNoWatchIfItsConditionHolds(t *testing.T) {
 		check(t, maps.WaitGone(t.Context(), "b"))
 	}
 	equal(t, sent.count(isWatch), 0)
+}
+
+func TestWaitsEndIfTheKindGoesWhileTheyAreDisconnected(t *testing.T) {
+	t.Parallel()
+	direct, through, relay := relayed(t, testkit.OwnPlane(t), true)
+	kind := widgets(t, direct)
+	setSize(t, kube.For[sized](direct, kind), "a", "1")
+	var streams atomic.Int32
+	relay.Intercept(func(_ http.ResponseWriter, req *http.Request) bool {
+		if isWatch(req) {
+			streams.Add(1)
+		}
+		return false
+	})
+	r, ended := kube.For[sized](through, kind), make(chan error, 2)
+	go func() { ended <- r.WaitGone(t.Context(), "a") }()
+	go func() { ended <- errOf(r.Wait(t.Context(), "a", func(sized) bool { return false })) }()
+	eventually(t, "both waits to watch", func() bool { return streams.Load() >= 2 })
+	during(relay, func() {
+		crds := kube.For[kube.Object](direct, kube.CustomResourceDefinitions)
+		check(t, crds.Delete(t.Context(), "widgets.example.com"))
+		eventually(t, "the kind to go", func() bool {
+			return errors.Is(errOf(kube.For[sized](direct, kind).List(t.Context())), kube.ErrNotServed)
+		})
+	})
+	fails(t, testkit.Receive(t, ended), kube.ErrNotServed)
+	fails(t, testkit.Receive(t, ended), kube.ErrNotServed)
+}
+
+func TestWaitGoneForOneUID(t *testing.T) {
+	t.Parallel()
+	maps := configMaps(kubetest.Client(t))
+	old := must(maps.Create(t.Context(), newMap("a")))(t)
+	check(t, maps.Delete(t.Context(), "a"))
+	must(maps.Create(t.Context(), newMap("a")))(t)
+	ended := make(chan error, 1)
+	go func() {
+		ended <- maps.Where(func(m configMap) bool { return m.Metadata.UID == old.Metadata.UID }).WaitGone(t.Context(), "a")
+	}()
+	check(t, testkit.Receive(t, ended))
 }
 
 func TestWaitNamesAnOutage(t *testing.T) {
