@@ -22,7 +22,7 @@ import (
 // This file finds the credential for each request: in the Config, in files that rotate, or
 // from a plugin or an auth-provider, which runs once for all the requests that wait for it.
 
-// A credential is what one request presents. It is never changed.
+// A credential is the token or the certificate that a request is sent with. It is never changed.
 type credential struct {
 	authorization string    // the header's value
 	secrets       []string  // the parts of it that no message may show

@@ -17,10 +17,10 @@ import (
 	"time"
 )
 
-// A request's way out is call (or open, for a stream), which applies the timeout and the
-// retries; attempt, which builds one HTTP request and turns a failed status into an error;
-// send, which adds the credential; and roundTrip, which hands it to net/http and logs it.
-// Do and the WebSocket handshake build their own HTTP request, and join at send.
+// A request passes through four functions. The first is call (or open, for a stream), which applies
+// the timeout and the retries. Then attempt builds one HTTP request and turns a failed status into
+// an error, send adds the credential, and roundTrip hands the request to net/http and logs it.
+// Do and the handshakes of pod streams build their own HTTP request, and start at send.
 
 // Client talks to one API server. It is safe for concurrent use, and meant to be
 // shared: it holds the connections and the credentials.
@@ -53,7 +53,7 @@ func NewClient(config *Config) (*Client, error) {
 func (c *Client) Namespace() string { return c.namespace }
 
 // Close closes the client's connections. Calls in flight fail, also those that are
-// waiting to retry, and so do later ones.
+// waiting to retry, and so do later calls. Close kills a credential plugin that is running.
 func (c *Client) Close() {
 	c.transport.close()
 	c.auth.wait() // for a plugin to be killed, or for refreshed OIDC tokens to be saved
@@ -69,11 +69,11 @@ func (c *Client) Format(f fmt.State, _ rune) {
 // Any other host is refused.
 //
 // As with [http.Client.Do], a status other than 2xx is no error, and the caller
-// closes the body; [CheckResponse] turns such a status into an error. Do sends a
-// write or an upgrade again only after a 401, or if its connection ended before the server
-// could read it. A read, such as a plain GET, may also be sent again if its connection
-// breaks later. The timeout for the method runs until the response headers arrive. After
-// that only the request's context counts.
+// closes the body; [CheckResponse] turns such a status into an error. Do does not
+// retry a 429. It sends a write or an upgrade again only after a 401, or if the connection
+// ended before the server could read the request. A read, such as a plain GET, may also be
+// sent again if its connection breaks later. The timeout for the method runs until the response
+// headers arrive. After that only the request's context counts.
 //
 // A request with an Upgrade header gets an HTTP/1.1 connection of its own.
 // The body of a 101 response is the connection. Cancelling the context leaves that

@@ -30,7 +30,7 @@ type Config struct {
 	Namespace string // "default" if empty
 
 	Token              string // a bearer token
-	TokenFile          string // wins over Token, as long as it can be read
+	TokenFile          string // used instead of Token, as long as it can be read
 	Username, Password string // basic authentication
 
 	CAFile, CertFile, KeyFile string // PEM files; without a CA the system's are trusted
@@ -91,8 +91,9 @@ func (c Config) Format(f fmt.State, _ rune) { _, _ = fmt.Fprint(f, "kube.Config"
 
 // ExecPlugin is a program that prints a token or a client certificate, as in the
 // exec field of a kubeconfig. It runs without a shell, when a request first needs
-// it, and again when its credential has expired or was rejected. What it prints to
-// standard error goes to this program's.
+// it, and again when its credential has expired or was rejected. It runs on if that request
+// times out, and a later request uses its credential. It is killed after five minutes, or by
+// [Client.Close]. What it prints to standard error goes to this program's standard error.
 type ExecPlugin struct {
 	APIVersion         string // "client.authentication.k8s.io/v1", or v1beta1
 	Command            string

@@ -18,10 +18,9 @@ import (
 // Handle watches, and calls handle for every event, in order for each queue key.
 // An error or a panic in handle is reported to OnError and the log, and the next event runs.
 //
-// When ctx ends or the client is closed, Handle drops the waiting events, waits for
-// the running calls, whose context has ended too, and returns [context.Cause] of that context.
-// If the watch has a permanent error, Handle finishes the events that it has, and returns
-// that error.
+// When ctx ends or the client is closed, Handle discards the waiting events, cancels the
+// running calls, waits for them, and returns the cause. If the watch has a permanent error,
+// Handle first handles the events that it has received, and then returns that error.
 func (r Resource[T]) Handle(ctx context.Context, handle func(context.Context, WatchEvent[T]) error, opts *HandleOptions) error {
 	o := orZero(opts)
 	if err := o.validate(r.scope); err != nil {
@@ -57,11 +56,11 @@ type HandleOptions struct {
 	// QueueKey says which events must run in order: those with the same key. It is
 	// [ByName] if nil, or [ByNamespace], [ByKind], [Global], or a function of yours.
 	QueueKey func(Kind, Key) string
-	// Queue is shared with other calls, or gives statistics. If it is nil, the call
-	// has its own, with this many Workers.
+	// Set Queue to share workers with other calls, or to read its Stats. If Queue is nil,
+	// the call makes its own queue with this many Workers.
 	Queue   *Queue
 	Workers int
-	// Retries is how often a failed call is repeated before its key moves on. The
+	// Retries is how often a failed call is repeated before the key's next event is handled. The
 	// pause starts at RetryDelay, 100 ms if zero, and doubles up to 30 s.
 	Retries    int
 	RetryDelay time.Duration
@@ -236,13 +235,13 @@ func (ctl *controller) failed(kind Kind, object Key, err error) {
 }
 
 // wait returns when the controller has no task left. Once its context ends, the
-// tasks that have not started are dropped.
+// tasks that have not started are discarded.
 func (ctl *controller) wait() {
-	defer context.AfterFunc(ctl.ctx, func() { ctl.queue.drop(ctl) })()
+	defer context.AfterFunc(ctl.ctx, func() { ctl.queue.discard(ctl) })()
 	ctl.pending.Wait()
 }
 
-// A lane is the work of one key.
+// A lane holds the tasks of one queue key, in order.
 type lane struct {
 	key         string
 	tasks       []*task
@@ -298,8 +297,8 @@ func (q *Queue) add(key string, t *task) (first bool) {
 	return len(l.tasks) == 1
 }
 
-// placeLocked returns a task's place among the ready lanes, which usually is the last. A retry
-// goes right behind the first task that is no retry, so that neither sort starves the other.
+// placeLocked returns a task's place among the ready lanes, which is usually at the end. A retry
+// goes right behind the first task that is not a retry, so that retries and other tasks take turns.
 func (q *Queue) placeLocked(t *task) int {
 	for i := 0; t.isRetry && i < len(q.ready); i++ {
 		if !q.ready[i].tasks[0].isRetry {
@@ -401,20 +400,20 @@ func (q *Queue) forgetLocked(t *task) {
 	t.controller.pending.Done()
 }
 
-// drop removes a controller's waiting tasks, which may be stuck behind another controller's.
-func (q *Queue) drop(ctl *controller) {
+// discard removes a controller's waiting tasks, which may be stuck behind another controller's.
+func (q *Queue) discard(ctl *controller) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, l := range q.lanes {
 		first := l.tasks[0]
 		l.tasks = slices.DeleteFunc(l.tasks, func(t *task) bool {
 			started := t == first && l.running
-			dropped := t.controller == ctl && !started
-			if dropped {
+			unwanted := t.controller == ctl && !started
+			if unwanted {
 				q.stats.Depth--
 				q.forgetLocked(t)
 			}
-			return dropped
+			return unwanted
 		})
 		if l.cancelRetry != nil && first.controller == ctl {
 			l.cancelRetry()

@@ -11,28 +11,42 @@ import (
 	"time"
 )
 
-// This file has Reconcile and its triggers, and decides when each key runs: after a change, a
-// pause, a retry's backoff, a requeue or a resync. controller_writes.go decides what a run is shown.
+// This file has Reconcile and its triggers, and decides when each key runs. A run is one call of
+// the callback for one key. A change or a trigger wakes a key, which asks for a run.
+//
+//	state          the key                               goes on to
+//	keyWaiting     is idle, or waits for its timer       keyQueued, if it is woken or its requeue or resync is due;
+//	                                                     keyInLine, if its backoff is over
+//	keyInLine      waits in the retryLine                keyQueued, in its turn or if it is woken
+//	keyQueued      waits for a pause, then a worker      keyRunning
+//	keyRunning     has a run under way                   keyWaiting, when the run ends; keyRunsAgain, if it is woken
+//	keyRunsAgain   was woken during the run under way    keyQueued, when the run ends
+//
+// A waiting key without a timer is forgotten. The event of a key's own write wakes the key only if
+// the run succeeds, so that a failed run cannot end its own backoff. A streak is a series of runs
+// that each changed a watched object, and a pause is the wait between the runs of a long streak.
+// controller_writes.go tracks those writes and streaks, and decides which state a run is given.
 
-// Reconcile calls reconcile with the latest state of each object, from the first
-// sync on and after every change. The state is nil if the object is gone, or is
-// not selected.
+// Reconcile calls reconcile with the latest state of each object, once the cache has
+// synced and after every change. The state is nil if the object is gone, or is not
+// selected. Each call is called a run.
 //
 // The state is never older than the last write to that object that reconcile made with
-// its context. It comes from a cache or, until the cache has shown that write, from a
-// list of that one object. If the list fails, the run fails without calling reconcile.
+// its context. Until that write has reached the cache, the state comes from a list of that
+// one object. If the list fails, the run fails without calling reconcile.
 // Objects that reconcile reads from other caches may still lag, and so may the indirect
-// effects of a write, such as the deletion of an owner's children.
+// effects of a write, such as the deletion of an owner's children. The promise can also fail if
+// the watch falls more than 15 minutes behind without any error.
 //
-// A key never runs twice at once. Changes that arrive while it waits are folded
-// into that run, and those during a run lead to one more. After an error or a panic
-// the key is retried with backoff until a run succeeds, even if its object is gone. A change usually
-// ends the backoff early, unless the failed run made that change. At most 100 retries
-// start each second, and they take turns with other runs. See also [RequeueAfter].
+// A key never runs twice at once. All changes that arrive while a key waits lead to one run, and
+// those during a run lead to one more. After an error or a panic, the key is retried with backoff
+// until a run succeeds, even if its object is gone. A change usually ends the backoff early, unless
+// the failed run made that change. At most 100 retries start each second, and they take turns
+// with other runs, so a retry can be late if very many keys fail. See also [RequeueAfter].
 //
-// A key that keeps waking itself is slowed. After 20 runs in a row that each changed an
-// object of a watched kind, it pauses between runs, for 10 ms at first and for 5 s in the
-// end, when the log names it. A pause is never longer than RequeueAfter asks for.
+// A key whose own writes keep triggering it is slowed down. After 20 runs in a row that each
+// changed an object of a watched kind, the key pauses between runs. The pause doubles from 10 ms to
+// 5 s, and then a warning names the key. A pause is never longer than RequeueAfter asks for.
 //
 // When ctx ends, the client is closed or a watch has a permanent error, Reconcile
 // cancels the running calls, waits for them, and returns that error, or [context.Cause]
@@ -42,8 +56,8 @@ func (r Resource[T]) Reconcile(ctx context.Context, reconcile func(context.Conte
 }
 
 // Reconcile is [Resource.Reconcile] for a cache that the caller runs, so it opens no
-// watch. It waits for the first sync of this cache and of those of its triggers, and
-// returns the error of their Run if one of them ends.
+// watch. It waits until this cache and the triggers' caches have synced. If the Run of
+// one of those caches ends, Reconcile returns its error.
 //
 // Several calls may share a cache, and may start and stop while it runs. Each call
 // begins with a run for every object.
@@ -53,8 +67,8 @@ func (c *Cache[T]) Reconcile(ctx context.Context, reconcile func(context.Context
 
 // ReconcileOptions configures [Resource.Reconcile] and [Cache.Reconcile].
 type ReconcileOptions struct {
-	// Queue is shared with other calls, or gives statistics; the keys are [ByName].
-	// If it is nil, the call has its own, with this many Workers.
+	// Set Queue to share workers with other calls, or to read its Stats; the queue keys are
+	// [ByName]. If Queue is nil, the call makes its own queue with this many Workers.
 	Queue   *Queue
 	Workers int
 	// Triggers wake keys when something other than their own object changes.
@@ -69,17 +83,17 @@ type ReconcileOptions struct {
 	// OnError receives errors and panics from the callback and from triggers, one at a
 	// time. It also receives retried watch errors, unless Watch.OnError is set.
 	OnError func(error)
-	// Watch applies to the watches that the call starts. Those of [Owned] and [Mapped]
-	// are among them, and call its functions concurrently.
+	// Watch applies to all watches that the call starts, including those of [Owned] and
+	// [Mapped]. Those watches may call its OnError and OnReport concurrently.
 	Watch *WatchOptions
 	// Resync runs each object again once it has had no run for this long, plus up to
 	// a tenth as jitter; never if zero. It makes no request.
 	Resync time.Duration
 }
 
-// RequeueAfter returns a value for a callback of [Resource.Reconcile] to return:
-// it has succeeded, and wants to run again after d, or sooner if there is a change.
-// Unless d is positive, it waits for RetryDelay.
+// RequeueAfter returns a value for a callback of [Resource.Reconcile] to return. It means
+// that the run has succeeded, and that the key should run again after d, or sooner if there
+// is a change. If d is not positive, RetryDelay is used.
 func RequeueAfter(d time.Duration) error { return requeue(d) }
 
 // Trigger wakes keys of a Reconcile when something other than their own object
@@ -90,9 +104,12 @@ type Trigger struct {
 	channel <-chan Key
 }
 
-// Owned wakes an object when one in r that has an owner reference to it is
-// created, changed or deleted. It fetches only the metadata of r. An owner must be in its
+// Owned wakes the owner of an object in r when that object is created, changed or deleted.
+// It follows owner references, and fetches only the metadata of r. An owner must be in its
 // child's namespace or be cluster-scoped. For other children, use a label and [Mapped].
+//
+// Owned has its own watch, so a run may start before the change reaches your cache of the
+// children. If the callback reads such a cache, use [Cache.Trigger] of that cache instead.
 func Owned[U any](r Resource[U]) Trigger {
 	return Trigger{open: func(rec *reconciler) input {
 		owned := As[ownedObject](r)
@@ -122,7 +139,7 @@ func Mapped[U any](r Resource[U], keys func(U) []Key) Trigger {
 }
 
 // Trigger is [Mapped] for a cache that the caller runs, so it opens no watch. The
-// function may read this cache, which already shows the change, and any other. The
+// function may read any cache, including this one, which already has the change. The
 // cache waits for the function, so the function must not wait for a later change, nor
 // for a Reconcile that uses this cache to start or to return.
 func (c *Cache[T]) Trigger(keys func(T) []Key) Trigger {
@@ -132,7 +149,7 @@ func (c *Cache[T]) Trigger(keys func(T) []Key) Trigger {
 }
 
 // FromChannel wakes each key that it receives. Reconcile receives from its first
-// sync until it returns, so the callback may send too. Reconcile drops the keys that
+// sync until it returns, so the callback may send too. Reconcile ignores the keys that
 // come while it is stopping, and goes on running if the channel is closed.
 func FromChannel(keys <-chan Key) Trigger { return Trigger{channel: keys} }
 
@@ -140,7 +157,7 @@ type requeue time.Duration
 
 func (r requeue) Error() string { return "kube: requeue after " + time.Duration(r).String() }
 
-// asRequeue looks through wrapping, but not into a join, whose other errors count.
+// asRequeue finds a RequeueAfter in a wrapped error. A joined error stays a failure.
 func asRequeue(err error) (time.Duration, bool) {
 	for ; err != nil; err = errors.Unwrap(err) {
 		if after, ok := err.(requeue); ok {
@@ -214,9 +231,9 @@ type reconciler struct {
 	active    bool              // all inputs have synced, and ctx has not ended
 	keys      map[Key]*keyState // only those with a run under way or to come, or with a streak
 	retries   retryLine
-	writers   map[string]Key // the key that changed each object first, for restTime
-	marks     map[Key]*write // the last write of each key that the cache may be behind
-	expiredAt time.Time      // when markLocked last dropped old marks
+	writers   map[string]Key // the key that changed each object first; kept for idleTime
+	marks     map[Key]*write // the last write to each object, while the cache may lack that write
+	expiredAt time.Time      // when markLocked last cleared old marks
 }
 
 // run returns when ctx has ended, and all that it started has ended too.
@@ -270,7 +287,7 @@ func (rec *reconciler) onBatch(in input, b batch) {
 	if in.store == rec.store && !b.listedAt.IsZero() {
 		rec.mu.Lock()
 		defer rec.mu.Unlock()
-		rec.dropMarksLocked(b.namespace, b.listedAt)
+		rec.clearMarksLocked(b.namespace, b.listedAt)
 	}
 }
 
@@ -352,7 +369,7 @@ func (rec *reconciler) receive(keys <-chan Key, done <-chan struct{}) {
 	}
 }
 
-// keyFor drops the key's namespace if the reconciled kind has none.
+// keyFor clears the key's namespace if the reconciled kind has none.
 func (rec *reconciler) keyFor(key Key) Key {
 	if !rec.kind.Namespaced {
 		key.Namespace = ""
@@ -377,12 +394,21 @@ const (
 	retryInterval     = 10 * time.Millisecond // between the starts of two retries, over all keys
 )
 
+// A keyPhase is one of the states in the table at the top of this file.
+type keyPhase int
+
+const (
+	keyWaiting keyPhase = iota
+	keyInLine
+	keyQueued
+	keyRunning
+	keyRunsAgain
+)
+
 // A keyState says when a key runs next. The reconciler's mu guards it.
 type keyState struct {
-	queued      bool // a run waits: for the one under way, for the end of a pause, or in the Queue
-	running     bool
-	cancelTimer func() // of a pause, a rest, a retry, a requeue or a resync
-	due         bool   // a retry waits in the retryLine
+	phase       keyPhase
+	cancelTimer func() // of a pause, a backoff, a requeue, a resync, or the end of a streak
 	failures    int    // in a row
 	streak      streak
 
@@ -391,6 +417,8 @@ type keyState struct {
 	undecided []*inputEvent      // events that came during those writes, and may come from them
 	ownChange bool               // the event of one of the writes has come since the run began
 }
+
+func (s keyState) isRunning() bool { return s.phase == keyRunning || s.phase == keyRunsAgain }
 
 // A retryLine holds the keys whose backoff is over. They enter the Queue one at a
 // time, so that retries neither flood the server nor pile up ahead of a fresh change.
@@ -408,8 +436,8 @@ func (rec *reconciler) wake(keys []Key, e *inputEvent) {
 	rec.wakeLocked(e, keys...)
 }
 
-// wakeLocked asks for runs, unless the event comes from a write of a run that has failed or
-// may still fail.
+// wakeLocked asks for a run of each key, unless the event comes from that key's own write, in a
+// run that has failed or may still fail.
 func (rec *reconciler) wakeLocked(e *inputEvent, keys ...Key) {
 	if e != nil {
 		rec.unmarkLocked(e)
@@ -418,7 +446,7 @@ func (rec *reconciler) wakeLocked(e *inputEvent, keys ...Key) {
 		switch state := rec.keys[key]; {
 		case state == nil || e == nil || e.listed:
 			rec.enqueueLocked(key)
-		case state.running && state.writing > 0:
+		case state.isRunning() && state.writing > 0:
 			state.undecided = append(state.undecided, e)
 		case state.isOwn(e):
 			state.ownChange = true
@@ -431,21 +459,22 @@ func (rec *reconciler) wakeLocked(e *inputEvent, keys ...Key) {
 // enqueueLocked asks for a run, unless one waits already.
 func (rec *reconciler) enqueueLocked(key Key) {
 	state := cmp.Or(rec.keys[key], &keyState{cancelTimer: func() {}, writes: map[writeID]*write{}})
-	if state.queued || !rec.active {
-		return
-	}
-	state.cancelTimer()
-	rec.keys[key] = state
-	state.queued, state.due = true, false
-	if !state.running { // otherwise settle goes on from here
+	switch {
+	case !rec.active:
+	case state.isRunning():
+		state.phase = keyRunsAgain // settle goes on from here
+	case state.phase != keyQueued:
+		state.cancelTimer()
+		rec.keys[key] = state
 		rec.addAfterPauseLocked(key, state)
 	}
 }
 
 // addAfterPauseLocked gives a run to the Queue once the key's pause, if any, is over.
 func (rec *reconciler) addAfterPauseLocked(key Key, state *keyState) {
+	state.phase = keyQueued
 	left := time.Until(state.streak.pauseEnd)
-	if left < -restTime {
+	if left < -idleTime {
 		state.streak = streak{}
 	}
 	if left > 0 {
@@ -457,19 +486,19 @@ func (rec *reconciler) addAfterPauseLocked(key Key, state *keyState) {
 
 // addLocked gives a run to the Queue. It reports whether the run waits only for a worker.
 func (rec *reconciler) addLocked(key Key, state *keyState) (ready bool) {
-	var shown *entry
+	var given *entry
 	return rec.queue.add(ByName(rec.kind, key), &task{
 		controller: rec.controller, object: key, isRetry: rec.retries.current == state,
 		call: func() (err error) {
 			rec.begin(state)
-			shown, err = rec.latest(key)
+			given, err = rec.latest(key)
 			if err != nil {
 				return err
 			}
-			return rec.call(context.WithValue(rec.ctx, hookKey{}, rec.hook(key, state, shown != nil)), key, shown)
+			return rec.call(context.WithValue(rec.ctx, hookKey{}, rec.hook(key, state, given != nil)), key, given)
 		},
 		settle: func(err error) time.Duration {
-			rec.settle(key, state, err, shown != nil)
+			rec.settle(key, state, err, given != nil)
 			return 0
 		},
 	})
@@ -479,11 +508,10 @@ func (rec *reconciler) addLocked(key Key, state *keyState) (ready bool) {
 func (rec *reconciler) begin(state *keyState) {
 	rec.mu.Lock()
 	defer rec.mu.Unlock()
-	state.queued = false // a change from here on needs another run
 	if rec.retries.current == state {
 		rec.paceRetriesLocked()
 	}
-	state.running, state.ownChange = true, false
+	state.phase, state.ownChange = keyRunning, false // a change from here on needs another run
 	maps.DeleteFunc(state.writes, func(_ writeID, w *write) bool { return time.Since(w.at) > maxLag })
 }
 
@@ -491,26 +519,26 @@ func (rec *reconciler) begin(state *keyState) {
 func (rec *reconciler) settle(key Key, state *keyState, err error, exists bool) {
 	rec.mu.Lock()
 	defer rec.mu.Unlock()
-	state.running = false
-	state.queued = state.queued || len(state.undecided) > 0 // no event waits for a write that outlives its run
-	state.undecided = nil
+	// Events are still undecided if a write outlives its run. They do not wait for that write.
+	woken := state.phase == keyRunsAgain || len(state.undecided) > 0
+	state.phase, state.undecided = keyWaiting, nil
 	if isFailure(err) {
 		state.failures++
 	} else {
 		state.failures = 0
-		state.queued = state.queued || state.ownChange
+		woken = woken || state.ownChange
 		state.streak.writes, state.writes = state.writes, map[writeID]*write{}
 	}
 	delay := rec.opts.delay(err, state.failures, exists)
 	rec.countRunLocked(key, &state.streak, delay)
 	switch {
 	case !rec.active: // nothing runs any more
-	case state.queued:
+	case woken:
 		rec.addAfterPauseLocked(key, state)
 	case delay != forever:
 		state.cancelTimer = afterFuncWithLock(&rec.mu, delay, func() { rec.dueLocked(key, state) })
 	case state.streak.runs > 0:
-		state.cancelTimer = afterFuncWithLock(&rec.mu, time.Until(state.streak.pauseEnd)+restTime, func() { delete(rec.keys, key) })
+		state.cancelTimer = afterFuncWithLock(&rec.mu, time.Until(state.streak.pauseEnd)+idleTime, func() { delete(rec.keys, key) })
 	default:
 		delete(rec.keys, key)
 	}
@@ -537,7 +565,7 @@ func (rec *reconciler) dueLocked(key Key, state *keyState) {
 		rec.enqueueLocked(key)
 		return
 	}
-	state.due = true
+	state.phase = keyInLine
 	if line := &rec.retries; !line.placed[key] {
 		line.keys, line.placed[key] = append(line.keys, key), true
 	}
@@ -551,9 +579,9 @@ func (rec *reconciler) nextRetryLocked() {
 		key := line.keys[0]
 		line.keys = line.keys[1:]
 		delete(line.placed, key)
-		if state := rec.keys[key]; state != nil && state.due { // otherwise a change has woken it
+		if state := rec.keys[key]; state != nil && state.phase == keyInLine { // otherwise a change has woken it
 			line.busy, line.current = true, state
-			state.queued, state.due = true, false
+			state.phase = keyQueued
 			if !rec.addLocked(key, state) { // the retry waits behind another call's task, which must not stall the line
 				rec.paceRetriesLocked()
 			}

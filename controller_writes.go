@@ -12,10 +12,12 @@ import (
 	"time"
 )
 
-// This file follows the writes of a Reconcile callback, for three reasons. A write marks
-// its key until the cache shows that write, and a run of a marked key reads its object from the
-// server. A key remembers its writes, so that their events do not end its backoff. And a key whose
-// runs keep changing objects is slowed.
+// This file tracks the writes of a Reconcile callback, for three reasons.
+//
+//   - A run must not be given a state that is older than a write. So a write leaves a mark on its
+//     object's key until the cache has that write, and a run of a marked key reads from the server.
+//   - A key remembers its own writes, so that their events do not end its backoff.
+//   - A key whose runs keep changing objects is slowed down; see streak.
 
 const (
 	maxLag     = 15 * time.Minute // how late an event can be and still be matched with its write
@@ -29,7 +31,7 @@ type write struct {
 	deletes      bool   // it started or ended a deletion
 	gone         bool   // it ended one
 	statusOnly   bool
-	expected     bool // the last run of the object's key was shown it or created it
+	expected     bool // the last run of the object's key was given the object, or created it
 	at           time.Time
 }
 
@@ -38,7 +40,7 @@ type write struct {
 type writeID struct{ uid, version string }
 
 // hook returns the hook that notes the writes of one run to the kinds that are watched.
-// The run was shown its object if exists is true, and nil otherwise.
+// The run was given its object if exists is true, and nil otherwise.
 func (rec *reconciler) hook(key Key, state *keyState, exists bool) requestHook {
 	return func(c *Client, r *request, req *http.Request) (*http.Response, error) {
 		ref, stores := writtenRef(c, r, req)
@@ -88,7 +90,10 @@ func writtenRef(c *Client, r *request, req *http.Request) (Ref, bool) {
 	if r.method == http.MethodGet || r.method == http.MethodHead {
 		return Ref{}, false
 	}
-	ref, err := ParsePath(strings.TrimPrefix(req.URL.EscapedPath(), c.server.EscapedPath()))
+	ref, err := r.ref, error(nil)
+	if ref == (Ref{}) { // a request of Do has only its URL
+		ref, err = ParsePath(strings.TrimPrefix(req.URL.EscapedPath(), c.server.EscapedPath()))
+	}
 	var body struct {
 		DryRun        []string                  // of a deletion
 		DeleteOptions struct{ DryRun []string } // of an eviction
@@ -165,9 +170,9 @@ type readCloser struct {
 	io.Closer
 }
 
-// isShownBy reports whether a cache that has e needs no list to be sure of the write. Versions
+// isIn reports whether the cache entry e is known to be the result of the write. Versions
 // are only compared for equality, since they may be opaque, or go back in a restore.
-func (w *write) isShownBy(e *entry) bool {
+func (w *write) isIn(e *entry) bool {
 	if e == nil {
 		return w.gone
 	}
@@ -180,9 +185,9 @@ func (rec *reconciler) markLocked(w write, earlier *write) {
 	if !rec.active || !rec.store.watches(w.key.Namespace) {
 		return
 	}
-	// Some marks have no event to drop them, and checks may be rare or failing.
+	// Some marks have no event to clear them, and checks may be rare or failing.
 	if time.Since(rec.expiredAt) > maxLag && rec.store.err() == nil {
-		rec.dropMarksLocked("", rec.expiredAt)
+		rec.clearMarksLocked("", rec.expiredAt)
 		rec.expiredAt = time.Now()
 	}
 	other := rec.marks[w.key]
@@ -191,12 +196,13 @@ func (rec *reconciler) markLocked(w write, earlier *write) {
 	}
 	w.expected = w.expected || orZero(other).expected
 	rec.marks[w.key] = &w
-	if cached := rec.store.entry(w.key); cached != nil && w.isShownBy(cached) { // with none, an older state may yet arrive
+	// Keep the mark if the cache lacks the object: a late Added event could still bring an old version.
+	if cached := rec.store.entry(w.key); cached != nil && w.isIn(cached) {
 		delete(rec.marks, w.key)
 	}
 }
 
-// unmarkLocked drops the mark that waits for an event. Only a list drops the mark of a deletion:
+// unmarkLocked clears the mark of the write that caused an event. Only a list clears the mark of a deletion:
 // a Deleted event may be older, since an object that leaves the selector for a while causes one too
 // (apiserver/pkg/storage/cacher/cache_watcher.go, all versions).
 func (rec *reconciler) unmarkLocked(e *inputEvent) {
@@ -206,9 +212,9 @@ func (rec *reconciler) unmarkLocked(e *inputEvent) {
 	}
 }
 
-// dropMarksLocked drops the marks that are older than a list. A key runs again if the list differs
-// from what the key wrote or was shown, since the events for that difference may never come.
-func (rec *reconciler) dropMarksLocked(namespace string, listedAt time.Time) {
+// clearMarksLocked clears the marks that are older than a list. A key runs again if the list differs
+// from what the key wrote or was given, since the events for that difference may never come.
+func (rec *reconciler) clearMarksLocked(namespace string, listedAt time.Time) {
 	for key, w := range rec.marks {
 		listed := namespace == "" || key.Namespace == namespace
 		if !listed || !w.at.Before(listedAt) {
@@ -217,9 +223,9 @@ func (rec *reconciler) dropMarksLocked(namespace string, listedAt time.Time) {
 		cached, state := rec.store.entry(key), orZero(rec.keys[key])
 		differs := w.expected
 		if cached != nil {
-			differs = !w.isShownBy(cached)
+			differs = !w.isIn(cached)
 		}
-		awaitsRetry := state.failures > 0 && !state.running
+		awaitsRetry := state.failures > 0 && !state.isRunning()
 		if differs && !awaitsRetry {
 			rec.enqueueLocked(key)
 		}
@@ -231,14 +237,14 @@ func (rec *reconciler) dropMarksLocked(namespace string, listedAt time.Time) {
 	}
 }
 
-// latest returns the state to show a run: the cache's, or the server's if the key is marked.
+// latest returns the state to give a run: the cache's, or the server's if the key is marked.
 // Unlike a get, a list applies the cache's selectors, and needs no other permission.
 func (rec *reconciler) latest(key Key) (listed *entry, err error) {
 	rec.mu.Lock()
 	mark, cached, source := rec.marks[key], rec.store.entry(key), rec.store.source
-	current := mark == nil || mark.isShownBy(cached)
+	current := mark == nil || mark.isIn(cached)
 	if mark != nil {
-		mark.expected = false // this run will be shown a new state, or else be retried
+		mark.expected = false // this run will be given a new state, or else be retried
 	}
 	rec.mu.Unlock()
 	if current {
@@ -256,9 +262,9 @@ func (rec *reconciler) latest(key Key) (listed *entry, err error) {
 	}
 	rec.mu.Lock()
 	defer rec.mu.Unlock()
-	// What the run is shown becomes the mark, so that no later run is shown an older state.
-	shown := orZero(listed)
-	rec.markLocked(write{key: key, uid: shown.uid, version: shown.version, gone: listed == nil, expected: listed != nil, at: time.Now()}, mark)
+	// The listed state becomes the mark, so that no later run is given an older state.
+	given := orZero(listed)
+	rec.markLocked(write{key: key, uid: given.uid, version: given.version, gone: listed == nil, expected: listed != nil, at: time.Now()}, mark)
 	return listed, nil
 }
 
@@ -268,7 +274,7 @@ func (s *keyState) remember(w write) {
 	if w.version == "" && !w.deletes {
 		id = writeID{}
 	}
-	if s.running {
+	if s.isRunning() {
 		w.statusOnly = w.statusOnly && (s.writes[id] == nil || s.writes[id].statusOnly)
 		s.writes[id] = &w
 	}
@@ -297,17 +303,17 @@ const (
 	freeRuns   = 20 // how long a streak gets before its key pauses
 	firstPause = 10 * time.Millisecond
 	maxPause   = 5 * time.Second
-	restTime   = time.Second // a streak ends if nothing wakes its key for this long after the pause
+	idleTime   = time.Second // a streak ends if nothing wakes its key for this long after the pause
 )
 
-// A streak is the runs of a key that may form a loop, since each changed a watched object.
+// A streak is a series of runs of one key that each changed a watched object, and so may be a loop.
 type streak struct {
 	runs     int
-	pause    time.Duration // after the last of them
+	pause    time.Duration // after the last run
 	pauseEnd time.Time
-	changed  bool               // the run under way is one of them
+	changed  bool               // the run under way has changed a watched object
 	writes   map[writeID]*write // of the last run that succeeded, to know the versions that the cache lacks
-	// Another key changes the same object. Each key then finds nothing to do when its own
+	// contested is set if another key changes the same object. Each key then finds nothing to do when its own
 	// write wakes it, so such a run does not end the streak.
 	contested bool
 }
@@ -317,7 +323,7 @@ func (rec *reconciler) noteChangeLocked(key Key, s *streak, object string) {
 	s.changed = true
 	if first, known := rec.writers[object]; !known {
 		rec.writers[object] = key
-		afterFuncWithLock(&rec.mu, restTime, func() { delete(rec.writers, object) })
+		afterFuncWithLock(&rec.mu, idleTime, func() { delete(rec.writers, object) })
 	} else if first != key {
 		s.contested = true
 	}

@@ -17,8 +17,8 @@ type Event struct {
 	Message string
 	Warning bool   // otherwise its type is Normal
 	Source  string // the reporting component; by default the client's User-Agent up to a slash
-	// Merge counts repeats on one Event. A repeat is about the same object, comes from
-	// the same host, and has the same fields. It needs the permission to patch too.
+	// With Merge, a repeat raises the count of the earlier Event. A repeat is about the same object,
+	// comes from the same host, and has the same fields. Merge needs the permission to patch Events.
 	Merge bool
 }
 
@@ -70,7 +70,7 @@ func eventPrefix(objectName string) string {
 	return prefix[:min(len(prefix), 40)] + "-"
 }
 
-// mergeEvent counts one more on the Event that events names, or creates that Event.
+// mergeEvent raises the count of the Event that events names, or creates that Event.
 // It tries again when another caller has got there first.
 func mergeEvent(ctx context.Context, events Resource[Object], body Object) error {
 	ctx, clock := events.client.timeouts.update.start(ctx)

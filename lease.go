@@ -23,14 +23,14 @@ import (
 // [ErrLeaseLost], a third of Duration before another replica may take over. A lease
 // is not fencing: a process that is paused, or ignores its context, can still
 // write after that. A context is cancelled only once, so have lead return within a
-// third of Duration whatever the cause, on shutdown too. Beside client-go, that margin
-// can be up to a second shorter just after the response to a renewal was lost.
+// third of Duration whatever the cause, on shutdown too. If other replicas use
+// client-go, allow one second less.
 //
-// Lead leads at most once. It returns an error that is ErrLeaseLost if the Lease
-// was lost, and else the result of lead. If it never led, it returns the cause of
-// ctx, or a permanent error, such as [ErrForbidden], from its first read or from any
-// write. Closing the client ends the wait, and loses a Lease that is held. Other failures
-// are retried, and logged if they last.
+// Lead calls lead at most once. It returns an error that is ErrLeaseLost if the Lease
+// was lost, and otherwise the result of lead. If it never gets the Lease, it returns the cause of
+// ctx, or a permanent error, such as [ErrForbidden], from its first read or from any write.
+// Other failures are retried with backoff, and logged if they last. Closing the client ends
+// the wait for the Lease, or loses the Lease if it is held.
 func (c *Client) Lead(ctx context.Context, opts LeaseOptions, lead func(context.Context) error) (err error) {
 	e, err := c.newElector(opts)
 	if err != nil {
@@ -69,10 +69,10 @@ type LeaseOptions struct {
 	Namespace string // the client's if empty
 	Name      string
 	Identity  string // shown as the holder; by default the host's name and a random part
-	// Duration is how long the others wait for a silent leader; 15 s if zero, and
-	// at least 1 s. The leader renews every 2/15 of it, and stops after 2/3 of it
-	// without success. The others' wait is rounded up to seconds, and is a second longer
-	// for a Duration below 7.5 s, since client-go sees at most one renewal a second.
+	// Duration is how long other replicas wait for a leader that does not renew; 15 s if zero,
+	// and at least 1 s. The leader renews every 2/15 of Duration, and stops leading after 2/3 of
+	// Duration without a renewal. The other replicas' wait is rounded up to seconds. It is a second
+	// longer for a Duration below 7.5 s, since client-go sees at most one renewal a second.
 	Duration time.Duration
 }
 
@@ -90,7 +90,7 @@ type elector struct {
 	// The goroutine that renews owns these during a term, and Lead's at other times.
 	lease       Object    // as last read or written; nil if there is none
 	changed     time.Time // when we saw its spec change
-	acquireTime string    // of our last attempt; it tells us from a replica with the same Identity
+	acquireTime string    // of our last attempt; it distinguishes us from a replica with the same Identity
 	renewed     time.Time // when we sent the last write that succeeded
 	failure     error     // of the last renewal
 }
@@ -302,7 +302,7 @@ func (e *elector) lostError(cause, result error) error {
 	return errors.Join(lost, result)
 }
 
-// release spares the next leader the wait. If it fails, the Lease just runs out.
+// release frees the Lease, so that the next leader need not wait. If that fails, the Lease expires.
 func (e *elector) release(ctx context.Context) {
 	ctx, cancel := e.finishing(ctx)
 	defer cancel()

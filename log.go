@@ -17,8 +17,8 @@ const (
 	briefOutage    = 15 * time.Second // a shorter one gets no warning
 )
 
-// A logger writes to Config.Logger. Without one, it writes warnings to slog.Default and drops
-// the rest. Copies of a logger share the memory of what was logged.
+// A logger writes to Config.Logger. Without one, it writes warnings to slog.Default, and nothing
+// else. Copies of a logger share the memory of what was logged.
 type logger struct {
 	configured *slog.Logger // nil if the Config has none
 	// hasOnError is set in a copy whose warnings also go to an OnError, which then takes
@@ -93,7 +93,7 @@ type logHistory struct {
 	loggedAt map[string]map[string]time.Time // by message and cause
 }
 
-// admit reports whether a warning is due, and whether it is the last for which there is room.
+// admit reports whether a warning is due, and whether it is the last cause that the history has room for.
 func (h *logHistory) admit(message, cause string, interval time.Duration) (due, last bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -177,7 +177,7 @@ func (w ignoreErrors) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// isTerminal takes any character device other than the null device for one.
+// isTerminal reports whether f is a character device other than the null device.
 func isTerminal(f *os.File) bool {
 	info, err := f.Stat()
 	if err != nil || info.Mode()&os.ModeCharDevice == 0 {

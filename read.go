@@ -34,8 +34,8 @@ func (r Resource[T]) Get(ctx context.Context, name string) (obj T, err error) {
 }
 
 // List returns all the objects, following the server's pages. It returns none if
-// it fails partway; the error is [ErrExpired] if the server dropped the snapshot
-// that the pages come from.
+// it fails partway; the error is [ErrExpired] if the server no longer has the snapshot
+// that the pages come from. On a slow link, List asks for smaller pages.
 func (r Resource[T]) List(ctx context.Context) ([]T, error) {
 	var pages [][]T // joined once, since growing one slice of large structs is costly
 	expected := 0
@@ -55,7 +55,9 @@ func (r Resource[T]) List(ctx context.Context) ([]T, error) {
 
 // All is [Resource.List] one object at a time, holding at most a page of 500. A
 // listing that is cut short, also by ctx, ends with an error. The loop may be
-// slow, though the server keeps a snapshot for only about five minutes.
+// slow, though the server keeps a snapshot for only about five minutes. Unlike List,
+// All does not request a page again once you have seen a part of it, so on a link too
+// slow for a whole page, use List or raise [Timeouts].Read.
 func (r Resource[T]) All(ctx context.Context) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		// A page that was requested ahead would wait for the loop, however slow that is.
@@ -72,7 +74,7 @@ type PageOptions struct {
 	Limit    int    // the most objects; 500 if zero. The server may ignore it.
 	Continue string // from the page before
 	// ResourceVersion asks for the objects as they were at that version; "0" takes
-	// any cached state, and ignores Limit. Empty means now. It excludes Continue.
+	// any cached state, and ignores Limit. Empty means now. It cannot be combined with Continue.
 	ResourceVersion string
 }
 
@@ -137,7 +139,8 @@ func (s scope) eachPage(overlap bool, read func(*pager) error) error {
 	return nil
 }
 
-// collectPage starts again if the response breaks off, since nobody has seen its items.
+// collectPage returns the objects of the next page. If the response breaks off, the page can be
+// read again, since the caller has not seen its objects yet.
 func (r Resource[T]) collectPage(ctx context.Context, p *pager, expected int) ([]T, error) {
 	items := make([]T, 0, expected)
 	err := p.read(ctx, r.collector(func(obj T) { items = append(items, obj) }), func() bool {
@@ -234,7 +237,7 @@ type page struct {
 	ctx     context.Context
 	clock   *stopwatch
 	// first brings the result of the first attempt, if that was made ahead of the
-	// page's turn. The clock stands still until the turn comes.
+	// page's turn. The timeout starts only when that turn comes.
 	first chan attemptResult
 	// items counts what the latest attempt has received. The late items came when the
 	// attempt was no longer fast.
@@ -252,7 +255,7 @@ func (s scope) pager(namespace string, first pageQuery) *pager {
 
 // readAll calls readNext until the list is done or a call fails. readNext must call read.
 func (p *pager) readAll(readNext func() error) error {
-	defer p.dropAhead()
+	defer p.cancelAhead()
 	for !p.done {
 		if err := readNext(); err != nil {
 			return err
@@ -278,7 +281,7 @@ func (p *pager) read(ctx context.Context, visit func(*item) error, rewind func()
 	p.next, p.done = p.pageAfter(meta), meta.Continue == ""
 	p.version = cmp.Or(p.version, meta.ResourceVersion)
 	if p.ahead != nil && p.ahead.query != p.next {
-		p.dropAhead()
+		p.cancelAhead()
 	}
 	return nil
 }
@@ -295,7 +298,7 @@ func (p *pager) readPage(ctx context.Context, visit func(*item) error, rewind fu
 	err = p.scope.client.retry(current.ctx, current.clock, current.request, func() (err error) {
 		meta, err = p.attempt(ctx, current, visit)
 		if err != nil {
-			p.dropAhead()
+			p.cancelAhead()
 			p.overlap = false // the server is throttling, or struggling
 		}
 		switch brokeOff := errors.As(err, new(readError)); {
@@ -331,7 +334,7 @@ func (p *pager) attempt(ctx context.Context, current *page, visit func(*item) er
 			current.items++
 			if !p.isFast(started) {
 				current.lateItems++
-				p.dropAhead()
+				p.cancelAhead()
 			}
 			visitErr = visit(it)
 			return visitErr
@@ -368,8 +371,8 @@ func (p *pager) requestAhead(ctx context.Context, meta listMeta) {
 	}(ahead.first)
 }
 
-// dropAhead gives up the request that was made ahead, if there is one.
-func (p *pager) dropAhead() {
+// cancelAhead cancels the request that was made ahead, if there is one.
+func (p *pager) cancelAhead() {
 	if p.ahead != nil {
 		p.ahead.close()
 		p.ahead = nil
@@ -441,7 +444,7 @@ func (s scope) collection(namespace, partialKind string, query url.Values) *requ
 	return req
 }
 
-// A scratch is the memory for reading one response, which a client uses again.
+// A scratch is the memory for reading one response. A client keeps a pool of them.
 type scratch struct {
 	body   bytes.Buffer
 	pruned []byte

@@ -16,12 +16,16 @@ import (
 )
 
 // This file has the timeouts of requests, the rule for which failures are retried, and
-// the pauses between attempts.
+// the pauses between attempts. It ends with the helpers for contexts and goroutines that those need.
 
 // Timeouts limits each request, with its retries. Zero means the default, and a
 // negative value no limit. Only time spent waiting for the server or for a
 // credential counts. Time in the caller's function or loop, or between its reads of
 // a log, does not.
+//
+// A request that gets a 429 is retried until its timeout, except by [Client.Do],
+// Exec, Attach and Dial. If a page of a list times out while its objects are still arriving,
+// List and the watches ask for smaller pages, each with a new timeout.
 type Timeouts struct {
 	Read   time.Duration // a Get, each page of a list, a log that is not followed; 30 s
 	Create time.Duration // Create and Evict; 2 min
@@ -105,7 +109,7 @@ func (w *stopwatch) resume() {
 	w.timer.Reset(w.left)
 }
 
-// stop cancels the context too.
+// stop ends the stopwatch and cancels its context.
 func (w *stopwatch) stop() {
 	w.timer.Stop()
 	w.cancel(nil)
@@ -198,7 +202,7 @@ func mayRetry(method string, err error) bool {
 		return true // the connection broke
 	case status.Code >= 500 && status.RetryAfter > 0:
 		return true
-	default: // a bare 500 is as often the request's fault as the server's
+	default: // not a plain 500, which is as often the request's fault as the server's
 		return errors.Is(err, ErrUnavailable) || errors.Is(err, ErrTimeout) || status.etcdBusy
 	}
 }
@@ -211,7 +215,7 @@ func wasNotCarriedOut(err error) bool {
 	return errors.As(err, new(unsentError)) || errors.Is(err, errNoCredentialYet) || notConnected || refusedEarly
 }
 
-// isShuttingDown knows the message of k8s.io/apiserver/pkg/server/filters/waitgroup.go, which
+// isShuttingDown recognises the message of k8s.io/apiserver/pkg/server/filters/waitgroup.go, which
 // all supported versions send before any handler runs.
 func isShuttingDown(e *StatusError) bool {
 	return e.Code == http.StatusServiceUnavailable && e.Message == "apiserver is shutting down"
@@ -240,8 +244,8 @@ func conflictBackoff(conflicts int) time.Duration {
 	return backoff(4*time.Millisecond, time.Second, conflicts, nil)
 }
 
-// backoff returns the pause after that many failures in a row: from first it
-// doubles up to most, with jitter, and is never less than err's Retry-After.
+// backoff returns the pause after that many failures in a row. The pause doubles from first
+// up to most, has jitter, and is never less than err's Retry-After.
 func backoff(first, most time.Duration, failures int, err error) time.Duration {
 	most = max(most, orForever(first)/2*3) // a long first pause is never cut
 	pause := orForever(first)

@@ -21,7 +21,7 @@ import (
 
 // This file is the layer below the Client. The transport holds the TLS settings and the
 // current pool, a pool holds connections, and a delivery tells whether a request that
-// failed can have reached the server. What it says of net/http was read in Go 1.26.
+// failed can have reached the server. The comments on net/http describe Go 1.26.
 
 var errClosed = errors.New("the client is closed")
 
@@ -183,7 +183,7 @@ func (t *transport) retirer() func() {
 	}
 }
 
-// retireLocked keeps new requests away from a pool, and closes it once it has none.
+// retireLocked keeps new requests away from a pool, and closes the pool once its requests have ended.
 func (t *transport) retireLocked(p *pool) {
 	if t.current == p {
 		t.current = nil
@@ -339,7 +339,7 @@ func (p *pool) waitToDial(req *http.Request) (dialed func(), err error) {
 	return sync.OnceFunc(func() { <-p.dialing }), nil
 }
 
-// dialedKey is the context key for a request's function from waitToDial.
+// dialedKey is the context key for the function that waitToDial has returned for a request.
 type dialedKey struct{}
 
 // limitWait lets the next request go on if the dial that ctx belongs to is slow. The timer
@@ -383,10 +383,11 @@ var errTurnedAway = errors.New("the connection did not take the request")
 
 // A delivery follows one request through net/http, to tell how far the request got.
 //
-// It also keeps net/http from sending a write again, as it does after some HTTP/2 resets
-// even if the server has read all of it. Over HTTP/1.1 it resends only if nothing was sent,
-// or if the request has an idempotency key, which means nothing to the API server. See
-// http2canRetryError in net/http/h2_bundle.go (golang/go#47635) and isReplayable in request.go.
+// It also keeps net/http from sending a write again. Go 1.26 does that after some HTTP/2 resets, even
+// if the server has read the whole request (golang/go#47635); see http2canRetryError in its
+// net/http/h2_bundle.go. Go 1.27 does not; see canRetryError in its net/http/internal/http2/transport.go.
+// Over HTTP/1.1, net/http resends only if nothing was sent, or if the request has an idempotency key,
+// which means nothing to the API server; see isReplayable in net/http/request.go.
 type delivery struct {
 	req                *http.Request
 	connected, written atomic.Bool // set by net/http's goroutines
@@ -457,8 +458,8 @@ func isCertificateAlert(err error) bool {
 }
 
 // isRefusedStream reports whether an HTTP/2 server turned a stream away unread. It goes
-// by an error's text, since net/http/h2_bundle.go exports neither errClientConnGotGoAway
-// nor StreamError.
+// by an error's text, since net/http exports neither errClientConnGotGoAway nor StreamError.
+// They are in net/http/internal/http2 in Go 1.27, and in net/http/h2_bundle.go before.
 func isRefusedStream(text string) bool {
 	refused := strings.Contains(text, "stream error: ") && strings.Contains(text, "REFUSED_STREAM")
 	return refused || strings.Contains(text, "graceful shutdown GOAWAY")

@@ -20,9 +20,9 @@ import (
 	"time"
 )
 
-// This file has what surrounds the state machine of watch_loop.go: the API; the watcher, which
-// carries the results of the feeds to the caller's goroutine; the entries that a watch
-// remembers; and the stream, which reads the lines of one request.
+// This file has the API of a watch, and the parts around the state machine in watch_loop.go.
+// A feed is that machine, for one namespace. The watcher carries the feeds' results to the caller's
+// goroutine. An entry is what a watch remembers of an object, and a stream is one watch request.
 
 // EventType is what happened to an object.
 type EventType string
@@ -50,27 +50,28 @@ type WatchOptions struct {
 	// Zero means never. The count starts again once a stream has worked.
 	MaxRetries int
 	// RetryDelay is the pause before the first retry; 500 ms if zero.
-	// It doubles up to 30 s, unless it is longer than that to begin with.
+	// It doubles up to 30 s, unless it is longer than that to begin with. A relist after a
+	// failure waits a random time of up to twice RetryDelay, so that clients do not all list at once.
 	RetryDelay time.Duration
 	// IdleTimeout replaces a stream that has been silent this long; 5 min if zero,
 	// never if negative.
 	IdleTimeout time.Duration
 	// ServerTimeout is about how long the server is asked to keep each stream open;
-	// 10 min if zero. After 1.1 times what was asked, the client gives the stream up.
+	// 10 min if zero. The client ends a stream that lasts a tenth longer than it asked for.
 	ServerTimeout time.Duration
-	// Relist is about how often the watch makes a check: a list, beside the running stream,
-	// that looks for missed changes. It is 10 min if zero, and never if negative. Despite its
-	// name, it has no effect on relists, which replace a stream that cannot be resumed.
+	// Relist is about how often the watch lists again to find changes that it has missed;
+	// 10 min if zero, never if negative. This periodic relist delays no event. The watch
+	// also relists after a failure from which it cannot resume.
 	Relist time.Duration
-	// ResourceVersion starts after that version, without Added events for what
-	// existed then. The watch still lists that state, which it needs to recover from
-	// outages, and so ends with [ErrExpired] if the server does not have it.
+	// ResourceVersion makes the watch start after that version, without Added events for the
+	// objects that existed then. The watch still lists those objects, which it needs to recover
+	// from outages. It ends with [ErrExpired] if the server no longer has that version.
 	ResourceVersion string
 	// SendSynced asks for one Synced event.
 	SendSynced bool
 	// OnError receives the errors that do not end the watch: each failure that is retried,
 	// each version of an object that does not decode into T, and a notice when streams keep
-	// ending early without an event. It takes the place of [log/slog.Default] for these.
+	// ending early without an event. If it is set, these errors do not go to [log/slog.Default].
 	OnError func(error)
 	// OnReport is told what the watch does, for metrics.
 	OnReport func(WatchReport)
@@ -84,7 +85,7 @@ type WatchReport struct {
 	Namespace string        // each of several namespaces reports for itself
 	Err       error         // why it reconnects or gives up; nil for a planned reconnect
 	Delay     time.Duration // before it reconnects
-	Missed    int           // the changes that only this relist or check found
+	Missed    int           // the changes that only this relist found
 }
 
 // ReportType is the subject of a [WatchReport].
@@ -94,17 +95,17 @@ type ReportType string
 const (
 	WatchConnected    ReportType = "connected"
 	WatchReconnecting ReportType = "reconnecting"
-	WatchRelisted     ReportType = "relisted" // after a relist, and after a check
+	WatchRelisted     ReportType = "relisted" // periodically, or after a failure
 	WatchGaveUp       ReportType = "gave up"
 )
 
 // Watch sends an Added event for each object, and then every change. Whatever
 // happens to the network or the server, replaying the events gives the server's
 // state, and each UID has Added, any number of Modified, then Deleted. Where the
-// server has lost the history, changes are folded into their net effect.
+// server has lost the history, the watch sends only the net effect of the changes.
 //
-// An error is the last thing sent. It is the cause of ctx, or MaxRetries running
-// out, or a permanent error, such as [ErrForbidden], before the watch has first
+// An error is the last thing sent. The watch ends with one when ctx ends, when MaxRetries
+// runs out, or when a permanent error, such as [ErrForbidden], comes before the watch has first
 // connected. Leaving the loop ends the watch at once.
 func (r Resource[T]) Watch(ctx context.Context, opts *WatchOptions) iter.Seq2[WatchEvent[T], error] {
 	o := orZero(opts)
@@ -116,10 +117,10 @@ func (r Resource[T]) Watch(ctx context.Context, opts *WatchOptions) iter.Seq2[Wa
 	}
 }
 
-// Wait blocks until the object of that name meets a condition, and returns it. It
-// waits for a missing object to appear, but if the object is deleted meanwhile the
-// error is [ErrNotFound], as it is if the server stops serving the kind. If ctx ends first, the error wraps its cause, and says
-// whether the object existed. With an error, Wait returns the last state that it saw.
+// Wait blocks until the object of that name meets a condition, and returns the object. It
+// waits for a missing object to appear. If the object is deleted meanwhile, or the server stops
+// serving its kind, the error is [ErrNotFound]. If ctx ends first, the error wraps its cause, and
+// says whether the object existed. With an error, Wait returns the last state that it saw.
 //
 // Wait needs permission to list, and to watch unless the condition holds already.
 func (r Resource[T]) Wait(ctx context.Context, name string, done func(T) bool) (last T, err error) {
@@ -245,8 +246,8 @@ type source struct {
 	scope
 	// where applies the Where functions to an object, and fails if that does not decode.
 	where func(key Key, pruned string) (bool, error)
-	// isWait is set for Wait and WaitGone. An object that does not decode ends their watch,
-	// and the watch opens no stream until they have seen the first list.
+	// isWait is set for Wait and WaitGone. Their watch ends if an object does not decode or the
+	// kind is not served, and it opens no stream until they have seen the first list.
 	isWait bool
 	// onOutage, if set, is given the oldest outage of any namespace, or the zero outage.
 	onOutage func(outage)
@@ -351,8 +352,8 @@ func (s source) watch(ctx context.Context, opts WatchOptions, consume func(batch
 	return context.Cause(ctx)
 }
 
-// post has the caller's goroutine make a call, whose error ends the watch. It blocks while
-// that goroutine is behind. The methods below are how a feed uses it.
+// post passes a function to the caller's goroutine, which calls it. An error from the function ends
+// the watch. post blocks while that goroutine is behind. A feed uses it through the methods below.
 func (w *watcher) post(call func() error) {
 	if w.ctx.Err() != nil {
 		return
@@ -411,7 +412,7 @@ func (w *watcher) skip(key Key, version string, err error) {
 	})
 }
 
-// warn reports a problem that is no outage.
+// warn reports a problem that does not interrupt the events.
 func (w *watcher) warn(message string, err error) {
 	w.tell(func() {
 		w.log.warn(w.ctx, message, w.source.kind.String(), "error", err)
@@ -492,8 +493,8 @@ func (e *entry) sameAs(other *entry) bool {
 	return reflect.DeepEqual(a, b)
 }
 
-// after returns the entry to keep when e follows was, which may be nil. That is was
-// itself if nothing changed, or if the object still exists but no longer decodes.
+// after returns the entry to keep when e follows an earlier entry, which may be nil. It keeps
+// the earlier entry if nothing changed, or if the object still exists but no longer decodes.
 func (e *entry) after(was *entry) *entry {
 	stoppedDecoding := e != nil && was != nil && e.uid == was.uid && !e.readable()
 	if stoppedDecoding || e.sameAs(was) {
@@ -647,7 +648,7 @@ func (s *stream) parse(p *pruner, line []byte) (typ EventType, err error) {
 	return "", s.request.wrap(fmt.Errorf("%w: %w", errUnreadable, err))
 }
 
-// wholeLines is like bufio.ScanLines, but drops a last line that was cut off, and
+// wholeLines is like bufio.ScanLines, but ignores a last line that was cut off, and
 // does not search a long line from its start after every read.
 func wholeLines() bufio.SplitFunc {
 	searched := 0

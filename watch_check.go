@@ -15,13 +15,13 @@ const (
 	maxCatchUp      = 30 * time.Second // if versions have no order
 )
 
-// A check looks for changes that the streams have dropped, by comparing a list with what is
-// known. While it is checking, a goroutine reads the list, so that no event waits. A difference
-// may then be only the latest events, so the check is catching up until the stream has reached
-// the list's version or fallen silent. What is left of the difference was dropped.
+// A check is the periodic relist. It finds changes that the streams have missed, by comparing a list
+// with the known state. First a goroutine reads the list, so that no event waits. The list may be ahead
+// of the stream, so the check is then "catching up", until the stream has reached the list's version
+// or fallen silent. Any difference that is left was missed.
 type check struct {
 	from   string              // the version that was known at the start
-	events map[Key]streamEvent // the latest of each key that has come while checking
+	events map[Key]streamEvent // each key's latest event while the list was being read
 	cancel context.CancelFunc
 
 	// The goroutine owns list and err until it closes listed.
@@ -29,7 +29,7 @@ type check struct {
 	list   *snapshot
 	err    error
 
-	catchingUpSince time.Time // zero while checking
+	catchingUpSince time.Time // zero while the list is being read
 	ordered         bool      // the versions can be compared
 }
 
@@ -68,7 +68,7 @@ func (f *feed) advanceCheck() error {
 		return f.finishCheck()
 	case c.err == nil:
 		return f.startCatchingUp()
-	default: // this is no outage, since the stream goes on
+	default: // this is not an outage, since the stream goes on
 		f.postponeCheck()
 		f.warn("watch cannot check for missed changes", c.err)
 	}
@@ -98,7 +98,7 @@ func (f *feed) postponeCheck() {
 	f.check = nil
 }
 
-// cancelCheck gives up the check that is under way, and the one that is planned.
+// cancelCheck cancels the check that is under way, and the one that is planned.
 func (f *feed) cancelCheck() {
 	if f.check != nil {
 		f.check.cancel()
@@ -124,7 +124,7 @@ func (f *feed) startCatchingUp() error {
 	return nil
 }
 
-// takeIn carries an event over to the list, unless the list has that change or a later one.
+// takeIn applies an event to the list, unless the list has that change or a later one.
 func (c *check) takeIn(e streamEvent) {
 	switch {
 	case e.key.Name == "": // a bookmark
@@ -144,7 +144,7 @@ func (c *check) hasCaughtUp(version string) bool {
 	return version == c.list.version || time.Since(c.catchingUpSince) >= maxCatchUp
 }
 
-// finishCheck sends the changes that the streams have dropped. If there are any, it returns
+// finishCheck sends the changes that the streams have missed. If there are any, it returns
 // an error to end the stream, because the next one must go on from the list. If not, the
 // feed keeps its version, and so still gets the objects that came and went before the list.
 func (f *feed) finishCheck() (err error) {

@@ -18,7 +18,8 @@ import (
 //	resuming          streaming; listing, if storage was restored; or resumingByCheck, if it keeps failing
 //	resumingByCheck   streaming; listing, if storage was restored; or resuming, if it fails
 //
-// Listing again is a relist. The checks of watch_check.go run beside the other states.
+// In this code, a relist is a return to listing after a failure. The periodic relist of the manual
+// is called a check: it runs beside the stream, and is in watch_check.go.
 
 const (
 	maxRetryDelay   = 30 * time.Second       // the longest pause of the backoff
@@ -60,7 +61,7 @@ type state interface {
 	step(*feed) (next state, err error)
 }
 
-// known is what the consumer has been told.
+// known is the state that the feed has sent to the consumer.
 type known struct {
 	entries   map[Key]*entry // nil before the first list
 	version   string         // of entries
@@ -68,7 +69,7 @@ type known struct {
 	listedAt  time.Time
 }
 
-// health is how the feed's requests have gone.
+// health records the recent failures of the feed's requests.
 type health struct {
 	connected    bool      // a stream has been opened at least once
 	unreachable  bool      // the server could not be reached, and may have lost data meanwhile
@@ -79,12 +80,12 @@ type health struct {
 	failingSince time.Time // for the log; zero once a stream has worked and ended without an error
 }
 
-// streamHistory is what the latest streams say about whether streams work at all.
+// streamHistory records how the latest streams ended, to tell whether streams work at all.
 type streamHistory struct {
-	excused        [garbled + 1]bool // by ending; see isFailure
-	doubtful       int               // in a row, since the last relist; see needsRelist
+	excused        [garbled + 1]bool // the endings that have come once, and will be failures next time
+	doubtful       int               // streams in a row that may have hidden an expiry; see needsRelist
 	relistInterval time.Duration     // how long after a list dropped streams may cause a relist
-	headersLate    bool              // none has opened since one timed out waiting for its headers
+	headersLate    bool              // no stream has opened since one timed out waiting for its headers
 }
 
 func (f *feed) run() {
@@ -199,7 +200,7 @@ func (f *feed) verifyStart(list *snapshot, err error) error {
 		return fmt.Errorf("%w: the server listed %s at version %q when asked for %q", ErrExpired, f.source.kind, list.version, version)
 	}
 	if statusOf(err).Code == http.StatusInternalServerError && retryAfter(err) == 0 {
-		// Before 1.34, a version that the server has not reached is a bare 500; see ErrFutureRev
+		// Before 1.34, a version that the server has not reached is a 500 without a reason; see ErrFutureRev
 		// in k8s.io/apiserver/pkg/storage/etcd3/store.go.
 		if tooLarge := f.verifyVersion(version); isVersionUnavailable(tooLarge) {
 			return tooLarge
@@ -259,7 +260,7 @@ func (f *feed) notePaging(s *snapshot, err error) {
 	f.health.pagingFailed = s.next.token != "" && err != nil && !wasNotCarriedOut(err)
 }
 
-// adopt makes a whole list what is known, sends the difference, and plans the next check.
+// adopt replaces the known state with a whole list, sends the difference, and plans the next check.
 func (f *feed) adopt(s *snapshot, version string) {
 	b := batch{namespace: f.namespace, changes: difference(f.known.entries, s.entries), version: version, listedAt: s.startedAt, first: f.known.entries == nil}
 	for key, e := range s.entries {
@@ -307,8 +308,8 @@ func (streaming) step(f *feed) (state, error) {
 	end := endOf(err)
 	// A stream from no version starts with the objects that exist, which is no progress.
 	end.lasted, end.progressed = time.Since(opened), from != "" && f.known.version != from
-	// A whole stream with nothing to send has caught up with a check. One that was dropped
-	// counts only if the one before was too, as behind a proxy that closes idle streams.
+	// If a stream ran to its timeout without an event, nothing is pending, so finish the check. A dropped
+	// stream counts only if the one before it was dropped too, as behind a proxy that closes idle streams.
 	droppedAgain := end.how == dropped && f.streams.doubtful > 0
 	idle := !end.progressed && (end.how == planned || droppedAgain)
 	if idle && wasCatchingUp && f.check.isCatchingUp() {
@@ -344,8 +345,9 @@ func (f *feed) afterRefusal(err error) (state, error) {
 }
 
 func (f *feed) noteConnected() {
-	// Two gaps give no error: storage was restored during an outage and has since passed our
-	// version, or an object was deleted between a list without a version and this stream.
+	// Check early, since in two cases a stream misses changes without an error: storage was restored
+	// during an outage and has since passed our version, or an object was deleted between a list
+	// without a version and this stream.
 	if f.health.unreachable || !f.known.resumable {
 		f.checkWithin(randomBetween(minEarlyCheck, maxEarlyCheck))
 	}
@@ -354,7 +356,7 @@ func (f *feed) noteConnected() {
 	f.report(f.namespace, WatchReport{Type: WatchConnected})
 }
 
-// follow takes in a stream's events, and moves the check along, for at most limit. It closes
+// follow handles a stream's events, and advances the check, for at most limit. It closes
 // the stream, and returns nil if the server has ended it.
 func (f *feed) follow(s *stream, limit time.Duration) (err error) {
 	defer s.close()
@@ -381,8 +383,8 @@ func (f *feed) follow(s *stream, limit time.Duration) (err error) {
 	return err
 }
 
-// onLine takes in one event. It goes by what is known rather than by the event's type, so
-// that a replayed event changes nothing.
+// onLine handles one event. It compares with the known state rather than trust the event's type,
+// so that a replayed event changes nothing.
 func (f *feed) onLine(s *stream, reader *pruner, line []byte) error {
 	if len(bytes.TrimSpace(line)) == 0 {
 		return nil
@@ -392,7 +394,7 @@ func (f *feed) onLine(s *stream, reader *pruner, line []byte) error {
 		return err
 	}
 	// A bookmark brings only a version. Never go back to an older one, or resuming would replay
-	// events. Servers built on k8s.io/apiserver before 1.10 put one on a deletion (kubernetes/kubernetes#58545),
+	// events. Servers built on k8s.io/apiserver before 1.10 put an old version on a deletion (kubernetes/kubernetes#58545),
 	// and a stream from no version starts with objects in any order.
 	if version := reader.text(atVersion); version != "" && !isOlder(version, f.known.version) {
 		f.known.version = version
@@ -458,7 +460,7 @@ const (
 	dropped               // it was closed early, or its connection broke
 	failed                // it did not open, or the server sent an error
 	expired               // the server does not have its version
-	garbled               // it brought a line that is no event
+	garbled               // it brought a line that is not an event
 )
 
 // A streamEnd says how a watch request went.
@@ -484,8 +486,8 @@ func endOf(err error) streamEnd {
 	return streamEnd{how: dropped, err: err}
 }
 
-// worked is the one rule for resetting the backoff. Before an error, progress alone is not
-// enough, since a server may send a bookmark and then fail, again and again.
+// worked reports whether the stream resets the backoff. If it ended with an error, progress
+// alone is not enough, since a server may send a bookmark and then fail, again and again.
 func (e streamEnd) worked() bool {
 	switch e.how {
 	case planned:
@@ -537,7 +539,7 @@ func (f *feed) isFailure(end streamEnd) bool {
 	return again
 }
 
-// needsRelist reports whether a stream's version is of no use, or may be: a server can hide an
+// needsRelist reports whether a stream's version has expired, or may have. A server can hide an
 // expiry by closing the stream, or behind another error, as Calico 3 does in convertEvent of its
 // apiserver/pkg/storage/calico/watcher.go.
 func (f *feed) needsRelist(end streamEnd) bool {
@@ -612,8 +614,8 @@ func (f *feed) verifyVersion(version string) error {
 		return err
 	}
 	// This list comes second because it waits for the server's cache, which on an
-	// old etcd never catches up with a kind that has no writes; see waitUntilFreshAndBlock
-	// in k8s.io/apiserver/pkg/storage/cacher/watch_cache.go (seen with 1.34 on etcd 3.4).
+	// old etcd never catches up with a kind that has no writes; see waitUntilFreshLocked
+	// in k8s.io/apiserver/pkg/storage/cacher/watch_cache.go of v0.37 (seen with 1.34 on etcd 3.4).
 	_, err = f.listVersion(pageQuery{limit: 1, version: version, match: "NotOlderThan"})
 	if errors.Is(err, ErrExpired) { // etcd has compacted the version, but the server's cache may still have it
 		return nil
