@@ -15,12 +15,12 @@ import (
 const snippetFrame = `package snippet
 
 import (
-	"bytes"; "cmp"; "context"; "errors"; "fmt"; "io"; "log"; "log/slog"; "net/http"; "os"; "slices"; "strings"; "testing"; "time"
+	"bytes"; "cmp"; "context"; "errors"; "fmt"; "io"; "log"; "log/slog"; "net/http"; "os"; "reflect"; "slices"; "strings"; "testing"; "time"
 	"github.com/kube/kube"
 	"github.com/kube/kube/kubetest"
 )
 
-var _ = []any{bytes.Equal, cmp.Or[error], errors.Is, fmt.Print, io.Copy, log.Print, slog.Default, http.Get, os.Open, slices.Sort[[]int], strings.Cut, time.Now, kubetest.Client}
+var _ = []any{bytes.Equal, cmp.Or[error], errors.Is, fmt.Print, io.Copy, log.Print, slog.Default, http.Get, os.Open, reflect.DeepEqual, slices.Sort[[]int], strings.Cut, time.Now, kubetest.Client}
 
 var t *testing.T
 
@@ -41,7 +41,14 @@ type Website struct {
 	Status   struct{ Conditions []kube.Condition }
 }
 
+type Deployment struct {
+	Metadata kube.ObjectMeta
+	Spec     struct{ Replicas int }
+}
+
 var (
+	deployments   *kube.Cache[Deployment]
+	newDeployment func(*Website) Deployment
 	Websites  kube.Kind
 	key       kube.Key
 	site      *Website

@@ -37,7 +37,7 @@ type website struct {
 	} `json:"spec"`
 	Status struct {
 		ObservedGeneration int64            `json:"observedGeneration"`
-		ReadyReplicas      int              `json:"readyReplicas"`
+		ReadyReplicas      int              `json:"readyReplicas"` // without omitzero, so that a patch sends 0
 		Conditions         []kube.Condition `json:"conditions"`
 	} `json:"status"`
 }
@@ -51,25 +51,12 @@ type configMap struct {
 	Metadata struct{ Namespace, Name, ResourceVersion string }
 }
 
-type deployment struct {
-	Metadata struct{ Generation int64 }
-	Status   struct {
-		ObservedGeneration                       int64
-		Replicas, UpdatedReplicas, ReadyReplicas int
-	}
-}
-
-// rolledOut reports whether there are exactly that many pods, all current and ready.
-func (d deployment) rolledOut(replicas int) bool {
-	s := d.Status
-	return s.ObservedGeneration == d.Metadata.Generation && s.Replicas == replicas && s.UpdatedReplicas == replicas && s.ReadyReplicas == replicas
-}
-
 type operator struct {
-	client     *kube.Client
-	websites   *kube.Cache[website]
-	configMaps *kube.Cache[configMap]
-	byConfig   *kube.Index[website] // by the key of the ConfigMap
+	client      *kube.Client
+	websites    *kube.Cache[website]
+	configMaps  *kube.Cache[configMap]
+	deployments *kube.Cache[deployment]
+	byConfig    *kube.Index[website] // by the key of the ConfigMap
 }
 
 func main() {
@@ -100,16 +87,17 @@ func logError(err error) { log.Print(err) }
 func newOperator(c *kube.Client) *operator {
 	opts := &kube.WatchOptions{OnError: logError}
 	o := &operator{
-		client:     c,
-		websites:   kube.NewCache(kube.For[website](c, websiteKind).AllNamespaces(), opts),
-		configMaps: kube.NewCache(kube.For[configMap](c, kube.ConfigMaps).AllNamespaces(), opts),
+		client:      c,
+		websites:    kube.NewCache(kube.For[website](c, websiteKind).AllNamespaces(), opts),
+		configMaps:  kube.NewCache(kube.For[configMap](c, kube.ConfigMaps).AllNamespaces(), opts),
+		deployments: kube.NewCache(kube.For[deployment](c, kube.Deployments).AllNamespaces().WithLabelSelector(siteLabel), opts),
 	}
 	o.byConfig = o.websites.Index(func(w website) []string { return []string{w.configMapKey().String()} })
 	return o
 }
 
 func (o *operator) readyz(w http.ResponseWriter, _ *http.Request) {
-	if err := cmp.Or(o.websites.Err(), o.configMaps.Err()); err != nil {
+	if err := cmp.Or(o.websites.Err(), o.configMaps.Err(), o.deployments.Err()); err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 	}
 }
@@ -122,12 +110,15 @@ func (o *operator) run(ctx context.Context, lease time.Duration) error {
 	defer cancel(nil)
 	caches.Go(func() { cancel(o.websites.Run(ctx)) })
 	caches.Go(func() { cancel(o.configMaps.Run(ctx)) })
+	caches.Go(func() { cancel(o.deployments.Run(ctx)) })
 
 	return o.client.Lead(ctx, kube.LeaseOptions{Name: manager, Duration: lease}, func(ctx context.Context) error {
 		log.Print("leading")
 		return o.websites.Reconcile(ctx, o.reconcile, &kube.ReconcileOptions{
+			// Each trigger comes from the cache that reconcile reads. With kube.Owned, whose
+			// watch is separate, a run could read a stale Deployment and never be woken again.
 			Triggers: []kube.Trigger{
-				kube.Owned(kube.For[deployment](o.client, kube.Deployments).AllNamespaces().WithLabelSelector(siteLabel)),
+				o.deployments.Trigger(deployment.websiteKeys),
 				o.configMaps.Trigger(func(m configMap) []kube.Key {
 					return o.byConfig.Keys(kube.Key{Namespace: m.Metadata.Namespace, Name: m.Metadata.Name}.String())
 				}),
@@ -137,96 +128,65 @@ func (o *operator) run(ctx context.Context, lease time.Duration) error {
 	})
 }
 
-// reconcile may be cut off after any step, so each step is safe to repeat.
+// reconcile makes no request if the caches show that all is in order. The process may die
+// after any step, so each step is safe to repeat.
 func (o *operator) reconcile(ctx context.Context, key kube.Key, site *website) error {
 	if site == nil {
 		return nil
 	}
 	websites := kube.For[website](o.client, websiteKind).InNamespace(key.Namespace)
-	deployments := kube.For[deployment](o.client, kube.Deployments).InNamespace(key.Namespace)
 	same := kube.IfUID(site.Metadata.UID) // not a later Website of that name
 	if !site.Metadata.DeletionTimestamp.IsZero() {
 		// Garbage collection would do this much. Clean up outside the cluster here.
+		deployments := kube.For[deployment](o.client, kube.Deployments).InNamespace(key.Namespace)
 		if err := deployments.WithLabel(siteLabel, site.Metadata.UID).DeleteAll(ctx); err != nil {
 			return err
 		}
 		return websites.RemoveFinalizer(ctx, key.Name, finalizer, same)
 	}
 	if !slices.Contains(site.Metadata.Finalizers, finalizer) {
-		if err := websites.AddFinalizer(ctx, key.Name, finalizer, same); err != nil {
-			return err
-		}
+		return websites.AddFinalizer(ctx, key.Name, finalizer, same) // this change causes the next run
 	}
-	// A missing ConfigMap is no error to retry: the trigger wakes this key when it appears.
-	var running deployment
+	ready := kube.Condition{Type: "Ready", Status: "False", ObservedGeneration: site.Metadata.Generation}
 	pages, found := o.configMaps.Get(site.configMapKey())
-	if found {
-		var err error
-		running, err = deploy(ctx, deployments, site, pages)
-		if err != nil {
-			return err
-		}
+	if !found { // no error to retry: the trigger wakes this key when the ConfigMap appears
+		ready.Reason, ready.Message = "ConfigMapMissing", "there is no ConfigMap "+site.Spec.ConfigMap
+		return o.report(ctx, site, ready, site.Status.ReadyReplicas)
 	}
-	ready, changed := readyCondition(site, running, found), false
-	_, err := websites.Subresource("status").Update(ctx, key.Name, func(w *website) error {
-		w.Status.ObservedGeneration = site.Metadata.Generation
-		if found {
-			w.Status.ReadyReplicas = running.Status.ReadyReplicas
-		}
-		changed = kube.SetCondition(&w.Status.Conditions, ready)
-		return nil
-	}, same)
-	if err != nil || !changed {
+	running, err := o.deploy(ctx, site, pages)
+	if err != nil {
 		return err
 	}
-	o.record(ctx, site, kube.Event{Reason: ready.Reason, Message: ready.Message, Warning: !found})
-	return nil
+	ready.Reason, ready.Message = "Deploying", fmt.Sprintf("%d replicas of %s", site.Spec.Replicas, site.Spec.Image)
+	if running.rolledOut(site.Spec.Replicas) {
+		ready.Status, ready.Reason = "True", "Deployed"
+	}
+	return o.report(ctx, site, ready, running.Status.ReadyReplicas)
+}
+
+// report writes the status if it has changed, and records an Event if the condition has.
+func (o *operator) report(ctx context.Context, site *website, ready kube.Condition, readyReplicas int) error {
+	isNews := kube.SetCondition(&site.Status.Conditions, ready)
+	if !isNews && site.Status.ReadyReplicas == readyReplicas {
+		return nil
+	}
+	site.Status.ObservedGeneration, site.Status.ReadyReplicas = site.Metadata.Generation, readyReplicas
+	// Unlike Update, a patch does not read the Website first. If the Website has changed
+	// or been replaced meanwhile, the resourceVersion makes the patch fail, and the run is retried.
+	patch := kube.MergePatch(kube.Object{"metadata": kube.ObjectMeta{ResourceVersion: site.Metadata.ResourceVersion}, "status": site.Status})
+	websites := kube.For[website](o.client, websiteKind).InNamespace(site.Metadata.Namespace)
+	_, err := websites.Subresource("status").Patch(ctx, site.Metadata.Name, patch)
+	if err == nil && isNews {
+		o.record(ctx, site, kube.Event{Reason: ready.Reason, Message: ready.Message, Warning: ready.Reason == "ConfigMapMissing"})
+	}
+	return err
 }
 
 // record logs a failure rather than return it. A namespace that is being deleted takes no
 // Events, so a clean-up that returned that error would keep its finalizer for ever.
 func (o *operator) record(ctx context.Context, site *website, event kube.Event) {
-	event.Source, event.Merge = manager, true
+	event.Source = manager
 	if err := o.client.RecordEvent(ctx, websiteKind, site.Metadata, event); err != nil {
 		logError(err)
 	}
-}
-
-func readyCondition(site *website, running deployment, hasPages bool) kube.Condition {
-	ready := kube.Condition{Type: "Ready", Status: "False", Reason: "Deploying", ObservedGeneration: site.Metadata.Generation}
-	ready.Message = fmt.Sprintf("%d replicas of %s", site.Spec.Replicas, site.Spec.Image)
-	if !hasPages {
-		ready.Reason, ready.Message = "ConfigMapMissing", "there is no ConfigMap "+site.Spec.ConfigMap
-	} else if running.rolledOut(site.Spec.Replicas) {
-		ready.Status, ready.Reason = "True", "Deployed"
-	}
-	return ready
-}
-
-// deploy takes back the fields that it declares, whoever has edited them.
-func deploy(ctx context.Context, deployments kube.Resource[deployment], site *website, pages configMap) (deployment, error) {
-	owner, err := kube.NewOwnerReference(websiteKind, site.Metadata)
-	if err != nil {
-		return deployment{}, err
-	}
-	owner.Controller = true
-	labels := map[string]string{siteLabel: site.Metadata.UID}
-	return deployments.Apply(ctx, manager, kube.Object{
-		"metadata": kube.ObjectMeta{Name: "website-" + site.Metadata.Name, Labels: labels, OwnerReferences: []kube.OwnerReference{owner}},
-		"spec": kube.Object{
-			"replicas": site.Spec.Replicas,
-			"selector": kube.Object{"matchLabels": labels},
-			"template": kube.Object{
-				// A new version of the ConfigMap changes the template, which replaces the pods.
-				"metadata": kube.ObjectMeta{Labels: labels, Annotations: map[string]string{"example.com/pages": pages.Metadata.ResourceVersion}},
-				"spec": kube.Object{
-					"volumes": []kube.Object{{"name": "pages", "configMap": kube.Object{"name": pages.Metadata.Name}}},
-					"containers": []kube.Object{{
-						"name": "web", "image": site.Spec.Image,
-						"volumeMounts": []kube.Object{{"name": "pages", "mountPath": "/usr/share/nginx/html"}},
-					}},
-				},
-			},
-		},
-	}, kube.Force())
 }

@@ -1,8 +1,11 @@
 package main
 
 import (
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"strings"
@@ -118,23 +121,100 @@ func TestTypes(t *testing.T) {
 	kubetest.CheckType[deployment](t, c, kube.Deployments)
 }
 
+// A requestLog holds the method and path of each request, other than those of caches and of the Lease.
+type requestLog struct {
+	next http.RoundTripper
+	mu   sync.Mutex
+	all  []string
+}
+
+func (l *requestLog) RoundTrip(req *http.Request) (*http.Response, error) {
+	if path := req.URL.Path; strings.Contains(path, "/namespaces/") && !strings.Contains(path, "/leases") {
+		l.mu.Lock()
+		l.all = append(l.all, req.Method+" "+path)
+		l.mu.Unlock()
+	}
+	return l.next.RoundTrip(req)
+}
+
+func runOperator(t *testing.T, o *operator) (stop func()) {
+	ctx, cancel := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	running.Go(func() {
+		if err := o.run(ctx, time.Minute); ctx.Err() == nil {
+			t.Errorf("the operator ended early: %v", err)
+		}
+	})
+	t.Cleanup(running.Wait)
+	return func() { cancel(); running.Wait() }
+}
+
+func TestOperatorUndoesEditsAndThenRests(t *testing.T) {
+	t.Parallel()
+	config, ctx := kubetest.Start(t, nil).Config(t), t.Context()
+	account, u := install(t, config), user{t, kubetest.Connect(t, config)}
+	deployments := u.objects(kube.Deployments)
+	edit := func(patch string) {
+		_, err := deployments.Patch(ctx, "website-shop", kube.StrategicPatch(json.RawMessage(patch)))
+		check(t, err)
+	}
+	describe := func() string {
+		d, _ := deployments.Get(ctx, "website-shop") // empty until it exists
+		return fmt.Sprint(d["spec"], d.Meta().Labels, d.Meta().OwnerReferences)
+	}
+	pages := u.setPages("hello")
+	u.setSite(0)
+	stop := runOperator(t, newOperator(kubetest.Connect(t, account)))
+	eventually(t, pages, u.deployedPages)
+	want := describe()
+	for _, patch := range []string{
+		`{"metadata": {"labels": null}}`,
+		`{"metadata": {"ownerReferences": null}}`,
+		`{"spec": {"replicas": 9}}`,
+		`{"spec": {"template": {"metadata": {"annotations": null}}}}`,
+		`{"spec": {"template": {"spec": {"volumes": [{"name": "pages", "configMap": {"name": "other"}}]}}}}`,
+		`{"spec": {"template": {"spec": {"containers": [{"name": "web", "image": "other"}]}}}}`,
+		`{"spec": {"template": {"spec": {"containers": [{"name": "web", "volumeMounts": null}]}}}}`,
+	} {
+		edit(patch)
+		eventually(t, want, describe)
+	}
+	check(t, deployments.Delete(ctx, "website-shop"))
+	eventually(t, want, describe)
+	eventually(t, "False Deploying", u.ready)
+	stop()
+	stored, err := u.objects(websiteKind).Get(ctx, "shop")
+	if got, found := stored.GetInt("status", "readyReplicas"); got != 0 || !found {
+		t.Errorf("got the status %v and error %v, want readyReplicas 0", stored["status"], err)
+	}
+
+	// What others add to the Deployment is no reason to write, nor is a restart.
+	edit(`{"metadata": {"labels": {"team": "a"}}, "spec": {"template": {
+		"metadata": {"annotations": {"restartedAt": "noon"}}, "spec": {"containers": [{"name": "proxy", "image": "proxy"}]}}}}`)
+	requests := &requestLog{}
+	account.WrapTransport = func(next http.RoundTripper) http.RoundTripper { requests.next = next; return requests }
+	o := newOperator(kubetest.Connect(t, account))
+	stop = runOperator(t, o)
+	check(t, errors.Join(o.configMaps.WaitSynced(ctx), o.deployments.WaitSynced(ctx)))
+	site := u.site()
+	check(t, o.reconcile(ctx, kube.Key{Namespace: config.Namespace, Name: "shop"}, &site))
+	stop()
+	if len(requests.all) > 0 {
+		t.Errorf("got the requests %q from a run that found all in order, want none", requests.all)
+	}
+}
+
 func TestOperator(t *testing.T) {
 	t.Parallel()
 	server := kubetest.Start(t, &kubetest.Options{Controllers: true})
 	o := newOperator(kubetest.Connect(t, install(t, server.Config(t))))
 	readyz := func() string {
-		answer := httptest.NewRecorder()
-		o.readyz(answer, nil)
-		return answer.Result().Status
+		response := httptest.NewRecorder()
+		o.readyz(response, nil)
+		return response.Result().Status
 	}
 	eventually(t, "503 Service Unavailable", readyz)
-	var running sync.WaitGroup
-	t.Cleanup(running.Wait)
-	running.Go(func() {
-		if err := o.run(t.Context(), time.Minute); t.Context().Err() == nil {
-			t.Errorf("the operator ended early: %v", err)
-		}
-	})
+	runOperator(t, o)
 	eventually(t, "200 OK", readyz)
 
 	// Two namespaces use the same names, and only one has the ConfigMap.
@@ -147,12 +227,12 @@ func TestOperator(t *testing.T) {
 	eventually(t, "True Deployed", func() string { ann.startPods(); return ann.ready() })
 	eventually(t, "False ConfigMapMissing", bob.ready)
 
-	// New pages start a rollout, whose Event is counted on that of the first one.
+	// New pages start a second rollout.
 	eventually(t, ann.setPages("goodbye"), ann.deployedPages)
 	eventually(t, "map[ConfigMapMissing:1 Deployed:1 Deploying:2]", func() string {
-		counts := map[string]int64{}
+		counts := map[string]int{}
 		for _, event := range ann.events() {
-			counts[event.GetString("reason")], _ = event.GetInt("count")
+			counts[event.GetString("reason")]++
 		}
 		return fmt.Sprint(counts)
 	})

@@ -44,7 +44,7 @@ type replica struct {
 	cmd    *exec.Cmd
 	log    string // the path of its output
 	ended  chan struct{}
-	cutOff atomic.Bool // the proxy answers no request
+	cutOff atomic.Bool // the proxy responds to no request
 }
 
 // A trap cuts off the leader in mid-work: after it has deployed, as it writes the status.
