@@ -16,26 +16,28 @@ import (
 )
 
 // This file parses manifests, and applies or deletes their objects in an order that works.
-// The comments name source files under k8s.io. What they say holds from Kubernetes 1.29 on.
+// Where a comment cites a source file, the file is under k8s.io, in Kubernetes 1.29 and later.
 
 // ParseManifest returns the objects that kubectl finds in YAML or JSON text, in
 // order. The text may hold several documents, or JSON objects one after another.
-// Empty documents are skipped, and a List or a typed list such as a RoleList gives
-// its items. Every object must have an apiVersion and a kind.
+// Empty documents are skipped, and a List, or a typed list such as a RoleList, is
+// replaced by its items. Every object must have an apiVersion and a kind.
 //
 // As in kubectl, scalars follow YAML 1.1: without quotes, no and off are booleans,
 // and 0644 is octal. An error names the document, the line and the cause, and
-// quotes no value. Unlike kubectl, it refuses text after a document's last value, and an
-// unescaped U+0085, U+2028 or U+2029. A named object with items is a list only if its kind ends in List.
+// quotes no value. Unlike kubectl, ParseManifest refuses text after a document's last value,
+// and an unescaped U+0085, U+2028 or U+2029. Also unlike kubectl, it takes an object that
+// has both a name and a field "items" for a list only if its kind ends in List.
 //
-// The text may have 128 MiB and 200 levels of nesting. It may expand to 20,000,000 values
-// and 256 MiB, of which aliases may add 1,000,000 values and 64 MiB.
+// The text is limited to 128 MiB and 200 levels of nesting. With YAML aliases expanded, it
+// is limited to 256 MiB and 3,000,000 values, where each key counts as a value too.
+// Aliases may account for 64 MiB and 1,000,000 values of that.
 func ParseManifest(data []byte) ([]Object, error) {
 	text, err := manifestText(data)
 	if err != nil {
 		return nil, fmt.Errorf("kube: manifest: %w", err)
 	}
-	p := &yamlParser{src: text, limits: yamlLimits{depth: 200, values: 20_000_000, bytes: 2 * maxManifestSize}}
+	p := &yamlParser{src: text, limits: yamlLimits{depth: 200, values: maxManifestValues, bytes: 2 * maxManifestSize}}
 	var objects []Object
 	for document := 1; !p.atEnd(); document++ {
 		root, err := p.nextDocument()
@@ -49,25 +51,25 @@ func ParseManifest(data []byte) ([]Object, error) {
 	return objects, nil
 }
 
-// ErrNotChecked is the error of a dry run of [Client.ApplyManifest] that found nothing
+// ErrNotChecked means that a dry run of [Client.ApplyManifest] found nothing
 // wrong, but could not check the objects whose namespace or CRD does not exist yet.
 var ErrNotChecked = errors.New("kube: the dry run could not check every object")
 
 // ApplyManifest applies objects by server-side apply, as [Resource.Apply] does, in
-// an order that works on an empty cluster. Namespaces and CRDs go first, and it waits
+// an order that works on an empty cluster. It applies Namespaces and CRDs first, and waits
 // until the CRDs are served. APIServices, webhooks and admission policies go last.
 // It takes [DryRun], [Force] and [Lenient], and never changes the caller's objects.
 // Unlike Apply, and like kubectl, it lets the server ignore an object's status.
 //
-// An object without a namespace goes into the client's, and a namespace on a
-// cluster-scoped object is ignored. Nothing is written unless every object has a
-// name, and a kind that is served or that a CRD among the objects defines. If that
-// check fails, the returned slice is nil.
+// An object without a namespace goes into the client's namespace. The namespace of a
+// cluster-scoped object is ignored. Every object must have a name, and a kind that the
+// server serves or that a CRD among the objects defines. Otherwise nothing is written,
+// and the returned slice is nil.
 //
 // The result at index i is objects[i] as stored, or nil if it was not applied. The
-// first failure ends the call, with an error that names the object; what was applied
-// stays, and is returned. An object that is being deleted is a failure too. A dry run goes
-// on past the objects that it cannot check, leaves their results nil, and returns [ErrNotChecked].
+// first failure ends the call, with an error that names the object. Objects that were
+// applied stay, and are returned. Applying an object that is being deleted is a failure too.
+// A dry run skips the objects that it cannot check, leaves their results nil, and returns [ErrNotChecked].
 func (c *Client) ApplyManifest(ctx context.Context, manager string, objects []Object, opts ...Option) ([]Object, error) {
 	if manager == "" {
 		return nil, errors.New("kube: ApplyManifest needs the name of a field manager")
@@ -86,9 +88,10 @@ func (c *Client) ApplyManifest(ctx context.Context, manager string, objects []Ob
 }
 
 // DeleteManifest deletes objects in the reverse of the order in which
-// [Client.ApplyManifest] applies them. An object that is already gone is success.
-// An object's uid, if it has one, works as [IfUID] does. It takes [DryRun], [Propagation]
-// and [GracePeriod]. Like [Resource.Delete], it does not wait for finalizers.
+// [Client.ApplyManifest] applies them. An object that is already gone is not an error.
+// If an object has a uid, that is a precondition, as with [IfUID]. DeleteManifest takes
+// [DryRun], [Propagation] and [GracePeriod]. Like [Resource.Delete], it does not wait
+// for finalizers.
 //
 // Nothing is deleted unless every object has a name, an apiVersion and a kind. A kind
 // that is neither served nor defined by a CRD among the objects may be misspelt, so
@@ -109,14 +112,20 @@ func (c *Client) DeleteManifest(ctx context.Context, objects []Object, opts ...O
 		case err == nil:
 		case !errors.Is(err, ErrNotServed):
 			return e.wrap("deleting", err)
-		case !kinds.defines(e.kind): // otherwise the object goes with its CRD, or has gone with it
+		case !kinds.defines(e.kind): // if the manifest has the object's CRD, deleting the CRD deletes the object
 			firstNotServed = cmp.Or(firstNotServed, e.wrap("deleting", err))
 		}
 	}
 	return firstNotServed
 }
 
-const maxManifestSize = 128 << 20
+const (
+	maxManifestSize = 128 << 20
+
+	// The largest real manifests are bundles of CRDs, with about 50 bytes for each value, so they
+	// reach the limit on size first. The densest text needs under 1 GB to reach this limit.
+	maxManifestValues = 3_000_000
+)
 
 // manifestText prepares a manifest for the YAML parser. Every line keeps its number.
 func manifestText(data []byte) (string, error) {
@@ -133,7 +142,7 @@ func manifestText(data []byte) (string, error) {
 	if strings.ContainsFunc(text, func(r rune) bool { return !isYAMLSafe(r) }) && isJSONStream(text) {
 		text = string(escapeForYAML([]byte(text)))
 	}
-	// kubectl ends the last line, which shows in a block scalar. See apimachinery/pkg/util/yaml/decoder.go.
+	// kubectl adds a final newline, which becomes part of a block scalar. See apimachinery/pkg/util/yaml/decoder.go.
 	if !strings.HasSuffix(text, "\n") {
 		text += "\n"
 	}
@@ -154,7 +163,7 @@ type typeMeta struct {
 }
 
 // appendObjects appends the object that value holds or, if that is a list, its
-// items. An object with neither an apiVersion nor a kind gets the implied ones.
+// items. An object with neither an apiVersion nor a kind gets those in implied.
 func appendObjects(objects []Object, value *yamlValue, implied typeMeta) ([]Object, error) {
 	meta, err := readTypeMeta(value, implied)
 	if err != nil {
@@ -223,7 +232,7 @@ type manifestApplier struct {
 	options
 	manager string
 
-	copies    map[objectID][]int // the indexes of each object among the caller's
+	copies    map[objectID][]int // for each object, the indexes at which the caller's slice has it
 	results   []Object
 	unchecked []string // what a dry run had to leave out, and why
 }
@@ -236,8 +245,8 @@ type objectID struct {
 
 func idOf(kind Kind, key Key) objectID { return objectID{kind.Group, kind.Plural, key} }
 
-// lastCopies records the copies of each object, and returns the last. Applying
-// each copy in turn would change the object on every call.
+// lastCopies handles a manifest that has the same object several times, by keeping only the
+// last entry for each object. Applying all of them would change the object on every call.
 func (a *manifestApplier) lastCopies(entries []*manifestEntry) []*manifestEntry {
 	a.copies = map[objectID][]int{}
 	for _, e := range entries {
@@ -294,9 +303,10 @@ func (a *manifestApplier) applyEach(ctx context.Context, entries []*manifestEntr
 	return nil
 }
 
-// apply retries if the server may not have noticed the manifest's CRD yet: discovery
-// does not show a change of schema, and another replica of the server may have responded.
-// Each reads CRDs from a cache; see apiextensions-apiserver/pkg/apiserver/customresource_handler.go.
+// apply applies one object. It retries a refused custom resource whose CRD is in the manifest,
+// because the server may not have noticed that CRD yet. Waiting for discovery is not enough, since
+// discovery does not show schemas, and each replica of the server has its own cache of CRDs.
+// See apiextensions-apiserver/pkg/apiserver/customresource_handler.go.
 func (a *manifestApplier) apply(ctx context.Context, e *manifestEntry) (Object, error) {
 	mayLag := !a.dryRun && a.defines(e.kind)
 	for attempt := 1; ; attempt++ {
@@ -324,7 +334,7 @@ func (a *manifestApplier) send(ctx context.Context, e *manifestEntry) (Object, e
 	return e.resource.write(ctx, req, sent, a.options)
 }
 
-// hasUnownedDefaults reports whether the next apply would change an object. One that
+// hasUnownedDefaults reports whether the next apply would change an object. An object that
 // has only a name, as a Namespace often does, is created without managedFields. The
 // next apply then records an owner for its defaults, which makes a new resourceVersion.
 // See apimachinery/pkg/util/managedfields/internal/skipnonapplied.go.
@@ -333,8 +343,8 @@ func hasUnownedDefaults(applied Object) bool {
 	return !hasOwners && len(applied) > 3 // more than apiVersion, kind and metadata
 }
 
-// lacksNewNamespace reports whether err is for want of a namespace that the manifest creates.
-// The error is that of a Get, which apiserver/pkg/admission/plugin/namespace/lifecycle/admission.go passes on.
+// lacksNewNamespace reports whether err says that a namespace is missing which the manifest creates.
+// The message comes from a Get in apiserver/pkg/admission/plugin/namespace/lifecycle/admission.go.
 func (a *manifestApplier) lacksNewNamespace(e *manifestEntry, err error) bool {
 	_, inManifest := a.copies[idOf(Namespaces, Key{Name: e.key.Namespace})]
 	namesIt := strings.Contains(statusOf(err).Message, fmt.Sprintf("namespaces %q", e.key.Namespace))
@@ -426,21 +436,21 @@ func (c *Client) checkNamesAccepted(ctx context.Context, name string) error {
 	return err
 }
 
-// A stage says when an object is applied. Deletion goes the other way.
+// A stage says when an object is applied. Objects are deleted in the reverse order.
 type stage int
 
 const (
 	namespaceStage stage = iota
 	crdStage
-	accountStage // what permits or limits later objects, such as a pod or a binding
-	configStage  // what a pod needs when it starts
+	accountStage // objects that permit or limit later ones, as a quota limits a pod
+	configStage  // objects that a pod needs when it starts
 	mainStage
 	apiServiceStage // until its service is up, an APIService fails discovery for everybody
-	aggregatedStage // what one of the manifest's APIServices serves, and cannot be deleted without it
-	webhookStage    // what could refuse other objects
+	aggregatedStage // objects that the manifest's APIServices serve, which must be deleted first
+	webhookStage    // webhooks and policies, which could refuse other objects
 )
 
-// stageOf takes the groups that the manifest's APIServices serve.
+// stageOf returns a kind's stage. Aggregated has the groups that the manifest's APIServices serve.
 func stageOf(k Kind, aggregated map[string]bool) stage {
 	isAny := func(kinds ...Kind) bool { return slices.ContainsFunc(kinds, k.is) }
 	switch {
@@ -478,9 +488,9 @@ func sortByStage(entries []*manifestEntry) {
 
 // A manifestEntry is one object of a manifest, checked and ready to send.
 type manifestEntry struct {
-	index    int    // among the caller's objects
-	object   Object // a copy
-	kind     Kind   // without a Plural until it is found
+	index    int    // in the caller's slice
+	object   Object // a deep copy of the caller's object
+	kind     Kind   // its Plural is empty until setKind is called
 	key      Key
 	resource Resource[Object]
 }
@@ -518,7 +528,7 @@ func (e *manifestEntry) read(obj Object) (err error) {
 	return nil
 }
 
-// setKind settles where the object is served, and in which namespace.
+// setKind sets the entry's resource and namespace, now that its kind is known.
 func (e *manifestEntry) setKind(c *Client, kind Kind) error {
 	if !kind.Namespaced {
 		e.key.Namespace = ""
@@ -546,7 +556,7 @@ func (e *manifestEntry) delete(ctx context.Context, kinds *kindFinder, opts []Op
 type kindFinder struct {
 	client *Client
 	*discovery
-	defined []APIResource   // by the manifest's CRDs
+	defined []APIResource   // the kinds that the manifest's CRDs define
 	asked   map[string]bool // the paths of the group versions that were asked directly
 }
 
@@ -554,7 +564,7 @@ func (c *Client) newKindFinder() *kindFinder {
 	return &kindFinder{client: c, asked: map[string]bool{}}
 }
 
-// plan returns an entry for each object, with the kind that resolve sets, in the order of applying.
+// plan returns an entry for each object, in the order of applying. It calls resolve to set each entry's kind.
 func (f *kindFinder) plan(ctx context.Context, objects []Object, resolve func(context.Context, *manifestEntry) error) (entries []*manifestEntry, err error) {
 	if len(objects) == 0 {
 		return nil, nil
@@ -605,8 +615,9 @@ func (f *kindFinder) resolve(ctx context.Context, e *manifestEntry) error {
 	return e.setKind(f.client, kind)
 }
 
-// resolveAnyVersion sets the kind of an entry that is to be deleted, since objects outlive the version
-// that they were written in. It leaves a kind that is not served, unless its group could not be read.
+// resolveAnyVersion sets the kind of an entry that is to be deleted. Any version will do, since
+// an object outlives the version that it was written in. If the kind is not served, the entry stays
+// as it is. That is an error only if discovery failed for the kind's group.
 func (f *kindFinder) resolveAnyVersion(ctx context.Context, e *manifestEntry) error {
 	kind, ok, err := f.find(ctx, e.kind)
 	if err != nil {
@@ -629,8 +640,8 @@ func (f *kindFinder) notServed(k Kind) error {
 	return notServedError(message)
 }
 
-// find returns the resource of k's Group, Version and Name. If discovery lacks it, find
-// asks the group itself, since discovery can be behind and omits groups that fail.
+// find returns the resource of k's Group, Version and Name. If discovery lacks the resource,
+// find asks the group itself, since discovery can be behind and omits groups that fail.
 func (f *kindFinder) find(ctx context.Context, k Kind) (found Kind, ok bool, err error) {
 	path := groupPath(k)
 	found, ok = findResource(f.resources, k)

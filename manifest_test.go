@@ -90,8 +90,9 @@ func TestParseManifestLimits(t *testing.T) {
 	nested := func(depth int) string { return "YAv: " + strings.Repeat("[", depth-1) + strings.Repeat("]", depth-1) }
 	check(t, errOf(kube.ParseManifest([]byte(expandManifest(nested(200))))))
 	for text, want := range map[string]string{
-		nested(201):           "nested more than 200 deep",
-		"YA" + aliasBomb("x"): "aliases add more than 1000000 values",
+		nested(201): "nested more than 200 deep",
+		"YAv: [" + strings.Repeat("0,", 3_000_000) + "]": "more than 3000000 values",
+		"YA" + aliasBomb("x"):                            "aliases add more than 1000000 values",
 		// Each document stays under the limit, but together they pass it.
 		strings.Repeat("---\nYAa: &a "+strings.Repeat("x", 1<<16)+"\nb: ["+strings.Repeat("*a,", 600)+"]\n", 2): "document 2, line 10: aliases add more than",
 	} {
