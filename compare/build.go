@@ -34,7 +34,9 @@ func goBuild(dir, out string, env ...string) {
 func buildFor(rows []row) {
 	var programs []string
 	for _, t := range tasksOf(rows) {
-		programs = append(programs, t.program)
+		if t.program != "" {
+			programs = append(programs, t.program)
+		}
 	}
 	if slices.Contains(rowNames(rows), binaryRow) {
 		programs = append(programs, "listcache", "bare")
@@ -42,7 +44,11 @@ func buildFor(rows []row) {
 	slices.Sort(programs)
 	for _, program := range slices.Compact(programs) {
 		log.Printf("building %s", program)
-		goBuild(filepath.Join("clients", program), programPath(program))
+		dir := filepath.Join("clients", program)
+		if program == "operator" {
+			dir = "../examples/operator"
+		}
+		goBuild(dir, programPath(program))
 	}
 }
 

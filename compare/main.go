@@ -4,6 +4,7 @@
 //	go run .                     # everything
 //	go run . -rows 'list|cache'  # two rows; -help names them all
 //	go run . -rows 'write-.*'    # Update, Apply and Create
+//	go run . -rows 'operator.*'  # beside controller-runtime
 //
 // Seeding takes minutes. To measure again and again, keep a server running:
 //
@@ -22,8 +23,8 @@ import (
 )
 
 func main() {
-	pods := flag.Int("pods", 10_000, "how many pods to list; there are a fifth as many custom resources, Gets, writes and watch events")
-	runs := flag.Int("runs", 9, "how many runs each median is taken from; writes, watches and delays are measured once")
+	pods := flag.Int("pods", 10_000, "how many pods to list; there are a fifth as many custom resources, Gets, writes and watch events; the other sizes follow it too")
+	runs := flag.Int("runs", 9, "how many runs each median is taken from; operators and manifests get at most three, and writes, watches and delays are measured once")
 	pattern := flag.String("rows", ".*", "a regular expression for the whole names of the rows to run, of: "+strings.Join(rowNames(allRows(*pods)), " "))
 	keep := flag.String("keep", "", "measure nothing, but keep a seeded server running and describe it in this `file`")
 	reuse := flag.String("reuse", "", "use the server that -keep described in this `file`")

@@ -24,7 +24,9 @@ func (s *server) measure(tasks []task, runs int) map[task]figures {
 	relay := startDelayRelay(s.address(), 20*time.Millisecond)
 	defer func() { _ = relay.Close() }()
 	urls := map[bool]string{false: s.URL, true: "https://" + relay.Addr().String()}
-	samples := map[task][]figures{}
+	slow := slices.DeleteFunc(slices.Clone(tasks), func(t task) bool { return !t.setsUp() })
+	tasks = slices.DeleteFunc(slices.Clone(tasks), task.setsUp)
+	samples := s.measureWithSetUp(slow, urls, min(runs, 3))
 	watches := slices.DeleteFunc(slices.Clone(tasks), func(t task) bool { return t.name != "watch" })
 	writers := slices.DeleteFunc(slices.Clone(tasks), func(t task) bool { return !t.writes() })
 	turns, random := slices.DeleteFunc(slices.Clone(tasks), task.writes), rand.New(rand.NewPCG(1, 1))
@@ -53,6 +55,25 @@ func (s *server) measure(tasks []task, runs int) map[task]figures {
 		results[t] = medians(all)
 	}
 	return results
+}
+
+// measureWithSetUp has the tasks of operators and manifests take turns.
+func (s *server) measureWithSetUp(tasks []task, urls map[bool]string, runs int) map[task][]figures {
+	samples, random := map[task][]figures{}, rand.New(rand.NewPCG(1, 1))
+	for range runs {
+		for _, i := range random.Perm(len(tasks)) {
+			switch t := tasks[i]; t.name {
+			case "manifest-parse", "manifest-apply":
+				samples[t] = append(samples[t], s.measureBundle(t))
+			case "operator-first": // its restart is the next task of the same client
+				log.Printf("%s by %s", t.work, t.client)
+				next := tasks[i+1+slices.IndexFunc(tasks[i+1:], func(next task) bool { return next.client == t.client })]
+				first, restart := s.measureOperator(t, urls[t.delayed])
+				samples[t], samples[next] = append(samples[t], first), append(samples[next], restart)
+			}
+		}
+	}
+	return samples
 }
 
 // measureWatches has three processes of each task watch the same writes, because
@@ -149,7 +170,7 @@ type process struct {
 
 func (s *server) start(t task, url string) process {
 	cmd := exec.Command(programPath(t.program), t.name, t.data.namespace(), strconv.Itoa(t.count))
-	cmd.Env = []string{"KUBECONFIG=" + s.kubeconfig(url), "SERVER=" + url, "TOKEN=" + s.Token, "CA=" + string(s.CA)}
+	cmd.Env = []string{"KUBECONFIG=" + s.kubeconfig(url), "SERVER=" + url, "TOKEN=" + s.Token, "CA=" + string(s.CA), "BUNDLE=" + s.bundlePath()}
 	if t.lowGOGC {
 		cmd.Env = append(cmd.Env, "GOGC=25")
 	}

@@ -32,7 +32,7 @@ func printWork(tasks []task, results map[task]figures) {
 func printWrites(tasks []task, results map[task]figures) {
 	out := table{header: "| Work | Client | CPU | Wall | Server's CPU | Requests |\n|---|---|--:|--:|--:|--:|"}
 	for _, t := range tasks {
-		if f := results[t]; t.writes() {
+		if f := results[t]; f["requests"] > 0 {
 			out.line(t.work, t.client, f.seconds("cpu"), f.seconds("wall"), f.seconds("server"), f.format("requests", "%.0f", 1))
 		}
 	}

@@ -10,7 +10,7 @@ import (
 // A task is one run of a program in clients/.
 type task struct {
 	work, client  string // for the tables
-	program, name string
+	program, name string // there is no program for kubectl
 	data          dataset
 	count         int  // of the objects or events that the program must see
 	delayed       bool // go through the relay
@@ -50,6 +50,9 @@ func (t task) by(client, program, name string) task {
 
 func (t task) writes() bool { return strings.HasPrefix(t.name, "write-") }
 
+// setsUp reports whether a task has no dataset, because it creates and deletes its own objects.
+func (t task) setsUp() bool { return t.data == dataset{} }
+
 func over(format string, data dataset) task {
 	return task{work: fmt.Sprintf(format, data.count), data: data, count: data.count}
 }
@@ -57,7 +60,8 @@ func over(format string, data dataset) task {
 // allRows returns the rows for a benchmark whose large list has that many pods.
 func allRows(pods int) []row {
 	many, few := dataset{"pods", pods}, dataset{"pods", pods / 10}
-	return slices.Concat(listRows(many, few), cacheRows(many, few), requestRows(pods/5), writeRows(pods/5), []row{delayRow(many, few)}, []row{{name: binaryRow}, {name: footprintRow}})
+	return slices.Concat(listRows(many, few), cacheRows(many, few), requestRows(pods/5), writeRows(pods/5), []row{delayRow(many, few)},
+		operatorRows(pods*7/200), bundleRows(max(pods/1200, 1)), []row{{name: binaryRow}, {name: footprintRow}})
 }
 
 // sideBySide returns the ratios of the usual figures of a list.

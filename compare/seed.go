@@ -8,6 +8,7 @@ import (
 	"log"
 	"maps"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -55,7 +56,7 @@ func readObject(path string) (obj kube.Object) {
 // on the namespace marks a dataset as complete.
 func (s *server) seedFor(tasks []task) {
 	ctx := context.Background()
-	for _, t := range tasks {
+	for _, t := range slices.DeleteFunc(slices.Clone(tasks), task.setsUp) {
 		name, namespaces := t.data.namespace(), kube.For[kube.Object](s.client, kube.Namespaces)
 		if work.Must(namespaces.WithName(name).Apply(ctx, "compare", kube.Object{})).Meta().Labels["seeded"] == "" {
 			s.seed(ctx, t.data)

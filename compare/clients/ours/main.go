@@ -25,6 +25,8 @@ func run(task *work.Task) (seen int, held any) {
 	switch task.Name {
 	case "list-custom":
 		seen = small.Running(work.Must(pods.List(ctx))...)
+	case "manifest-parse", "manifest-apply":
+		seen = manifest(ctx, task)
 	case "all":
 		for p, err := range pods.All(ctx) {
 			seen += small.Running(work.Must(p, err))

@@ -46,6 +46,8 @@ func run(task *work.Task) (seen int, held any) {
 		}
 	case "list-custom":
 		seen = listWidgets(ctx, task, config)
+	case "manifest-parse":
+		seen = len(parseBundle())
 	case "get":
 		for range task.Count {
 			seen += running(work.Must(pods.Get(ctx, work.PodName(0), metav1.GetOptions{})))

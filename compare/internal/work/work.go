@@ -59,7 +59,7 @@ func (t *Task) Ready() {
 func (t *Task) Done() {
 	t.done = true
 	fmt.Println("cpu", (cpuTime() - t.cpuBefore).Seconds())
-	fmt.Println("peak", peakMemory())
+	fmt.Println("peak", PeakMemory(os.Getpid()))
 }
 
 // TimeReads prints the seconds and the allocations that one call of read takes.
@@ -111,9 +111,10 @@ func cpuTime() time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-// peakMemory does not use getrusage, whose figure starts at the parent's.
-func peakMemory() int {
-	_, rest, _ := strings.Cut(string(Must(os.ReadFile("/proc/self/status"))), "VmHWM:")
+// PeakMemory returns the most bytes that a process has had in memory. It does not use
+// getrusage, whose figure starts at the parent's.
+func PeakMemory(pid int) int {
+	_, rest, _ := strings.Cut(string(Must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)))), "VmHWM:")
 	return Must(strconv.Atoi(strings.Fields(rest)[0])) << 10
 }
 
