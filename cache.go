@@ -11,15 +11,15 @@ import (
 	"time"
 )
 
-// This file has Cache and Index, and the store behind them, which takes in the batches of a
-// watch and passes them on to any Reconcile that listens.
+// This file has Cache and Index, and the store behind them. A watch gives the store its
+// changes in batches. The store applies each batch, and then tells any Reconcile that listens.
 
 // Cache is a local copy of a [Resource], kept current by a watch. Make one with
 // [NewCache]. It is safe for concurrent use.
 //
-// It stores the fields that T declares, as JSON, and decodes them for each read,
-// so a caller may change what it gets. It is empty until it has synced, and keeps
-// its last state while the server is away and after Run has returned.
+// The cache stores the fields that T declares, as JSON, and decodes them for each read,
+// so you may change the objects that you get. The cache is empty until it has synced.
+// It keeps its last state while the server is unreachable, and after Run has returned.
 type Cache[T any] struct {
 	resource Resource[T]
 	store    *store
@@ -27,7 +27,7 @@ type Cache[T any] struct {
 
 // StaleError says why a [Cache] may be behind the server.
 type StaleError struct {
-	Since time.Time
+	Since time.Time // when the cache lost its connection or, before the first sync, was made
 	Err   error
 }
 
@@ -48,8 +48,8 @@ func NewCache[T any](r Resource[T], opts *WatchOptions) *Cache[T] {
 	return &Cache[T]{r, s}
 }
 
-// Run keeps the cache current. It blocks, and returns the error that ends the
-// watch, which normally is the cause of ctx. A cache runs only once.
+// Run keeps the cache current until ctx ends or the watch has a permanent error. It
+// returns [context.Cause] of ctx, or that error. Run can be called only once.
 //
 // If a filter or an index's function panics, so does Run. WaitSynced and Err then
 // return the panic as an error.
@@ -64,7 +64,7 @@ func (c *Cache[T]) WaitSynced(ctx context.Context) error {
 	return c.store.waitSynced(ctx)
 }
 
-// Err returns nil while the cache is synced and connected, and else a [*StaleError].
+// Err returns nil while the cache is synced and connected, and a [*StaleError] otherwise.
 func (c *Cache[T]) Err() error {
 	return c.store.err()
 }
@@ -107,16 +107,16 @@ type Index[T any] struct {
 
 	// The store's mu guards these.
 	keys   map[string]*keySet // by value
-	values map[Key][]string   // the reverse, to remove a key without decoding its old state
+	values map[Key][]string   // by key, so that removing a key needs no decoding of the old object
 }
 
-// Index adds an index, before or after Run, which lasts as long as the cache. The
-// function returns the values under which an object is found: none, one or several.
-// It is called once for each state of an object, and the cache waits for it. It may
-// read the cache, but must not call Index.
+// Index adds an index that lasts as long as the cache. You may call it before or after
+// Run. The function returns the values under which an object is found: none, one or several.
+// The cache calls the function once for each version of an object, and waits for it.
+// The function may read the cache, but must not call Index.
 //
-// The index changes in the same step as the cache. It spans the cache's namespaces,
-// so a value that names a namespaced object should include the namespace.
+// The index and the cache change atomically. The index covers all of the cache's
+// namespaces, so a value that names a namespaced object should include its namespace.
 func (c *Cache[T]) Index(values func(T) []string) *Index[T] {
 	x := &Index[T]{cache: c, keys: map[string]*keySet{}, values: map[Key][]string{}}
 	c.store.addIndex(func(changes []change) (commit func()) {
@@ -192,7 +192,7 @@ type store struct {
 	entries  map[Key]*entry // what readers see: nil until the first sync, then incoming
 	readable int            // how many of incoming decode into T
 	changed  chan struct{}  // nil while nobody waits
-	outage   outage         // why the cache may be behind; once run has returned, its error
+	outage   outage         // why the cache may be behind, or the error that run returned
 }
 
 // An indexer computes what changes mean for one index. The store calls commit
@@ -281,8 +281,8 @@ func (s *store) setOutage(o outage) {
 	s.outage = o
 }
 
-// listen has the watch's goroutine call listener with each batch after the first
-// sync, once readers can see the batch. No call is under way when stop returns.
+// listen registers a listener. After the first sync, the watch's goroutine calls the listener
+// with each batch, once readers can see that batch. When stop returns, no call is running.
 func (s *store) listen(listener func(batch)) (stop func()) {
 	s.notifying.Lock()
 	defer s.notifying.Unlock()
@@ -381,7 +381,7 @@ func entriesOf(all map[Key]*entry, keys []Key) []*entry {
 	return entries
 }
 
-// addIndex fills a new index, and has the store update it from then on. Nobody can
+// addIndex fills a new index, and registers the index for later changes. Nobody can
 // read the index yet, so the first commit does not need mu.
 func (s *store) addIndex(prepare indexer) {
 	s.writing.Lock()
@@ -397,8 +397,8 @@ type keySet struct {
 	peak int // the most keys that the map has held
 }
 
-// remove replaces a map that has become mostly empty, since Go never shrinks a map, and
-// ranging over one costs as much as its peak.
+// remove deletes a key, and copies the map once the map is mostly empty. Go never shrinks
+// a map, so ranging over one takes as long as when it was fullest.
 func (s *keySet) remove(key Key) {
 	s.peak = max(s.peak, len(s.keys))
 	delete(s.keys, key)

@@ -78,7 +78,7 @@ func ExampleResource_Update() {
 	}
 	defer c.Close()
 
-	// The container keeps its ports, its probes and all else that is not declared.
+	// The container keeps its ports, its probes and all other fields that are not declared.
 	_, err = kube.For[Deployment](c, kube.Deployments).Update(context.Background(), "web", func(d *Deployment) error {
 		d.Spec.Template.Spec.Containers[0].Image = "web:2"
 		return nil

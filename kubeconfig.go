@@ -26,16 +26,16 @@ func Connect() (*Client, error) {
 	return NewClient(config)
 }
 
-// LoadConfig returns the current context of the files that $KUBECONFIG lists or,
-// if that is not set, of ~/.kube/config. If those are missing or empty it returns
-// [InClusterConfig]. There is no default address.
+// LoadConfig returns the Config for the current context of your kubeconfig. It reads
+// the files that $KUBECONFIG lists, or ~/.kube/config if that variable is not set. If the
+// files are missing or empty, it returns [InClusterConfig]. It never guesses an address.
 //
 // A home folder that cannot be entered, as is common in a pod, counts as having no
 // kubeconfig. On Windows, the home folder is the first of %HOME%, %HOMEDRIVE%%HOMEPATH%
 // and %USERPROFILE% that has a kubeconfig.
 //
-// A kubeconfig can name programs to run and files to send to a server. Treat one
-// from elsewhere as you would a script; see [Config.ForbidExec].
+// A kubeconfig can name programs to run and files to send to a server. Treat someone
+// else's kubeconfig as you would their script; see [Config.ForbidExec].
 func LoadConfig() (*Config, error) {
 	config, err := LoadKubeconfig("")
 	if !errors.Is(err, errNoKubeconfig) {
@@ -48,11 +48,12 @@ func LoadConfig() (*Config, error) {
 	return config, nil
 }
 
-// LoadKubeconfig returns a context from kubeconfig files, or the current context
-// if contextName is empty. The files merge as for kubectl: missing ones are
-// skipped, and the first to define a name or the current context wins. Empty paths,
-// as from a flag that is not set, are ignored. If there is no other path, it reads
-// the same files as [LoadConfig].
+// LoadKubeconfig returns the Config for a context in kubeconfig files, or for the current
+// context if contextName is empty. It merges the files as kubectl does: missing files are
+// skipped, and the first file to define a name or the current context wins.
+//
+// It ignores empty paths, so you can pass the value of a flag that may not be set.
+// Without any other path, it reads the same files as [LoadConfig].
 func LoadKubeconfig(contextName string, paths ...string) (*Config, error) {
 	merged, where, err := readKubeconfigs(paths)
 	if err != nil {
@@ -67,7 +68,7 @@ func LoadKubeconfig(contextName string, paths ...string) (*Config, error) {
 
 // Contexts returns the sorted names of the contexts in kubeconfig files, and the
 // current context, which is empty if none is set. It reads and merges the same
-// files as [LoadKubeconfig], and it is an error if all are missing or empty.
+// files as [LoadKubeconfig], and fails if all of them are missing or empty.
 func Contexts(paths ...string) (names []string, current string, err error) {
 	merged, _, err := readKubeconfigs(paths)
 	if err != nil {
@@ -92,7 +93,7 @@ func ParseKubeconfig(contextName string, data []byte) (config *Config, err error
 
 var errNoKubeconfig = errors.New("no kubeconfig")
 
-// readKubeconfigs merges the files, or else the default ones. It also describes them for errors.
+// readKubeconfigs merges the given files, or else the default files. The result where names them for errors.
 func readKubeconfigs(paths []string) (merged *kubeconfig, where string, err error) {
 	paths = slices.DeleteFunc(slices.Clone(paths), func(path string) bool { return path == "" })
 	where = strings.Join(paths, ", ")
@@ -118,7 +119,7 @@ func readKubeconfigs(paths []string) (merged *kubeconfig, where string, err erro
 func defaultKubeconfigs() (paths []string, where string) {
 	switch list := os.Getenv("KUBECONFIG"); {
 	case looksLikeContent(list):
-		return []string{list}, "$KUBECONFIG" // its pieces between colons might look like paths
+		return []string{list}, "$KUBECONFIG" // not split, or an error might quote a piece of a secret
 	case list != "":
 		return filepath.SplitList(list), "$KUBECONFIG (" + list + ")"
 	}
@@ -177,7 +178,7 @@ type kubeconfig struct {
 
 // A definition is a named cluster, context or user, and where it is defined.
 type definition struct {
-	file    string // absolute; empty if there is none
+	file    string // an absolute path, or empty for ParseKubeconfig
 	line    int
 	cluster clusterFields
 	context contextFields

@@ -56,11 +56,11 @@ func NewOwnerReference(kind Kind, owner ObjectMeta) (OwnerReference, error) {
 	return OwnerReference{APIVersion: kind.APIVersion(), Kind: kind.Name, Name: owner.Name, UID: owner.UID}, nil
 }
 
-// Object is a whole object of any kind. Decoded, it holds map[string]any, []any,
-// string, bool, nil, and [encoding/json.Number] so that numbers stay exact.
+// Object is a whole object of any kind. After decoding, its values are of the types
+// map[string]any, []any, string, bool and [encoding/json.Number], or nil. Numbers stay exact.
 type Object map[string]any
 
-// UnmarshalJSON replaces o by a JSON object.
+// UnmarshalJSON replaces the content of o with the JSON object in data.
 func (o *Object) UnmarshalJSON(data []byte) error {
 	tree, err := parseTree(data)
 	if err != nil || tree == nil {
@@ -108,7 +108,7 @@ func (o Object) GetBool(path ...string) bool {
 	return value == true
 }
 
-// GetInt returns the integer at path, and whether there is one that fits.
+// GetInt returns the integer at path, and whether there is one that fits in an int64.
 func (o Object) GetInt(path ...string) (int64, bool) {
 	value, _ := o.Get(path...)
 	var n int64
@@ -118,10 +118,10 @@ func (o Object) GetInt(path ...string) (int64, bool) {
 	return n, true
 }
 
-// Set stores value under a path of keys, and creates the objects on the way that
-// are missing or null. It stores a copy, in the form that decoding would give. It
-// changes nothing if value does not encode, or if the path leads through a value
-// that is no JSON object.
+// Set stores value under a path of keys, and creates any parent objects that are
+// missing or null. It stores a copy of value, in the form that decoding would give. It
+// returns an error and changes nothing if value cannot be encoded as JSON, or if a
+// parent is not a JSON object.
 func (o Object) Set(value any, path ...string) error {
 	if len(path) == 0 {
 		return errors.New("kube: Set needs a path")
@@ -133,8 +133,8 @@ func (o Object) Set(value any, path ...string) error {
 	return setMember(o, path, 0, tree)
 }
 
-// Delete removes the value under a path of keys, if there is one. The objects on the
-// way stay, even if they become empty.
+// Delete removes the value under a path of keys, if there is one. The parent objects
+// stay, even if they become empty.
 func (o Object) Delete(path ...string) {
 	if len(path) == 0 {
 		return
@@ -149,7 +149,7 @@ func (o Object) Delete(path ...string) {
 		Object(child).Delete(rest...)
 	case Object:
 		child.Delete(rest...)
-	default: // as in Set, a Go value such as an ObjectMeta gives way to its decoded form
+	default: // as in Set, a Go value such as an ObjectMeta is replaced by its decoded form
 		decoded, _ := toObject(child)
 		if _, found := decoded.Get(rest...); found {
 			decoded.Delete(rest...)
@@ -179,10 +179,10 @@ type Condition struct {
 // SetCondition adds c to conditions, or replaces the condition of the same Type,
 // and reports whether that changed anything.
 //
-// LastTransitionTime moves only when Status changes, so an operator that sets the
-// same condition on every run has nothing to write. It moves to the present, unless
-// c brings a new time. The Message is cut to 32,768 characters, since the standard
-// schema refuses a longer one.
+// LastTransitionTime changes only when Status does, so an operator that sets the
+// same condition on every run has nothing to write. The new time is now, unless
+// c has a time of its own. The Message is cut to 32,768 characters, since the
+// standard schema refuses a longer one.
 func SetCondition(conditions *[]Condition, c Condition) (changed bool) {
 	message := []rune(c.Message)
 	c.Message = string(message[:min(len(message), 32768)])

@@ -29,7 +29,7 @@ func parseYAML(data []byte) (*yamlValue, error) {
 }
 
 // A yamlParser reads YAML in the dialect that kubectl reads: YAML 1.1, of which
-// JSON is a part. After the first error it acts as if the text had ended. Its
+// JSON is a part. After its first error, the parser acts as if the text had ended. Its
 // errors quote nothing, since any text in a kubeconfig or a manifest may be a secret.
 type yamlParser struct {
 	src     string // with line feeds as the only line breaks
@@ -43,7 +43,7 @@ type yamlParser struct {
 	total   yamlSize // of all values so far, with aliases expanded
 	aliased yamlSize // the part of total that aliases added
 
-	// These last for one document.
+	// These are reset for each document.
 	anchors map[string]anchor
 	handles map[string]string // tag handle to prefix
 }
@@ -104,7 +104,7 @@ func (p *yamlParser) nextDocument() (*yamlValue, error) {
 		p.pos += 3
 	}
 	if !p.atDocumentEnd() && p.char(0) != '%' {
-		p.fail("expected --- before the next document") // kubectl would drop the document silently
+		p.fail("expected --- before the next document") // kubectl would silently ignore the document
 	}
 	return root, p.err
 }
@@ -113,7 +113,7 @@ func (p *yamlParser) document() *yamlValue {
 	p.anchors, p.handles = map[string]anchor{}, map[string]string{"!": "!", "!!": standardTag}
 	p.directives()
 	p.checkCharacters()
-	// Looking for a block collection costs the length of the line, which may hold many JSON objects.
+	// Bypass block for JSON. It scans the whole line, which is slow if the line has many objects.
 	p.skipBlank()
 	if p.char(0) == '{' {
 		return p.applyProperties(p.inline(-1, false), properties{})
@@ -174,7 +174,7 @@ func (p *yamlParser) failAt(pos int, cause string) {
 }
 
 // hint names a mistake that is hard to see. It looks at the line of pos and the two
-// before, since the parser may have taken the mistake for the start of a string.
+// lines before, since the parser may have taken the mistake for the start of a string.
 func (p *yamlParser) hint(pos int) string {
 	start := pos
 	for range 3 {
@@ -720,11 +720,11 @@ func (p *yamlParser) blockScalar(parent int) *yamlValue {
 	return v
 }
 
-// breakAhead counts the line break at the end of the current line. The last line may have none.
+// breakAhead returns 1 if a line break follows, and 0 at the end of the text.
 func (p *yamlParser) breakAhead() int { return min(1, len(p.src)-p.pos) }
 
 // blockHeader reads what follows | or >. Chomping is '+' to keep the final line breaks,
-// '-' to drop them, and 0 to keep one. The indent is 0 unless the header gives it.
+// '-' to remove them, and 0 to keep one. The indent is 0 unless the header gives it.
 func (p *yamlParser) blockHeader(parent int) (chomping byte, indent int) {
 	for p.pos++; ; p.pos++ {
 		switch c := p.char(0); {

@@ -108,7 +108,7 @@ func (v *yamlValue) resolvePlain() {
 	}
 }
 
-// parseYAMLNumber returns a number as JSON spells it, or "" if text is no number.
+// parseYAMLNumber returns a number as JSON spells it, or "" if text is not a number.
 func parseYAMLNumber(text string) (number string, isFloat bool) {
 	if !consistsOf(text[:1], digits+"+-.") {
 		return "", false
@@ -188,7 +188,7 @@ func (v *yamlValue) toJSON() ([]byte, error) {
 
 // decode stores the value in to, and matches struct fields by their yaml tags. It never
 // converts between types. Keys are case-sensitive, and unknown keys are ignored.
-// Errors call the value name.
+// Errors refer to the value as name.
 func (v *yamlValue) decode(name string, to reflect.Value) error {
 	want := mapKind
 	switch kind := to.Kind(); {
@@ -266,7 +266,7 @@ func (v *yamlValue) decodeMembers(to reflect.Value) error {
 func valueOf[T any](p *T) reflect.Value { return reflect.ValueOf(p).Elem() }
 
 // yamlToJSON converts the output of a credential plugin. plugin.go finds this method
-// through an interface, so that neither family needs the other.
+// through an interface, so that plugin.go still builds if the YAML files are deleted.
 func (*ExecPlugin) yamlToJSON(output []byte) ([]byte, error) {
 	root, err := parseYAML(output)
 	if err != nil {

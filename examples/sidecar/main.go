@@ -1,5 +1,5 @@
 // Sidecar keeps a folder in step with the ConfigMaps that match a selector, as
-// one file NAME_KEY for each key. It answers /healthz with 200 while the files are
+// one file NAME_KEY for each key. Its /healthz responds with 200 while the files are
 // current. It needs permission to list and watch ConfigMaps.
 //
 //	go run ./examples/sidecar -selector dashboards=yes -dir dashboards
