@@ -185,7 +185,8 @@ type request struct {
 	ref                 Ref // what the path names; zero if that is not a resource
 	query               url.Values
 	body                []byte
-	accept, contentType string // JSON if empty
+	accept, contentType string               // JSON if empty
+	transcode           func(*http.Response) // turns the body into JSON; nil if only JSON is accepted
 
 	stream      bool     // the timeout covers only the wait for the headers
 	once        bool     // the caller does its own retrying
@@ -259,6 +260,9 @@ func (c *Client) attempt(ctx context.Context, r *request) (io.ReadCloser, error)
 	resp, err := c.send(r, req)
 	if err != nil {
 		return nil, err
+	}
+	if r.transcode != nil {
+		r.transcode(resp)
 	}
 	if resp.StatusCode/100 != 2 {
 		return nil, c.auth.explain(r.responseError(resp))

@@ -23,9 +23,10 @@ const (
 )
 
 var (
-	errTooLarge  = errors.New("an object is larger than 64 MiB")
-	errTooDeep   = errors.New("JSON is nested more than 10,000 deep")
-	errMalformed = errors.New("malformed JSON")
+	errTooLarge   = errors.New("an object is larger than 64 MiB")
+	errTooDeep    = errors.New("JSON is nested more than 10,000 deep")
+	errMalformed  = errors.New("malformed JSON")
+	errUnreadable = errors.New("unreadable watch event")
 )
 
 // A readError is a failure of the scanner's source, rather than a fault in the JSON.

@@ -441,7 +441,16 @@ func (s scope) collection(namespace, partialKind string, query url.Values) *requ
 	if s.shape.metadataOnly() && !s.wholeObjects && s.kind.Name != "" {
 		req.accept = "application/json;as=" + partialKind + ";g=meta.k8s.io;v=v1,application/json"
 	}
+	if c, ok := any(s.client).(protobufClient); ok {
+		c.acceptProtobuf(s, req)
+	}
 	return req
+}
+
+// A protobufClient is a *Client in a package that has protobuf.go. Going through this
+// interface lets users delete that file.
+type protobufClient interface {
+	acceptProtobuf(scope, *request)
 }
 
 // A scratch is the memory for reading one response. A client keeps a pool of them.
@@ -482,13 +491,11 @@ func (r Resource[T]) fetch(ctx context.Context, req *request, verify func([]byte
 func (r Resource[T]) parse(body []byte) (T, error) { return r.parseWith(&scratch{}, body) }
 
 func (r Resource[T]) parseWith(space *scratch, body []byte) (obj T, err error) {
-	p := r.pruner()
-	p.pruned = space.pruned
-	if err := p.readObject(body); err != nil {
-		return obj, fmt.Errorf("kube: reading a %s: %w", r.kind, err)
+	it, err := r.prune(space, body)
+	if err != nil {
+		return obj, err
 	}
-	space.pruned = p.pruned
-	return r.decode(p.item.key(), string(p.pruned))
+	return r.decode(it.key(), string(it.pruned))
 }
 
 // decode is the one place where JSON from the server becomes a T.

@@ -13,7 +13,6 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/url"
-	"reflect"
 	"slices"
 	"strconv"
 	"sync"
@@ -488,9 +487,9 @@ func (e *entry) sameAs(other *entry) bool {
 	if e.pruned == other.pruned {
 		return true
 	}
-	a, _ := parseTree([]byte(e.pruned)) // lists and watches order some keys differently
+	a, _ := parseTree([]byte(e.pruned)) // responses differ in the order of keys, and in how they write an absent value
 	b, _ := parseTree([]byte(other.pruned))
-	return reflect.DeepEqual(a, b)
+	return equalTrees(withoutEmpties(a), withoutEmpties(b))
 }
 
 // after returns the entry to keep when e follows an earlier entry, which may be nil. It keeps
@@ -565,8 +564,6 @@ type stream struct {
 	cancel  context.CancelFunc
 	retire  func() // replaces the pool of connections that the request was sent on
 }
-
-var errUnreadable = errors.New("unreadable watch event")
 
 // openStream asks the server for a stream of that length, in whole seconds. The timeout covers
 // the wait for the response headers.

@@ -37,6 +37,7 @@ var families = map[string]family{
 	"yaml":       {[]string{"yaml*"}, nil, []string{"parseYAML", "yamlValue.tree"}},
 	"kubeconfig": {[]string{"kubeconfig*"}, []string{"yaml", "plugin"}, []string{"Connect", "ParseKubeconfig", "oidcSession.fetch"}},
 	"fields":     {[]string{"fields*"}, nil, []string{"tableLine"}},
+	"protobuf":   {[]string{"protobuf*"}, []string{"fields"}, []string{"Client.acceptProtobuf", "transcoder.appendMembers"}},
 	"update":     {[]string{"update*"}, []string{"fields"}, []string{"Resource.Update", "Resource.AddFinalizer", "diffOps"}},
 	"cache":      {[]string{"cache*"}, []string{"watch"}, []string{"NewCache", "Cache.Run", "Cache.Index", "Index.Get"}},
 	"controller": {[]string{"controller*"}, []string{"cache"}, []string{"Resource.Handle", "Resource.Reconcile", "NewQueue"}},
