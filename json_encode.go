@@ -74,6 +74,7 @@ func dropNullTimestamps(tree any) {
 		switch {
 		case key == "creationTimestamp" && value == nil:
 			delete(members, key)
+		case members["op"] == "test": // a JSON patch compares this with what is stored
 		case key != "labels" && key != "annotations" && key != "data": // there a merge patch may mean the null
 			dropNullTimestamps(value)
 		}
@@ -210,4 +211,11 @@ func untaggedError(path string) error {
 func zeroTree(t reflect.Type) any {
 	tree, _ := toTree(reflect.New(t).Interface()) // if the zero value does not encode, nothing counts as zero
 	return tree
+}
+
+// zeroAsSent is zeroTree without the fields that have no json tag. The type t has the shape sh.
+func zeroAsSent(t reflect.Type, sh *shape) any {
+	zero := zeroTree(t)
+	_ = dropUntagged(sh, "", zero) // a zero gives no error
+	return zero
 }

@@ -99,15 +99,8 @@ func isUnset(part any, sh *shape) bool {
 	if !sh.isStruct() {
 		return isZero(part)
 	}
-	if part = withoutEmpties(part); part == nil {
-		return true
-	}
-	zero := zeroTree(sh.typ)
-	if equalTrees(part, withoutEmpties(zero)) {
-		return true
-	}
-	_ = dropUntagged(sh, "", zero) // as toBody does; a zero gives no error
-	return equalTrees(part, withoutEmpties(zero))
+	part = withoutEmpties(part)
+	return part == nil || equalTrees(part, withoutEmpties(zeroTree(sh.typ))) || equalTrees(part, withoutEmpties(zeroAsSent(sh.typ, sh)))
 }
 
 // isCopy reports whether obj was read and then lost its version. Its misdirected part has just come along.

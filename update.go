@@ -23,7 +23,8 @@ import (
 //
 // The function may edit the object in place, or assign a whole one. If the assigned object has
 // an older resourceVersion, the error is [ErrConflict] at once. To put an older object back on
-// purpose, clear its resourceVersion. Its status is then ignored, as is a zero status.
+// purpose, clear its resourceVersion. If the kind has a status subresource, the status of such
+// an object is ignored, and so is the zero status of an object with new metadata.
 //
 // Every field that T does not declare survives, also in the elements of a list that
 // change edits or moves. If Update cannot be sure which element is which, and undeclared
@@ -235,10 +236,14 @@ func (u updater[T]) edit(current *item) (e edit, err error) {
 		return e, u.get.refusal(ErrConflict, "Update's function assigned an object with resourceVersion %s, which would undo later writes; "+
 			"edit the object that the function is given", version)
 	}
+	kept := append(serverMetadata[:], "name")
 	if e.isWholeObject() {
 		e.ignored = u.r.unsetPaths(e.merged, view)
+		if u.r.subresource != "" { // a new status is no request to remove the labels or the finalizers
+			kept = append(kept, optionalMetadata[:]...)
+		}
 	}
-	e.restoreServerFields()
+	e.restore(kept)
 	return e, nil
 }
 
@@ -301,17 +306,17 @@ func (s scope) unsetPaths(obj, view partial) (paths []string) {
 		}
 	}
 	for _, key := range optionalMetadata {
-		if s.subresource == "status" && (isCopy(obj) || isZero(obj.get("metadata", key))) {
+		if s.subresource == "status" && isCopy(obj) {
 			paths = append(paths, JSONPointer("metadata", key))
 		}
 	}
 	return paths
 }
 
-// restoreServerFields puts back what the function cleared, but only the server can set. Without the UID,
-// a PUT would bring back a Lease or a Service that was deleted meanwhile. See AllowCreateOnUpdate in
-// pkg/registry/coordination/lease/strategy.go in Kubernetes (all versions).
-func (e edit) restoreServerFields() {
+// restore puts back the apiVersion, the kind and these keys of the metadata, if the function cleared them.
+// Without the UID, a PUT would bring back a Lease or a Service that was deleted meanwhile. See
+// AllowCreateOnUpdate in pkg/registry/coordination/lease/strategy.go in Kubernetes (all versions).
+func (e edit) restore(metadata []string) {
 	restore := func(to, from map[string]any, keys ...string) {
 		for _, key := range keys {
 			if value, has := from[key]; has && isZero(to[key]) {
@@ -322,7 +327,7 @@ func (e edit) restoreServerFields() {
 	if e.stored != nil {
 		meta := map[string]any{}
 		maps.Copy(meta, membersOf(e.merged["metadata"]))
-		restore(meta, membersOf(e.stored["metadata"]), serverMetadata[:]...)
+		restore(meta, membersOf(e.stored["metadata"]), metadata...)
 		restore(e.merged, e.stored, "apiVersion", "kind")
 		e.merged["metadata"] = meta
 	}
@@ -376,7 +381,7 @@ func (u updater[T]) request(e edit) (*request, error) {
 	case u.opts.byPut:
 		return u.r.objectRequest(http.MethodPut, e.merged, u.opts)
 	case e.merged.meta("name") != e.stored.meta("name"): // the server's refusal would not point at the function
-		return nil, u.get.refusal(ErrInvalid, "Update's function cleared or changed metadata.name; keep the name")
+		return nil, u.get.refusal(ErrInvalid, "Update's function changed metadata.name; to rename an object, create a new one")
 	}
 	guard := PatchOp{Op: "replace", Path: "/metadata/resourceVersion", Value: e.stored.meta("resourceVersion")}
 	ops := append(diffOps("", map[string]any(e.stored), map[string]any(e.merged)), guard)

@@ -105,6 +105,9 @@ func (m *merger) hasUndeclared(sh *shape, path string, stored, view any) bool {
 			f, declared := sh.member([]byte(key))
 			seen, shown := members[keyAsSpelled(sh, key, members)]
 			at := path + JSONPointer(key)
+			if value == nil && m.builtIn { // there a null is an absent field
+				continue
+			}
 			// A field that the view does not show is a zero that an omit tag hides.
 			if !shown && (!declared || !sh.isStruct() || m.table.zeroMatters(at)) || m.hasUndeclared(f.shape, at, value, seen) {
 				return true
@@ -137,11 +140,12 @@ func (m *merger) mergeElements(sh *shape, path string, stored, before, after []a
 		}
 		before = nil
 	}
-	origin, problem := matchElements(stored, before, after, func(old int) bool {
+	origin, certain := matchElements(stored, before, after, func(old int) bool {
 		return m.hasUndeclared(sh, path+"/"+strconv.Itoa(old), stored[old], before[old])
 	})
-	if problem != "" {
-		return nil, lossyError(path, problem)
+	if !certain {
+		return nil, lossyError(path, "changed so that it is not certain which element is which; "+
+			"declare a key such as name, or all the fields, or change one element at a time")
 	}
 	merged := make([]any, len(after))
 	for i, old := range origin {
@@ -207,12 +211,12 @@ type matching struct {
 	kept          []bool // for each element before, whether it is an origin
 }
 
-// matchElements returns the origin of each element after an edit. If a wrong origin could lose
-// undeclared fields, or give them to another element, it returns the problem instead.
-func matchElements(stored, before, after []any, hasUndeclared func(old int) bool) (origin []int, problem string) {
+// matchElements returns the origin of each element after an edit, and whether
+// that is certain wherever undeclared fields are at stake.
+func matchElements(stored, before, after []any, hasUndeclared func(old int) bool) (origin []int, certain bool) {
 	origin = slices.Repeat([]int{-1}, len(after))
 	if len(before) == 0 {
-		return origin, ""
+		return origin, true
 	}
 	m := &matching{newListElements(before), newListElements(after), origin, make([]bool, len(before))}
 	m.matchInPlace()
@@ -221,15 +225,10 @@ func matchElements(stored, before, after []any, hasUndeclared func(old int) bool
 		m.matchUnique(byKey(k))
 	}
 	m.matchLeftovers()
-	switch {
-	case m.replaces(hasUndeclared):
-		return nil, "lost an element that has undeclared fields and gained another, which may be the same one; " +
-			"declare a key such as name, or all the fields, or remove and add in two calls"
-	case m.reordersKeyless(hasUndeclared) || m.keysDisagree(hasUndeclared):
-		return nil, "changed so that it is not certain which element is which; " +
-			"declare a key such as name, or all the fields, or make one change at a time"
+	if m.replaces(hasUndeclared) || m.reordersKeyless(hasUndeclared) || m.keysDisagree(hasUndeclared) {
+		return nil, false
 	}
-	return origin, ""
+	return origin, true
 }
 
 func (m *matching) pair(old, i int) { m.origin[i], m.kept[old] = old, true }

@@ -54,7 +54,7 @@ func (m *merger) noteAddedZeros(sh *shape, path string, added any) {
 	for key, value := range membersOf(added) {
 		f, _ := sh.member([]byte(key))
 		at := path + JSONPointer(key)
-		if f.isPlain() && value != nil && isZero(value) && m.zeroMayMatter(at) && equalTrees(value, zeroTree(f.typ)) {
+		if f.isPlain() && value != nil && isZero(value) && m.zeroMayMatter(at) && equalTrees(value, zeroAsSent(f.typ, f.shape)) {
 			m.doubt(at, "would be written as a zero, which is not the same as leaving it out; tag it omitzero to leave it out, or")
 		} else {
 			m.noteAddedZeros(f.shape, at, value)
@@ -111,12 +111,16 @@ func (m *merger) doubt(path, problem string) { m.doubts = append(m.doubts, doubt
 
 // checkZeros refuses an edit that has a zero with two meanings.
 func (u updater[T]) checkZeros(ctx context.Context, e edit) error {
-	doubts := slices.DeleteFunc(e.doubts, func(d doubt) bool { return slices.Contains(e.ignored, "/"+firstKey(d.path)) })
-	slices.SortFunc(doubts, func(a, b doubt) int { return strings.Compare(a.path, b.path) })
+	slices.SortFunc(e.doubts, func(a, b doubt) int { return strings.Compare(a.path, b.path) })
 	var cleared []string
-	for _, d := range doubts {
+	unwritten := map[string]bool{} // whether this write cannot change a part
+	for _, d := range e.doubts {
+		part := firstKey(d.path)
+		if _, known := unwritten[part]; !known {
+			unwritten[part] = slices.Contains(e.ignored, "/"+part) || u.r.mayBeMisdirected(part) && u.r.isKnownMisdirected(ctx, part)
+		}
 		switch {
-		case u.r.subresource != "" && !u.r.takes(d.path): // this write cannot change the field
+		case unwritten[part]:
 		case d.problem != "":
 			return u.get.refusal(ErrInvalid, "nothing was written, because the field %s %s declare it as a pointer", d.path, d.problem)
 		default:

@@ -387,6 +387,9 @@ func TestAZeroStatusOrSpecIsNoError(t *testing.T) {
 
 	// A status that is cleared in place was meant, and so was a pointer to a zero.
 	refusedByUs(t, errOf(r.Update(ctx, "a", func(w *widget) error { w.Status.Ready = false; return nil })), kube.ErrInvalid, "/status/ready")
+	clearCount := func(w *widget) error { w.Status.Count = 0; return nil }
+	refusedByUs(t, errOf(r.Update(ctx, "a", clearCount)), kube.ErrInvalid, "/status/count", `Subresource("status")`)
+	must(r.Update(ctx, "a", clearCount, kube.Lenient()))(t)
 	desired.Status.Done, desired.Metadata = new(bool), kube.ObjectMeta{Name: "b"}
 	refusedByUs(t, errOf(r.Create(ctx, desired)), kube.ErrInvalid, "/status")
 }

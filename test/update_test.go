@@ -277,10 +277,8 @@ func TestUpdateSaysThatTheFunctionChangedTheName(t *testing.T) {
 	t.Parallel()
 	secrets, ctx := kube.For[kube.Object](kubetest.Client(t), kube.Secrets), t.Context()
 	stored := must(secrets.WithName("a").Create(ctx, kube.Object{}))(t)
-	for _, replacement := range []string{`{"stringData":{"k":"v"}}`, `{"metadata":{"name":"b"}}`} {
-		_, err := secrets.Update(ctx, "a", func(o *kube.Object) error { *o = object(t, replacement); return nil })
-		fails(t, err, kube.ErrInvalid, "cleared or changed metadata.name")
-	}
+	_, err := secrets.Update(ctx, "a", func(o *kube.Object) error { *o = object(t, `{"metadata":{"name":"b"}}`); return nil })
+	fails(t, err, kube.ErrInvalid, "changed metadata.name")
 	equal(t, must(secrets.Get(ctx, "a"))(t), stored)
 }
 
@@ -495,4 +493,21 @@ func TestUpdateOfMoreValuesThanAPatchTakes(t *testing.T) {
 			equal(t, field(t, got, fmt.Sprint("list", i)), "["+strings.Repeat("2,", length-1)+"2]")
 		}
 	}
+}
+
+func TestUpdateKeepsWhatAWholeObjectLacks(t *testing.T) {
+	t.Parallel()
+	r, ctx := kube.For[kube.Object](kubetest.Client(t), kube.Deployments), t.Context()
+	assign := func(text string) func(*kube.Object) error {
+		return func(o *kube.Object) error { *o = object(t, text); return nil }
+	}
+	nameless := strings.Replace(deploymentJSON, `"name":"web"`, `"finalizers":["a.io/b"]`, 1)
+	for range 2 {
+		must(r.Update(ctx, "a", assign(nameless), kube.OrCreate()))(t)
+	}
+	got := must(r.Subresource("status").Update(ctx, "a", assign(`{"status":{"replicas":1}}`)))(t)
+	equal(t, got.Meta().Finalizers, []string{"a.io/b"})
+	equal(t, field(t, got, "status"), `{"replicas":1}`)
+	template, _ := got.Get("spec", "template") // before Kubernetes 1.34 it has a null creationTimestamp
+	must(r.Patch(ctx, "a", kube.JSONPatch(kube.PatchOp{Op: "test", Path: "/spec/template", Value: template})))(t)
 }

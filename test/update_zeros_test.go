@@ -191,3 +191,28 @@ func TestUpdateReportsADroppedZero(t *testing.T) {
 	equal(t, got.Meta().Name, "a")
 	must(pods.Update(t.Context(), "a", setting(t, `{"spec":{"hostPID":false}}`)))(t) // this is no pointer, so it is never stored
 }
+
+func TestZerosAreCheckedThroughASubresource(t *testing.T) {
+	t.Parallel()
+	type container struct {
+		Name     string `json:"name"`
+		Image    string `json:"image"`
+		Security struct {
+			Capabilities struct{ Add []string } `json:"capabilities"`
+			ReadOnly     bool                   `json:"readOnlyRootFilesystem,omitzero"`
+		} `json:"securityContext"`
+	}
+	type pod struct {
+		Spec struct {
+			Debuggers []container `json:"ephemeralContainers"`
+		} `json:"spec"`
+	}
+	r, ctx := kube.For[pod](kubetest.Client(t), kube.Pods), t.Context()
+	must(kube.As[kube.Object](r).Create(ctx, object(t, podJSON)))(t)
+	_, err := r.Subresource("ephemeralcontainers").Update(ctx, "web", func(p *pod) error {
+		p.Spec.Debuggers = []container{{Name: "debug", Image: "a"}}
+		p.Spec.Debuggers[0].Security.ReadOnly = true
+		return nil
+	})
+	refusedByUs(t, err, kube.ErrInvalid, "/spec/ephemeralContainers/0/securityContext/capabilities", "pointer")
+}
