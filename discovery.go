@@ -79,17 +79,38 @@ func (c *Client) ServerVersion(ctx context.Context) (v Version, err error) {
 	return v, err
 }
 
-// Can reports whether the client may use a verb, such as "list" or "patch", on
-// ref. An empty Namespace or Name asks about all of them.
+// Can reports whether the client may use a verb, such as "list" or "patch", on ref. An empty
+// Namespace means all namespaces, not the client's, and an empty Name means all objects.
+//
+// Can asks about the request that the verb would send. So it ignores the Namespace for a
+// cluster-scoped kind, and the Name for "create" or "deletecollection" without a Subresource.
 func (c *Client) Can(ctx context.Context, verb string, ref Ref) (bool, error) {
 	if verb == "" || ref.Kind.Plural == "" {
 		return false, errors.New("kube: Can needs a verb, and a kind with a Plural")
 	}
+	ref = authorizedAs(verb, ref)
 	review, err := For[Object](c, SelfSubjectAccessReviews).Create(ctx, Object{"spec": Object{"resourceAttributes": Object{
 		"verb": verb, "group": ref.Kind.Group, "version": ref.Kind.Version, "resource": ref.Kind.Plural,
 		"namespace": ref.Namespace, "name": ref.Name, "subresource": ref.Subresource,
 	}}})
 	return review.GetBool("status", "allowed"), err
+}
+
+// authorizedAs returns the namespace and name that the server checks for a real request.
+// See NewRequestInfo in pkg/endpoints/request/requestinfo.go in k8s.io/apiserver (all versions).
+func authorizedAs(verb string, ref Ref) Ref {
+	if (verb == "create" || verb == "deletecollection") && ref.Subresource == "" {
+		ref.Name = ""
+	}
+	switch kind, builtIn := findKind(ref.Kind.is); {
+	case kind == Namespaces && verb != "list" && verb != "watch":
+		ref.Namespace = ref.Name // a Namespace counts as being inside itself
+	case builtIn && !kind.Namespaced:
+		ref.Namespace = ""
+	case !builtIn && !ref.Kind.Namespaced && ref.Kind.Version != "": // a Kind with no Version may just be incomplete
+		ref.Namespace = ""
+	}
+	return ref
 }
 
 // APIResource is one version of a resource that the server serves.

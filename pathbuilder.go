@@ -93,6 +93,15 @@ func checkSegment(what, name string) error {
 	return nil
 }
 
+// checkNamespace refuses a name that no namespace can have, since the server responds to a list in
+// such a namespace with an empty list. See ValidateNamespaceName in k8s.io/apimachinery/pkg/api/validation/generic.go.
+func checkNamespace(name string) error {
+	if name == "" || len(name) > 63 || !consistsOf(name, lowercase+digits+"-") || strings.Trim(name, "-") != name {
+		return fmt.Errorf(`invalid namespace %q: it must be 1 to 63 lowercase letters, digits or "-", with no "-" at either end`, name)
+	}
+	return nil
+}
+
 func parsePath(path string) (Ref, error) {
 	var r Ref
 	parts, err := splitPath(path)

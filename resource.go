@@ -78,7 +78,7 @@ func (r Resource[T]) InNamespace(names ...string) Resource[T] {
 		return r.withErr(errors.New("the kind is cluster-scoped, so InNamespace cannot apply"))
 	}
 	for _, name := range names {
-		r = r.withErr(checkSegment("namespace", name))
+		r = r.withErr(checkNamespace(name))
 	}
 	r.namespaces = slices.Compact(slices.Sorted(slices.Values(names)))
 	return r
@@ -182,7 +182,8 @@ func (r Resource[T]) locate(key Key) (_ Key, err error) {
 
 func (r Resource[T]) checkNoSelectors() error {
 	if r.selects() {
-		return r.errorf("a verb on one object would ignore the selectors and filters; use a Resource without them")
+		return r.errorf("a verb on one object would ignore the selectors and filters; " +
+			"use a Resource without them and, if the object has a namespace, InNamespace of the object's own namespace")
 	}
 	return nil
 }

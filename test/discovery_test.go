@@ -315,3 +315,32 @@ func checkLookupBesideAFailingGroup(t *testing.T, c *kube.Client) {
 		fails(t, errOf(c.Lookup(t.Context(), name)), kube.ErrNotServed)
 	}
 }
+
+func TestCanAgreesWithTheRealRequest(t *testing.T) {
+	t.Parallel()
+	config, ctx := kubetest.Config(t), t.Context()
+	own := config.Namespace
+	c := kubetest.Connect(t, kubetest.ServiceAccount(t, config, "reader",
+		kubetest.Allow(kube.Nodes, "list"), kubetest.Allow(kube.Namespaces, "get", "list"), kubetest.Allow(kube.Pods, "list"),
+		kubetest.Rule{APIGroups: []string{""}, Resources: []string{"configmaps"}, ResourceNames: []string{"a"}, Verbs: []string{"create"}},
+		kubetest.Rule{APIGroups: []string{"example.com"}, Resources: []string{"things"}, Verbs: []string{"list"}}))
+	all := func(kind kube.Kind) kube.Resource[kube.Object] { return kube.For[kube.Object](c, kind) }
+	things := kube.Kind{Group: "example.com", Version: "v1", Plural: "things"}
+	for _, tc := range []struct {
+		verb string
+		ref  kube.Ref
+		err  error
+	}{
+		{"list", kube.Ref{Kind: kube.Nodes, Namespace: own}, errOf(all(kube.Nodes).List(ctx))},
+		{"list", kube.Ref{Kind: things, Namespace: own}, errOf(all(things).List(ctx))},
+		{"get", kube.Ref{Kind: kube.Namespaces, Name: own}, errOf(all(kube.Namespaces).Get(ctx, own))},
+		{"get", kube.Ref{Kind: kube.Namespaces, Namespace: own, Name: "default"}, errOf(all(kube.Namespaces).Get(ctx, "default"))},
+		{"list", kube.Ref{Kind: kube.Namespaces, Name: own}, errOf(all(kube.Namespaces).WithName(own).List(ctx))},
+		{"list", kube.Ref{Kind: kube.Kind{Plural: "pods"}, Namespace: own}, errOf(all(kube.Pods).List(ctx))},
+		{"create", kube.Ref{Kind: kube.ConfigMaps, Namespace: own, Name: "a"}, errOf(configMaps(c).Create(ctx, newMap("a")))},
+	} {
+		if can := must(c.Can(ctx, tc.verb, tc.ref))(t); can == errors.Is(tc.err, kube.ErrForbidden) {
+			t.Errorf("Can(%q, %v) is %v, but the request gave the error %v", tc.verb, tc.ref, can, tc.err)
+		}
+	}
+}
