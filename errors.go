@@ -25,14 +25,14 @@ import (
 var (
 	ErrInvalid          = errors.New("kube: invalid request")              // 400 or 422, or an Apply that does not fit the schema
 	ErrUnauthorized     = errors.New("kube: unauthorized")                 // 401
-	ErrForbidden        = errors.New("kube: forbidden")                    // 403
+	ErrForbidden        = errors.New("kube: forbidden")                    // 403, other than ErrDisruptionBudget
 	ErrNotFound         = errors.New("kube: not found")                    // any 404
 	ErrNotServed        = errors.New("kube: not served")                   // a 404 for the kind or path, not for one object
 	ErrAlreadyExists    = errors.New("kube: already exists")               // 409: the name is taken
 	ErrConflict         = errors.New("kube: conflict")                     // 409: a stale version, another UID, another manager's field
 	ErrExpired          = errors.New("kube: version expired")              // 410
 	ErrThrottled        = errors.New("kube: too many requests")            // 429, other than ErrDisruptionBudget
-	ErrDisruptionBudget = errors.New("kube: refused by disruption budget") // 429 from Evict
+	ErrDisruptionBudget = errors.New("kube: refused by disruption budget") // 429 or 403 from Evict; retry later
 	ErrUnavailable      = errors.New("kube: server unavailable")           // 502 or 503
 	ErrTimeout          = errors.New("kube: timeout")                      // 408, 504, or one of Timeouts
 )
@@ -69,11 +69,19 @@ func (e *StatusError) Error() string {
 	if cause := e.Message[max(0, strings.LastIndex(e.Message, "strict decoding error: ")):]; cause != "" {
 		text += ": " + abridgeValues(cause)
 	}
+	for _, cause := range e.Causes {
+		if cause.Reason == "DisruptionBudget" && !strings.Contains(text, cause.Message) {
+			text += " " + cause.Message // only the cause names the budget
+		}
+	}
 	return printable(shorten(text))
 }
 
 // Is reports whether the error matches one of the package's Err values.
 func (e *StatusError) Is(target error) bool {
+	if isBudgetRefusal(e) {
+		return target == ErrDisruptionBudget
+	}
 	switch e.Code {
 	case http.StatusBadRequest, http.StatusUnprocessableEntity:
 		return target == ErrInvalid
@@ -93,9 +101,6 @@ func (e *StatusError) Is(target error) bool {
 	case http.StatusGone:
 		return target == ErrExpired
 	case http.StatusTooManyRequests:
-		if hasCause(e, "DisruptionBudget") {
-			return target == ErrDisruptionBudget
-		}
 		return target == ErrThrottled
 	case http.StatusBadGateway, http.StatusServiceUnavailable:
 		return target == ErrUnavailable
@@ -128,6 +133,13 @@ func statusOf(err error) *StatusError {
 
 func hasCause(err error, reason string) bool {
 	return slices.ContainsFunc(statusOf(err).Causes, func(c StatusCause) bool { return c.Reason == reason })
+}
+
+// isBudgetRefusal reports whether a PodDisruptionBudget refused an eviction. A budget with too many
+// pending evictions gives a 403, which has no cause before Kubernetes 1.37. See checkAndDecrement
+// in pkg/registry/core/pod/storage/eviction.go.
+func isBudgetRefusal(e *StatusError) bool {
+	return hasCause(e, "DisruptionBudget") || e.Code == http.StatusForbidden && strings.HasPrefix(e.Message, `poddisruptionbudget.policy "`)
 }
 
 const maxErrorLength = 2000 // bytes
@@ -241,12 +253,14 @@ func (r *request) parseStatus(code int, body []byte) *StatusError {
 		e.Message, e.notServed = string(body), true
 		r.redact(e)
 		e.Message = summarize(e.Message)
+		r.explainNodeNotFound(e, s)
 		return e
 	}
 	if s.Details != nil {
 		e.Causes, e.RetryAfter = s.Details.Causes, time.Duration(s.Details.RetryAfterSeconds)*time.Second
 	}
 	e.missing, e.notServed = r.classifyNotFound(s)
+	r.explainNodeNotFound(e, s)
 	e.quotaRace = r.isQuotaRace(s)
 	e.etcdBusy = e.Code == http.StatusInternalServerError && isPassingEtcdError(s.Message)
 	e.invalid = isMalformedApply(s.Message)
@@ -355,6 +369,20 @@ func (r *request) classifyNotFound(s status) (missing, notServed bool) {
 	return ref.isKind(s.Details.Group, s.Details.Kind) || !ref.Kind.isBuiltIn(), false
 }
 
+// explainNodeNotFound rewrites a 404 for a request that the server passes on to a pod's node. The
+// server calls a missing node a pod (qualifiedResourceFromContext in pkg/registry/generic/registry/store.go
+// in k8s.io/apiserver), and the kubelet's own 404 (pkg/kubelet/server/server.go) looks like an unknown path.
+func (r *request) explainNodeNotFound(e *StatusError, s status) {
+	viaNode := r.ref.Kind.is(Pods) && slices.Contains([]string{"log", "exec", "attach", "portforward"}, r.ref.Subresource)
+	switch details := orZero(s.Details); {
+	case e.Code != http.StatusNotFound || !viaNode || e.missing:
+	case details.Kind == "pods" && details.Name != "":
+		e.Message = fmt.Sprintf("the pod exists, but its node %q does not", details.Name)
+	case details.Kind == "pods/log" || strings.HasSuffix(e.Message, "pod does not exist"):
+		e.Message, e.notServed = "the pod exists, but the kubelet on its node does not know the pod or its container", false
+	}
+}
+
 // isKind reports whether a Status may mean the kind of r by this group and kind. Either
 // can be missing. The kind is usually the plural, and a scale can name another group.
 func (r Ref) isKind(group, kind string) bool {
@@ -385,13 +413,22 @@ func (r *request) redact(e *StatusError) {
 	var parts []string
 	who, _, denied := strings.Cut(e.Message, " denied ")
 	denied = denied && isAdmission(who)
-	if denied {
+	webhook, unreachable := strings.CutPrefix(e.Message, "Internal error occurred: failed calling webhook ")
+	switch {
+	case denied:
 		parts = append(parts, who+" denied the request")
-	} else {
+	case unreachable: // the text after the name may quote the webhook's response
+		name, _ := strconv.QuotedPrefix(webhook)
+		parts = append(parts, "failed calling webhook "+name)
+	default:
 		parts = fieldProblems(e.Message)
 	}
 	for i, cause := range e.Causes {
-		if !causeQuotesNoValue(cause, denied) {
+		switch {
+		case causeQuotesNoValue(cause, denied):
+		case !denied && isDockerConfig(cause.Field):
+			e.Causes[i].Message = "the value is not a JSON object"
+		default:
 			e.Causes[i].Message = cause.Reason
 		}
 		if cause.Field != "" {
@@ -401,15 +438,20 @@ func (r *request) redact(e *StatusError) {
 	e.Message = strings.Join(append(parts, withheld), "; ")
 }
 
-// causeQuotesNoValue reports whether a StatusCause is safe to show. The server's own validation
-// of metadata quotes names, keys and labels, but no annotation's value. An admission webhook
-// may quote anything.
+// causeQuotesNoValue reports whether a StatusCause is safe to show. An admission webhook may quote
+// anything. The server's own validation quotes names, keys, labels and types, but no value, except that
+// the JSON error for a Docker config quotes a character. See ValidateSecret in pkg/apis/core/validation/validation.go.
 func causeQuotesNoValue(cause StatusCause, fromAdmission bool) bool {
 	switch cause.Reason {
 	case "FieldValueRequired", "FieldValueForbidden", "FieldValueTooLong", "FieldManagerConflict", "NamespaceTerminating":
 		return !fromAdmission
 	}
-	return strings.HasPrefix(cause.Field, "metadata.") && !fromAdmission
+	badKey := strings.HasPrefix(cause.Field, "data[") && !isDockerConfig(cause.Field)
+	return !fromAdmission && (badKey || cause.Field == "type" || strings.HasPrefix(cause.Field, "metadata."))
+}
+
+func isDockerConfig(field string) bool {
+	return field == "data[.dockercfg]" || field == "data[.dockerconfigjson]"
 }
 
 // fieldProblems picks the paths of misspelt and mistyped fields out of a message
@@ -452,22 +494,27 @@ func isAdmission(message string) bool {
 		strings.HasPrefix(message, "policy '") || strings.HasPrefix(message, `policy "`) // a MutatingAdmissionPolicy
 }
 
-// quotesNoValue reports whether a message is in a form that is known to be safe. The forms are in
-// pkg/endpoints/handlers/rest.go, pkg/endpoints/handlers/responsewriters/errors.go and
-// pkg/admission/plugin/resourcequota/controller.go in k8s.io/apiserver, and in
-// pkg/apis/core/v1/conversion.go in Kubernetes.
+// quotesNoValue reports whether a message has one of the server's fixed forms that quote no value.
+// The forms are under pkg/endpoints/handlers and pkg/admission/plugin in k8s.io/apiserver, and in
+// pkg/apis/core/v1/conversion.go and plugin/pkg/admission/gc/gc_admission.go in Kubernetes.
 func quotesNoValue(e *StatusError) bool {
+	if isAdmission(e.Message) {
+		return false
+	}
 	switch e.Code {
 	case http.StatusUnauthorized, http.StatusNotFound, http.StatusConflict, http.StatusTooManyRequests:
-		return !isAdmission(e.Message)
-	case http.StatusBadRequest: // these are about the metadata or a selector
-		return slices.ContainsFunc([]string{"the name of the object (", "the namespace of the ", "field label not supported: "},
-			func(start string) bool { return strings.HasPrefix(e.Message, start) })
+		return true
 	case http.StatusForbidden:
-		return !isAdmission(e.Message) &&
-			(strings.Contains(e.Message, " is forbidden: User ") || strings.Contains(e.Message, " is forbidden: exceeded quota"))
+		_, reason, _ := strings.Cut(e.Message, " is forbidden: ")
+		return hasAnyPrefix(reason, "User ", "exceeded quota", "status unknown for quota", "insufficient quota",
+			"cannot set blockOwnerDeletion", "cannot set an ownerRef", "unable to create new content in namespace")
 	}
-	return isShuttingDown(e)
+	return isShuttingDown(e) || hasAnyPrefix(e.Message, "the name of the object (", "the namespace of the ",
+		"field label not supported: ", "Request entity too large: ", "Timeout: request did not complete", "etcdserver: ")
+}
+
+func hasAnyPrefix(text string, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
 }
 
 func (r *request) withoutCredentials(text string) string {

@@ -2,6 +2,7 @@ package kube_test
 
 import (
 	"cmp"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -251,6 +252,48 @@ func TestRefusedSecretKeepsWhatHelps(t *testing.T) {
 	} {
 		fails(t, err, kube.ErrInvalid, want)
 		lacks(t, fmt.Sprintf("%v %#[1]v", err), "hunter2", "aHVudGVyMg", "8675309")
+	}
+}
+
+func TestRefusedSecretNamesAnOrdinaryCause(t *testing.T) {
+	t.Parallel()
+	c, ctx := kubetest.Client(t), t.Context()
+	secrets := kube.For[kube.Object](c, kube.Secrets)
+	create := func(body string) error {
+		return errOf(secrets.WithName("a").Create(ctx, object(t, body), kube.DryRun()))
+	}
+	names := func(err error, cause string) {
+		t.Helper()
+		fails(t, err, nil, cause)
+		lacks(t, fmt.Sprintf("%v %#[1]v", err), "hunter2", "aHVudGVyMg", "'h'")
+	}
+	must(secrets.WithName("b").Create(ctx, object(t, `{"stringData":{"k":"hunter2"}}`)))(t)
+	names(errOf(secrets.Patch(ctx, "b", merge(`{"type":"example.com/other"}`))), "field is immutable")
+	names(create(`{"stringData":{"a b":"hunter2"}}`), "a valid config key must consist of")
+	names(create(`{"stringData":{".docker x":"hunter2"}}`), "a valid config key must consist of")
+	names(create(`{"type":"kubernetes.io/dockerconfigjson","stringData":{".dockerconfigjson":"hunter2"}}`), "not a JSON object")
+	names(create(`{"type":"kubernetes.io/dockercfg","stringData":{".dockercfg":"hunter2"}}`), "not a JSON object")
+	names(create(`{"stringData":{"k":"`+strings.Repeat("hunter2", 500_000)+`"}}`), "limit is 3145728")
+
+	// The webhook's response is no review, and the server's error quotes it.
+	webhook := serveTLS(t, testkit.Plane(t).CA, func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "hunter2", http.StatusInternalServerError) })
+	hook := parsed(t, fmt.Sprintf(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: %s},
+  webhooks: [{name: vault.example.com, sideEffects: None, admissionReviewVersions: [v1], clientConfig: {url: %q, caBundle: %q},
+    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[1]s}},
+    rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [secrets]}]}]}`,
+		c.Namespace(), webhook.URL, base64.StdEncoding.EncodeToString(testkit.Plane(t).CA.PEM)))
+	must(c.ApplyManifest(ctx, "test", hook))(t)
+	eventually(t, "the webhook to be called", func() bool { return create(`{}`) != nil })
+	names(create(`{}`), `failed calling webhook "vault.example.com"`)
+	check(t, c.DeleteManifest(ctx, hook))
+
+	// The admission plugin that checks owners is off by default. A webhook that repeats its words stays withheld.
+	const owner = `secrets "a" is forbidden: cannot set blockOwnerDeletion if an ownerReference refers to a resource you can't set finalizers on`
+	for message, want := range map[string]string{owner: owner, `admission webhook "a" denied the request: ` + owner + " hunter2": "withheld"} {
+		secrets = kube.For[kube.Object](faulty(t, func(*http.Request) (*http.Response, error) {
+			return respond(403, statusJSON(403, "Forbidden", message, ""))
+		}), kube.Secrets)
+		names(create(`{}`), want)
 	}
 }
 

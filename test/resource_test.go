@@ -2,6 +2,7 @@ package kube_test
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/kube/kube"
@@ -31,11 +32,15 @@ func TestRefusedBeforeAnyRequest(t *testing.T) {
 		refused("namespace", errOf(maps.InNamespace(name).List(ctx)), maps.InNamespace("a", name).AllNamespaces().Delete(ctx, "a"))
 		refused("subresource", errOf(maps.Subresource(name).Get(ctx, "a")))
 	}
+	for _, name := range []string{"shop,blog", " blog", "shop\n", "*", "Shop", "a.b", "-a", "a-", "é", strings.Repeat("a", 64)} {
+		refused("invalid namespace", errOf(maps.InNamespace("a", name).List(ctx)), maps.InNamespace(name).Delete(ctx, "a"))
+	}
 	for _, r := range []kube.Resource[configMap]{maps.AllNamespaces(), maps.InNamespace("a", "b")} {
 		refused("one namespace", append(named(r, "a"), errOf(r.Get(ctx, "a")), errOf(r.Create(ctx, newMap("a"))), r.WithLabel("a", "b").DeleteAll(ctx))...)
 	}
 	filtered := []kube.Resource[configMap]{maps.WithAnnotation("a", "b"), maps.WithDeletionTimestamp(), maps.Where(func(configMap) bool { return true })}
 	for _, r := range append(filtered, maps.WithLabel("a", "b"), maps.WithField("a", "b")) {
+		refused("InNamespace of the object's own namespace", r.Delete(ctx, "a"))
 		refused("would ignore", append(named(r, "a"), errOf(r.Create(ctx, newMap("a"))))...)
 	}
 	for _, r := range filtered {
@@ -62,6 +67,11 @@ func TestRefusedBeforeAnyRequest(t *testing.T) {
 	refused("JSON object", errOf(maps.Patch(ctx, "a", kube.MergePatch([]byte("{}")))), errOf(maps.Apply(ctx, "m", nil)), errOf(maps.Replace(ctx, nil)))
 	refused("manager", errOf(maps.Apply(ctx, "", newMap("a"))))
 	refused(`kind is "Secret"`, errOf(maps.Apply(ctx, "m", object(t, `{"kind":"Secret","metadata":{"name":"a"}}`))))
-	refused("only pods", errOf(maps.Logs(ctx, "a", nil)))
+	refused("only pods", errOf(maps.Logs(ctx, "a", nil)), maps.Evict(ctx, "a"))
 	refused("Resolve", errOf(kube.For[configMap](c, kube.Kind{Name: "Widget"}).List(ctx)))
+}
+
+func TestEveryPossibleNamespaceIsAccepted(t *testing.T) {
+	maps := configMaps(faulty(t, func(*http.Request) (*http.Response, error) { return respond(200, emptyList) }))
+	must(maps.InNamespace("a", "0", "9-a--b", strings.Repeat("a", 63)).List(t.Context()))(t)
 }
