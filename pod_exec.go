@@ -28,7 +28,8 @@ import (
 // Send no more input than the command reads. If it exits while more is arriving, Kubernetes
 // can lose the exit code, and Exec then fails even though the command may have succeeded.
 //
-// Exec needs the permissions get and create on pods/exec.
+// Exec needs the permission create on pods/exec. With get as well, it can use WebSocket,
+// which some proxies demand.
 func (r Resource[T]) Exec(ctx context.Context, name string, command []string, opts *StreamOptions) error {
 	req, err := r.streamRequest("exec", name)
 	if err != nil {
@@ -47,7 +48,7 @@ func (r Resource[T]) Exec(ctx context.Context, name string, command []string, op
 // Unless that spec has stdinOnce, closing the input only detaches from the process, so
 // set KeepStdinOpen to get the output that follows.
 //
-// Attach needs the permissions get and create on pods/attach.
+// Attach needs the same permissions as Exec, on pods/attach.
 func (r Resource[T]) Attach(ctx context.Context, name string, opts *StreamOptions) error {
 	req, err := r.streamRequest("attach", name)
 	if err != nil {
@@ -132,38 +133,27 @@ func (c *Client) streamProcess(ctx context.Context, req *request, o StreamOption
 	if o.Resize != nil && !o.TTY {
 		return req.wrap(errors.New("StreamOptions.Resize needs TTY"))
 	}
-	o.addTo(req.query)
-	wire := webSocket()
-	if o.needsSPDY() {
-		wire = spdy()
+	p := &process{StreamOptions: o, overSPDY: o.closesStdin()}
+	err := p.connect(ctx, c, req)
+	if !p.overSPDY && errors.Is(err, ErrForbidden) {
+		// WebSocket needs the permission get, which SPDY does not. Nothing has started yet.
+		p.overSPDY = true
+		if spdyErr := p.connect(ctx, c, req); !errors.Is(spdyErr, ErrForbidden) {
+			err = spdyErr
+		}
 	}
-	stream, err := c.upgrade(ctx, req, wire)
 	if err != nil {
 		return err
 	}
-	status, err := (&process{o, stream}).run(ctx)
+	status, err := p.run(ctx)
 	if err != nil {
 		return req.wrap(err)
 	}
 	return exitError(req, status)
 }
 
-// needsSPDY reports whether the input must be closed, which WebSocket with protocolV4 cannot do.
-func (o StreamOptions) needsSPDY() bool { return o.Stdin != nil && !o.KeepStdinOpen && !o.TTY }
-
-func (o StreamOptions) addTo(query url.Values) {
-	if o.Container != "" {
-		query.Set("container", o.Container)
-	}
-	// Attach uses the tty of the container's spec (GetAttach in pkg/kubelet/kubelet_pods.go, 1.34),
-	// and over SPDY would wait forever for a stream of sizes. With stderr, the node refuses instead.
-	stderr := o.needsSPDY() || (o.Stderr != nil && !o.TTY)
-	stdout := o.Stdout != nil || !stderr // the node demands at least one stream
-	query.Set("stdin", strconv.FormatBool(o.Stdin != nil))
-	query.Set("stdout", strconv.FormatBool(stdout))
-	query.Set("stderr", strconv.FormatBool(stderr))
-	query.Set("tty", strconv.FormatBool(o.TTY))
-}
+// closesStdin reports whether the input must be closed, which only SPDY can do.
+func (o StreamOptions) closesStdin() bool { return o.Stdin != nil && !o.KeepStdinOpen && !o.TTY }
 
 // The channels of exec and attach.
 const (
@@ -179,21 +169,41 @@ const blockedOutputTimeout = time.Second // from the end of the context
 // A process is the input and output of one Exec or Attach.
 type process struct {
 	StreamOptions
-	stream *podStream
+	overSPDY bool
+	stream   *podStream
+}
+
+// connect asks the server to start the process, or to attach to it.
+func (p *process) connect(ctx context.Context, c *Client, req *request) (err error) {
+	if p.Container != "" {
+		req.query.Set("container", p.Container)
+	}
+	stdout, stderr := p.outputs()
+	req.query.Set("stdin", strconv.FormatBool(p.Stdin != nil))
+	req.query.Set("stdout", strconv.FormatBool(stdout))
+	req.query.Set("stderr", strconv.FormatBool(stderr))
+	req.query.Set("tty", strconv.FormatBool(p.TTY))
+	wire := webSocket()
+	if p.overSPDY {
+		wire = spdy(p.closesStdin())
+	}
+	p.stream, err = c.upgrade(ctx, req, wire)
+	return err
+}
+
+// outputs reports which outputs to ask the server for.
+func (p *process) outputs() (stdout, stderr bool) {
+	// Attach uses the tty of the container's spec (GetAttach in pkg/kubelet/kubelet_pods.go, 1.34),
+	// and over SPDY would wait forever for a stream of sizes. With stderr, the node refuses instead.
+	stderr = !p.TTY && (p.Stderr != nil || p.overSPDY)
+	return p.Stdout != nil || !stderr, stderr // the node demands at least one stream
 }
 
 // run copies until the server sends its status, and then ends the stream.
 func (p *process) run(ctx context.Context) (status []byte, err error) {
 	defer p.stream.end(nil)
 	defer context.AfterFunc(ctx, func() { p.stream.end(causeOf(ctx)) })()
-	if p.needsSPDY() {
-		go p.sendOverSPDY()
-	} else if p.Stdin != nil {
-		go p.sendInput()
-	}
-	if p.Resize != nil {
-		go p.sendSizes()
-	}
+	go p.send()
 	var report []byte
 	received := make(chan error, 1)
 	go func() {
@@ -256,6 +266,19 @@ func (p *process) output(name string, w io.Writer) io.Writer {
 type writerFunc func([]byte) (int, error)
 
 func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
+
+// send copies the terminal's sizes and Stdin to the process.
+func (p *process) send() {
+	if p.overSPDY {
+		p.openSPDYStreams()
+	}
+	if p.Resize != nil {
+		go p.sendSizes()
+	}
+	if p.Stdin != nil && p.sendInput() && p.closesStdin() {
+		_ = p.stream.write(appendSPDYFrame(nil, spdyStreamID(stdinChannel), spdyFin, nil), 0)
+	}
+}
 
 // sendInput copies Stdin, and reports whether it has sent all of it. If a send fails, the
 // process may just have ended, so it is left to receive to say what happened.

@@ -1,6 +1,9 @@
 package kube
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"net/http"
+)
 
 // This file is a SPDY/3.1 client with only what it takes to close a process's input. It relies on
 // how the server behaves (github.com/moby/spdystream v0.5.1, connection.go), which has no flow control.
@@ -17,11 +20,16 @@ const (
 	spdyLengthMask = 1<<24 - 1
 )
 
-func spdy() protocol {
+// spdy returns the protocol for a call that must close Stdin, or else for one whose WebSocket was forbidden.
+func spdy(closesStdin bool) protocol {
+	hint := `WebSocket was forbidden, so this was SPDY; if a proxy allows only WebSocket, grant the permissions "get" and "create"`
+	if closesStdin {
+		hint = "closing Stdin needs SPDY; if a proxy allows only WebSocket, set KeepStdinOpen and run a command that knows how much to read"
+	}
 	fields := []headerField{{"Upgrade", "SPDY/3.1"}, {"X-Stream-Protocol-Version", protocolV4}}
 	return protocol{
-		request: fields, response: fields,
-		proxyHint:  "closing Stdin needs SPDY; if a proxy allows only WebSocket, set KeepStdinOpen and run a command that knows how much to read",
+		method:  http.MethodPost, // POST needs only the permission create, and some proxies take a GET for WebSocket
+		request: fields, response: fields, proxyHint: hint,
 		readFrames: (*podStream).readSPDYFrames,
 		appendMessage: func(frame []byte, channel byte, data []byte) []byte {
 			return appendSPDYFrame(frame, spdyStreamID(channel), 0, data)
@@ -34,28 +42,27 @@ func spdy() protocol {
 // spdyStreamID gives each channel a stream. A client's IDs are odd.
 func spdyStreamID(channel byte) uint32 { return 2*uint32(channel) + 1 }
 
-// sendOverSPDY opens the streams, copies Stdin, and closes the input if all of it was sent.
-// The process starts when the server has each stream that the request named.
-func (p *process) sendOverSPDY() {
+// openSPDYStreams opens each stream that the request named. The process starts once all are open.
+func (p *process) openSPDYStreams() {
 	// All header blocks form one zlib stream. Its start names SPDY's dictionary by a
 	// checksum, and blocks that are not compressed never refer to the dictionary itself.
 	zlibStart := "\x78\x20\xe3\xc6\xa7\xc2"
-	open := func(channel byte, streamType string) {
+	open := func(channel byte, streamType string, wanted bool) {
+		if !wanted {
+			return
+		}
 		payload := binary.BigEndian.AppendUint32(nil, spdyStreamID(channel))
 		payload = append(payload, 0, 0, 0, 0, 0, 0) // no parent stream, priority or slot
 		payload = appendHeaderBlock(append(payload, zlibStart...), "streamtype", streamType)
 		zlibStart = ""
 		_ = p.stream.write(appendSPDYFrame(nil, spdySynStream, 0, payload), 0) // receive reports a broken connection
 	}
-	open(stdinChannel, "stdin")
-	if p.Stdout != nil {
-		open(stdoutChannel, "stdout")
-	}
-	open(stderrChannel, "stderr")
-	open(statusChannel, "error")
-	if p.sendInput() {
-		_ = p.stream.write(appendSPDYFrame(nil, spdyStreamID(stdinChannel), spdyFin, nil), 0)
-	}
+	stdout, stderr := p.outputs()
+	open(stdinChannel, "stdin", p.Stdin != nil)
+	open(stdoutChannel, "stdout", stdout)
+	open(stderrChannel, "stderr", stderr)
+	open(statusChannel, "error", true)
+	open(resizeChannel, "resize", p.TTY)
 }
 
 // appendHeaderBlock appends one header as a stored block of deflate (RFC 1951, section

@@ -25,18 +25,18 @@ var spdyCases = frameCases{
 	"cut in a ping":   {spdyPingFrame[:10], nil, "cut"},
 }
 
-func TestSPDYReader(t *testing.T) { spdyCases.test(t, spdy()) }
+func TestSPDYReader(t *testing.T) { spdyCases.test(t, spdy(true)) }
 
 func FuzzSPDYReader(f *testing.F) {
 	for _, c := range spdyCases {
 		f.Add([]byte(c.wire), uint8(3))
 	}
 	f.Fuzz(func(t *testing.T, wire []byte, split uint8) {
-		readsAnyBytes(t, spdy(), wire, split)
+		readsAnyBytes(t, spdy(true), wire, split)
 
 		// The same bytes as the payload of a frame that is skipped, and then of one that is not.
-		framed := spdy().appendMessage(appendSPDYFrame(nil, spdyPing, 0, wire), stderrChannel, wire)
-		if got, _ := readMessages(spdy(), bytes.NewReader(framed)); len(got) != 1 || got[0] != "2:"+string(wire) {
+		framed := spdy(true).appendMessage(appendSPDYFrame(nil, spdyPing, 0, wire), stderrChannel, wire)
+		if got, _ := readMessages(spdy(true), bytes.NewReader(framed)); len(got) != 1 || got[0] != "2:"+string(wire) {
 			t.Fatalf("got the messages %q, want %q on channel 2", got, wire)
 		}
 	})

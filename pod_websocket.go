@@ -30,6 +30,7 @@ const protocolV4 = "v4.channel.k8s.io"
 
 // A protocol is the handshake and the frames of WebSocket or of SPDY.
 type protocol struct {
+	method            string
 	request, response []headerField // the headers to send, and those that must come back
 	proxyHint         string        // for a refusal that may be a proxy's
 
@@ -43,6 +44,7 @@ type headerField struct{ name, value string }
 // upgrade opens a stream. The context covers only the handshake. The request may start a
 // command, so it is repeated only after a 401.
 func (c *Client) upgrade(ctx context.Context, r *request, p protocol) (*podStream, error) {
+	r.method = p.method
 	ctx, clock := c.timeouts.stream.start(ctx)
 	defer clock.stop()
 	req, err := http.NewRequestWithContext(ctx, r.method, c.server.String()+r.path+"?"+r.query.Encode(), nil)
@@ -78,7 +80,7 @@ func (p protocol) explainRefusal(e *StatusError, header http.Header) *StatusErro
 	lostHeaders := e.Message == "Upgrade request required"
 	switch {
 	case fromAPIServer && e.Code == http.StatusForbidden:
-		e.Message += fmt.Sprintf(` (this call needs the permissions "get" and "create" on pods/%s)`, path.Base(e.Path))
+		e.Message += fmt.Sprintf(` (grant the permissions "get" and "create" on pods/%s)`, path.Base(e.Path))
 	case lostHeaders, !fromAPIServer && !isNodeRefusal(e, header):
 		e.Message = strings.TrimSpace(e.Message + " (" + p.proxyHint + ")")
 	}
@@ -300,6 +302,7 @@ func webSocket() protocol {
 	key := base64.StdEncoding.EncodeToString([]byte(rand.Text()[:16]))
 	accept := sha1.Sum([]byte(key + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11")) // fixed by RFC 6455
 	return protocol{
+		method: http.MethodGet,
 		request: []headerField{
 			{"Upgrade", "websocket"}, {"Sec-WebSocket-Protocol", protocolV4}, {"Sec-WebSocket-Version", "13"}, {"Sec-WebSocket-Key", key},
 		},
@@ -312,9 +315,11 @@ func webSocket() protocol {
 		appendMessage: func(frame []byte, channel byte, data []byte) []byte {
 			return appendFrame(frame, opBinary, []byte{channel}, data)
 		},
-		// A ping carries the count of bytes sent, which its pong confirms.
+		// A ping carries the count of bytes sent, which its pong confirms. Only a message restarts the
+		// runtime's idle timeout (handle in k8s.io/streaming v0.37, pkg/httpstream/wsstream/conn.go), so
+		// an empty one comes first. It goes to channel 1, where exec and port-forward both discard input.
 		ping: func(sent uint64) []byte {
-			return appendFrame(nil, opPing, nil, binary.BigEndian.AppendUint64(nil, sent))
+			return appendFrame(appendFrame(nil, opBinary, []byte{1}, nil), opPing, nil, binary.BigEndian.AppendUint64(nil, sent))
 		},
 	}
 }

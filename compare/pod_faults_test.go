@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net"
@@ -40,6 +41,42 @@ func (n *testNode) startStalledOutputs(t *testing.T) func(*testing.T) {
 		for _, test := range tests {
 			test(t)
 		}
+	}
+}
+
+// startSilentStreams opens streams on a node with a short idle timeout. The test that it returns
+// wants each to work after a silence that is longer than that timeout.
+func (n *testNode) startSilentStreams(t *testing.T) func(*testing.T) {
+	n = n.startNodeWithIdleTimeout(t, 9*time.Second)
+	attach := func(ctx context.Context, _ []string, o kube.StreamOptions) error {
+		return n.pods.Attach(ctx, "solo", &o)
+	}
+	var tests []func(*testing.T)
+	for _, c := range []struct {
+		run       executor
+		webSocket bool
+	}{{n.exec, true}, {n.exec, false}, {attach, true}} {
+		stdin, keys := openStdin(t)
+		var stderr strings.Builder
+		stdout, result := start(t.Context(), c.run, shell(`echo ready; read line; echo "got $line" >&2`),
+			kube.StreamOptions{Stdin: stdin, Stderr: &stderr, KeepStdinOpen: c.webSocket})
+		must(stdout.ReadString('\n'))(t)
+		tests = append(tests, func(t *testing.T) {
+			must(io.WriteString(keys, "late\n"))(t)
+			testkit.Check(t, testkit.Receive(t, result))
+			equal(t, stderr.String(), "got late\n")
+		})
+	}
+	ours, pods := n.connect(t)
+	silent := time.After(13 * time.Second)
+	return func(t *testing.T) {
+		<-silent
+		for _, test := range tests {
+			test(t)
+		}
+		must(io.WriteString(ours, "late"))(t)
+		testkit.Check(t, ours.Close())
+		equal(t, string(must(io.ReadAll(pods))(t)), "late")
 	}
 }
 

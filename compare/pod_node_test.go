@@ -20,6 +20,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/creack/pty"
 	"github.com/kube/kube"
@@ -37,14 +38,14 @@ import (
 // A node is this test binary in a process of its own, so that a test can kill it, and
 // so that its goroutines and memory are not counted as the client's.
 func init() {
-	if len(os.Args) == 3 && os.Args[1] == "act-as-node" {
-		serveNode(os.Args[2])
+	if len(os.Args) == 4 && os.Args[1] == "act-as-node" {
+		serveNode(os.Args[2], work.Must(time.ParseDuration(os.Args[3])))
 	}
 }
 
 // serveNode puts the kubelet's streaming server behind the kubelet's paths. It runs
 // commands, so it listens on loopback and takes only the API server's certificate.
-func serveNode(certDir string) {
+func serveNode(certDir string, idleTimeout time.Duration) {
 	clients := x509.NewCertPool()
 	clients.AppendCertsFromPEM(work.Must(os.ReadFile(filepath.Join(certDir, "ca.crt"))))
 	listener := work.Must(tls.Listen("tcp", "127.0.0.1:0", &tls.Config{
@@ -52,7 +53,7 @@ func serveNode(certDir string) {
 		ClientAuth:   tls.RequireAndVerifyClientCert, ClientCAs: clients,
 	}))
 	config := streaming.DefaultConfig
-	config.BaseURL = &url.URL{Path: "/"}
+	config.BaseURL, config.StreamIdleTimeout = &url.URL{Path: "/"}, idleTimeout
 	server := work.Must(streaming.NewServer(config, localRuntime{}))
 	fmt.Println(listener.Addr().(*net.TCPAddr).Port)
 	go func() {
@@ -197,7 +198,11 @@ type testNode struct {
 }
 
 func (c *streamCluster) startNode(t testing.TB) *testNode {
-	cmd := exec.Command(must(os.Executable())(t), "act-as-node", c.certDir)
+	return c.startNodeWithIdleTimeout(t, streaming.DefaultConfig.StreamIdleTimeout)
+}
+
+func (c *streamCluster) startNodeWithIdleTimeout(t testing.TB, idle time.Duration) *testNode {
+	cmd := exec.Command(must(os.Executable())(t), "act-as-node", c.certDir, idle.String())
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	must(cmd.StdinPipe())(t)
 	stdout := must(cmd.StdoutPipe())(t)

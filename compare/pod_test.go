@@ -29,6 +29,7 @@ import (
 
 	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
+	"github.com/kube/kube/kubetest"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/remotecommand"
 	peerexec "k8s.io/client-go/util/exec"
@@ -38,11 +39,13 @@ import (
 func TestPodStreams(t *testing.T) {
 	n := startStreamCluster(t).startNode(t)
 	endStalls := n.startStalledOutputs(t) // the other tests fill the time
+	endSilence := n.startSilentStreams(t)
 	t.Run("NodeDemandsCertificate", n.testDemandsCertificate)
 	t.Run("AgreesWithClientGo", n.testAgreesWithClientGo)
 	t.Run("EndOfStdin", n.testEndOfStdin)
 	t.Run("ContainersAndAttach", n.testContainersAndAttach)
 	t.Run("Terminal", n.testTerminal)
+	t.Run("CreateAlone", n.testCreateAlone)
 	t.Run("100MBEachWay", n.testLargeStreams)
 	t.Run("32MBUpload", n.testUpload)
 	t.Run("100AtOnce", n.testManyCommands)
@@ -59,6 +62,7 @@ func TestPodStreams(t *testing.T) {
 	t.Run("DialRefused", n.testDialRefused)
 	t.Run("Dial100MBEachWay", n.testDialLargeStreams)
 	t.Run("StalledStdout", endStalls)
+	t.Run("SilentStreams", endSilence)
 }
 
 func wantError(t *testing.T, err, target error, part string) {
@@ -230,6 +234,23 @@ func (n *testNode) testTerminal(t *testing.T) {
 		must(io.WriteString(keys, "quit\n"))(t)
 		equal(t, exitCode(testkit.Receive(t, result)), 9)
 	}
+}
+
+// With only the permission create, WebSocket is forbidden and everything goes over SPDY.
+func (n *testNode) testCreateAlone(t *testing.T) {
+	rule := kubetest.Rule{APIGroups: []string{""}, Resources: []string{"pods/exec", "pods/attach"}, Verbs: []string{"create"}}
+	limited := *n
+	limited.pods = kube.For[kube.Object](kubetest.Connect(t, kubetest.ServiceAccount(t, n.config, "creator", rule)), kube.Pods)
+	t.Run("AgreesWithClientGo", limited.testAgreesWithClientGo)
+	t.Run("ContainersAndAttach", limited.testContainersAndAttach)
+	t.Run("Terminal", limited.testTerminal)
+
+	// timeout exits with 124 if cat is still waiting for more input.
+	got := outcomeOf(t, limited.exec, []string{"timeout", "0.3", "cat"}, kube.StreamOptions{Stdin: strings.NewReader(""), KeepStdinOpen: true})
+	equal(t, got, outcome{Code: 124})
+	ctx, cancel := context.WithTimeout(t.Context(), testkit.WaitLimit)
+	defer cancel()
+	testkit.Check(t, limited.pods.Attach(ctx, "solo", &kube.StreamOptions{TTY: true})) // the container has no terminal
 }
 
 // noise returns the same bytes each time. They repeat a block of prime length, which is

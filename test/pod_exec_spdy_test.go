@@ -189,7 +189,7 @@ func TestOnlyAProxysRefusalNamesKeepStdinOpen(t *testing.T) {
 		{101, "", "", true},
 		{401, text, "Unauthorized", false},
 		{403, text, "Forbidden (user=kube-apiserver, verb=get, resource=nodes, subresource(s)=[proxy])", false},
-		{404, text, "pod does not exist", false},
+		{404, text, "404 page not found", false},
 		{405, text, "Debug endpoints are disabled.\n", false},
 		{429, text, "maximum number of in-flight requests exceeded", false},
 		{500, text, `container not found ("main")`, false},
@@ -204,5 +204,24 @@ func TestOnlyAProxysRefusalNamesKeepStdinOpen(t *testing.T) {
 			fails(t, err, nil, strings.TrimSpace(c.body))
 			testkit.Lacks(t, err.Error(), "KeepStdinOpen", "permissions")
 		}
+	}
+}
+
+func TestForbiddenWebSocketFallsBackOnce(t *testing.T) {
+	for _, c := range []struct {
+		webSocket, spdy int
+		want, requests  string
+	}{
+		{403, 403, "GET /api", "GET POST"},
+		{403, 400, "WebSocket was forbidden", "GET POST"},
+		{500, 400, "500", "GET"}, // the command may have started
+	} {
+		var methods []string
+		pods := kube.For[kube.Object](faulty(t, func(req *http.Request) (*http.Response, error) {
+			methods = append(methods, req.Method)
+			return respond(map[string]int{"GET": c.webSocket, "POST": c.spdy}[req.Method], "")
+		}), kube.Pods)
+		fails(t, execAny(t, pods, kube.StreamOptions{}), nil, c.want)
+		equal(t, strings.Join(methods, " "), c.requests)
 	}
 }

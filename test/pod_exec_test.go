@@ -21,15 +21,15 @@ func TestExecRequest(t *testing.T) {
 		options        kube.StreamOptions
 		query, upgrade string
 	}{
-		{kube.StreamOptions{}, "stderr=false&stdin=false&stdout=true&tty=false", "websocket"},
-		{kube.StreamOptions{Stderr: io.Discard, Container: "a&b"}, "container=a%26b&stderr=true&stdin=false&stdout=false&tty=false", "websocket"},
-		{kube.StreamOptions{Stdin: stdin, Stdout: io.Discard, Stderr: io.Discard}, "stderr=true&stdin=true&stdout=true&tty=false", "SPDY/3.1"},
-		{kube.StreamOptions{Stdin: stdin, KeepStdinOpen: true}, "stderr=false&stdin=true&stdout=true&tty=false", "websocket"},
-		{kube.StreamOptions{Stdin: stdin, Stderr: io.Discard, TTY: true}, "stderr=false&stdin=true&stdout=true&tty=true", "websocket"},
+		{kube.StreamOptions{}, "stderr=false&stdin=false&stdout=true&tty=false", "GET websocket"},
+		{kube.StreamOptions{Stderr: io.Discard, Container: "a&b"}, "container=a%26b&stderr=true&stdin=false&stdout=false&tty=false", "GET websocket"},
+		{kube.StreamOptions{Stdin: stdin, Stdout: io.Discard, Stderr: io.Discard}, "stderr=true&stdin=true&stdout=true&tty=false", "POST SPDY/3.1"},
+		{kube.StreamOptions{Stdin: stdin, KeepStdinOpen: true}, "stderr=false&stdin=true&stdout=true&tty=false", "GET websocket"},
+		{kube.StreamOptions{Stdin: stdin, Stderr: io.Discard, TTY: true}, "stderr=false&stdin=true&stdout=true&tty=true", "GET websocket"},
 	} {
 		pods := kube.For[kube.Object](faulty(t, func(req *http.Request) (*http.Response, error) {
 			equal(t, req.URL.RawQuery, "command=command&"+c.query)
-			equal(t, req.Header.Get("Upgrade"), c.upgrade)
+			equal(t, req.Method+" "+req.Header.Get("Upgrade"), c.upgrade)
 			equal(t, req.Header.Get("Sec-WebSocket-Protocol")+req.Header.Get("X-Stream-Protocol-Version"), streamV4)
 			return respond(http.StatusNotFound, "")
 		}), kube.Pods)

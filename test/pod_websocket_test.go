@@ -114,6 +114,9 @@ func TestPingsKeepASilentStreamAlive(t *testing.T) {
 		if pings := seen.count(func(f wsFrame) bool { return f.Opcode == 9 }); pings < 120 {
 			t.Errorf("got %d pings in an hour, want enough for a proxy that closes a connection after 30 idle seconds", pings)
 		}
+		if messages := seen.count(func(f wsFrame) bool { return f == wsFrame{2, "\x01"} }); messages == 0 {
+			t.Error("got only pings, want also empty messages, which restart the runtime's idle timeout")
+		}
 	})
 }
 
