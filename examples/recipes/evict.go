@@ -18,6 +18,10 @@ func EvictAndWait(ctx context.Context, c *kube.Client, pod kube.ObjectMeta) erro
 			err = nil // the refusal was about the successor
 		}
 	}
+	var refusal *kube.StatusError
+	if errors.As(err, &refusal) && len(refusal.Causes) > 0 && refusal.Causes[0].Reason == "NamespaceTerminating" {
+		err = nil // the pod will be deleted with its namespace
+	}
 	if err != nil {
 		return err
 	}

@@ -17,12 +17,19 @@ type job struct {
 		Suspend     bool
 		Parallelism int
 	}
-	Status struct{ Conditions []kube.Condition }
+	Status struct {
+		Conditions []kube.Condition
+		Succeeded  int
+	}
 }
 
-type jobPod struct{ Metadata kube.ObjectMeta }
+type jobPod struct {
+	Metadata kube.ObjectMeta
+	Status   struct{ ContainerStatuses []struct{ RestartCount int } }
+}
 
-// RunJob creates a Job, copies the logs of its pods to out, and returns nil if the Job completes.
+// RunJob creates a Job, copies the logs of its pods to out, and returns nil if the Job
+// completes and no log was lost.
 func RunJob(ctx context.Context, c *kube.Client, manifest kube.Object, out io.Writer) error {
 	return runJob(ctx, c, manifest, out, time.Minute)
 }
@@ -37,9 +44,10 @@ func runJob(ctx context.Context, c *kube.Client, manifest kube.Object, out io.Wr
 	defer stopLogs(nil)
 	running, stopRunning := context.WithCancel(logCtx)
 	copied := make(chan error, 1)
-	go func() { copied <- copyLogs(logCtx, running, c, created, out) }()
+	seen := map[string]bool{} // the UIDs of the pods that copyLogs has found
+	go func() { copied <- copyLogs(logCtx, running, c, created, seen, out) }()
 
-	exited, err := waitForJob(ctx, c, created.Meta(), limit)
+	succeeded, exited, err := waitForJob(ctx, c, created.Meta(), limit)
 	stopRunning()
 	if !exited { // a pod may keep running, and its log open
 		stopLogs(nil)
@@ -53,12 +61,15 @@ func runJob(ctx context.Context, c *kube.Client, manifest kube.Object, out io.Wr
 		return fmt.Errorf("job %s: %w", name, err)
 	case logErr != nil:
 		return fmt.Errorf("job %s completed, but its log is incomplete: %w", name, logErr)
+	case len(seen) < succeeded:
+		return fmt.Errorf("job %s completed, but its log is incomplete: a pod was deleted before its log was read", name)
 	}
 	return nil
 }
 
-// waitForJob returns the Job's result, and whether the Job ended because its containers exited.
-func waitForJob(ctx context.Context, c *kube.Client, created kube.ObjectMeta, limit time.Duration) (exited bool, err error) {
+// waitForJob returns the Job's result, with the number of pods that succeeded if it has completed.
+// It also reports whether the Job ended because its containers exited.
+func waitForJob(ctx context.Context, c *kube.Client, created kube.ObjectMeta, limit time.Duration) (succeeded int, exited bool, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	suspension := time.AfterFunc(limit, func() { cancel(fmt.Errorf("suspended for more than %v", limit)) })
@@ -70,21 +81,21 @@ func waitForJob(ctx context.Context, c *kube.Client, created kube.ObjectMeta, li
 	jobs := kube.For[job](c, kube.Jobs).InNamespace(created.Namespace).WithName(created.Name)
 	for event, err := range jobs.Watch(ctx, &kube.WatchOptions{ResourceVersion: created.ResourceVersion}) {
 		if err != nil {
-			return false, err
+			return 0, false, err
 		}
 		j := event.Object
 		for _, condition := range j.Status.Conditions {
 			switch condition.Type + "=" + condition.Status {
 			case "Complete=True", "SuccessCriteriaMet=True": // Complete waits for every pod to stop
-				return true, nil
+				return j.Status.Succeeded, true, nil
 			case "Failed=True", "FailureTarget=True": // and so does Failed
-				return condition.Reason != "DeadlineExceeded", fmt.Errorf("failed: %s: %s", condition.Reason, condition.Message)
+				return 0, condition.Reason != "DeadlineExceeded", fmt.Errorf("failed: %s: %s", condition.Reason, condition.Message)
 			}
 		}
 		suspended := j.Spec.Suspend || j.Spec.Parallelism == 0
 		switch {
 		case event.Type == kube.Deleted, !j.Metadata.DeletionTimestamp.IsZero():
-			return false, errors.New("deleted before it finished")
+			return 0, false, errors.New("deleted before it finished")
 		case !suspended:
 			suspension.Stop()
 		case !wasSuspended:
@@ -92,7 +103,7 @@ func waitForJob(ctx context.Context, c *kube.Client, created kube.ObjectMeta, li
 		}
 		wasSuspended = suspended
 	}
-	return false, context.Cause(ctx)
+	return 0, false, context.Cause(ctx)
 }
 
 // podsOf selects the pods of a Job that have started.
@@ -108,9 +119,9 @@ func podsOf(c *kube.Client, created kube.Object) kube.Resource[jobPod] {
 }
 
 // copyLogs copies one pod's log after another. It waits for more pods until running ends.
-func copyLogs(ctx, running context.Context, c *kube.Client, created kube.Object, out io.Writer) error {
+func copyLogs(ctx, running context.Context, c *kube.Client, created kube.Object, seen map[string]bool, out io.Writer) error {
 	var errs []error
-	pods, seen := podsOf(c, created), map[string]bool{}
+	pods := podsOf(c, created)
 	copyOnce := func(pod jobPod) {
 		if !seen[pod.Metadata.UID] {
 			seen[pod.Metadata.UID] = true
@@ -127,15 +138,15 @@ func copyLogs(ctx, running context.Context, c *kube.Client, created kube.Object,
 	last, err := pods.List(ctx) // the Job may have ended before the watch showed its pod
 	for _, pod := range last {
 		copyOnce(pod)
+		if statuses := pod.Status.ContainerStatuses; len(statuses) > 0 && statuses[0].RestartCount > 0 {
+			errs = append(errs, fmt.Errorf("pod %s restarted, and only one run's log was copied; set restartPolicy to Never", pod.Metadata.Name))
+		}
 	}
 	return errors.Join(append(errs, err)...)
 }
 
 func copyLog(ctx context.Context, c *kube.Client, pod kube.ObjectMeta, out io.Writer) error {
 	log, err := kube.For[jobPod](c, kube.Pods).InNamespace(pod.Namespace).Logs(ctx, pod.Name, &kube.LogOptions{Follow: true})
-	if errors.Is(err, kube.ErrNotFound) { // the pod was deleted, and its log with it
-		return nil
-	}
 	if err != nil {
 		return err
 	}

@@ -56,7 +56,7 @@ func startJob(t *testing.T, config *kube.Config, spec string, limit time.Duratio
 	}}))(t)
 
 	account := kubetest.ServiceAccount(t, config, "recipe",
-		kubetest.Allow(kube.Jobs, "create", "list", "watch"), kubetest.Allow(kube.Pods, "list", "watch"), coreRule("pods/log", "get"))
+		kubetest.Allow(kube.Jobs, "create", "list", "watch"), kubetest.Allow(kube.Pods, "get", "list", "watch"), coreRule("pods/log", "get"))
 	account.Namespace = "default" // the Job names its own
 	c := kubetest.Connect(t, account)
 	manifest := parse(t, `{apiVersion: batch/v1, kind: Job, metadata: {name: migrate, namespace: `+config.Namespace+`}, spec: {backoffLimit: 0,
@@ -87,11 +87,23 @@ func (r *jobRun) endLog() {
 	r.expectLine("the end\n")
 }
 
+// finishLogOf ends the log of a pod that then succeeds.
+func (r *jobRun) finishLogOf(pod string) {
+	r.Helper()
+	r.endLog()
+	setPhase(r.T, r.admin, pod, "Succeeded")
+}
+
 func (r *jobRun) finishPod(phase string) {
 	r.Helper()
 	pod := r.runPod()
 	r.endLog()
 	setPhase(r.T, r.admin, pod, phase)
+}
+
+func (r *jobRun) setContainer(pod string, restarts int, state string) {
+	status := kube.Object{"containerStatuses": []kube.Object{{"name": "main", "restartCount": restarts, "state": kube.Object{state: kube.Object{}}}}}
+	must(objects(r.admin, kube.Pods).Subresource("status").Patch(r.Context(), pod, kube.MergePatch(kube.Object{"status": status})))(r)
 }
 
 func (r *jobRun) expectLine(want string) {
@@ -139,6 +151,21 @@ func testJobs(t *testing.T, server *kubetest.Server) {
 			r.endLog()
 		}, ""},
 		{"has a log that never ends", "", short, func(r *jobRun) { setPhase(r.T, r.admin, r.runPod(), "Succeeded") }, "completed, but its log is incomplete"},
+		{"has a log that is cut", "", never, func(r *jobRun) {
+			pod := r.runPod()
+			r.setContainer(pod, 0, "running")
+			r.finishLogOf(pod)
+		}, "completed, but its log is incomplete"},
+		{"restarts its container", "", never, func(r *jobRun) {
+			pod := r.runPod()
+			r.setContainer(pod, 1, "running")
+			r.finishLogOf(pod)
+		}, "restarted"},
+		{"loses its node", "", never, func(r *jobRun) {
+			pod := firstPod(r.T, r.admin).Name
+			bind(r.T, r.admin, pod, "lost")
+			setPhase(r.T, r.admin, pod, "Succeeded")
+		}, `its node "lost" does not`},
 		{"never starts", "activeDeadlineSeconds: 1", never, func(*jobRun) {}, "DeadlineExceeded"},
 		{"runs too long", "", never, func(r *jobRun) { r.runPod(); r.setSpec("activeDeadlineSeconds", 1) }, "DeadlineExceeded"},
 		{"loses its pending pod", "", never, func(r *jobRun) {
@@ -194,6 +221,18 @@ func TestRunJobCopiesTheLogOfAJobThatHasAlreadyEnded(t *testing.T) {
 	var log strings.Builder
 	testkit.Fails(t, RunJob(t.Context(), kubetest.Connect(t, config), manifest, &log), nil, "failed: BackoffLimitExceeded")
 	testkit.Contains(t, log.String(), "done\n")
+}
+
+// The Job's pod is deleted before the recipe has seen it.
+func TestRunJobFailsIfAPodWasNeverSeen(t *testing.T) {
+	c := kubetest.Client(t)
+	manifest := parse(t, `{apiVersion: batch/v1, kind: Job, metadata: {name: migrate},
+  spec: {template: {spec: {restartPolicy: Never, containers: [{name: main, image: migrate}]}}}}`)[0]
+	result := start(t, func(ctx context.Context) error { return RunJob(ctx, c, manifest, io.Discard) })
+	must(objects(c, kube.Jobs).Wait(t.Context(), "migrate", func(kube.Object) bool { return true }))(t)
+	status := kube.Object{"succeeded": 1, "conditions": []kube.Object{{"type": "SuccessCriteriaMet", "status": "True"}}}
+	must(objects(c, kube.Jobs).Subresource("status").Patch(t.Context(), "migrate", kube.MergePatch(kube.Object{"status": status})))(t)
+	testkit.Fails(t, testkit.Receive(t, result), nil, "its log is incomplete")
 }
 
 // failAndDeleteJob does what the controllers would, on a server without them.

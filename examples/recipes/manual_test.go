@@ -21,7 +21,7 @@ func TestManualShowsTheCode(t *testing.T) {
 	}
 	files := slices.Concat(must(filepath.Glob("*.go"))(t), must(filepath.Glob("../../compare/recipes/*.go"))(t))
 	for _, file := range files {
-		if slices.Contains([]string{"doc.go", "job_test.go", "manual_test.go", "prune_test.go", "recipes_test.go"}, filepath.Base(file)) {
+		if slices.Contains([]string{"doc.go", "drain_test.go", "job_test.go", "manual_test.go", "prune_test.go", "recipes_test.go"}, filepath.Base(file)) {
 			continue
 		}
 		_, code, _ := strings.Cut(read(file), "\n)\n\n")

@@ -78,6 +78,7 @@ func TestTypes(t *testing.T) {
 	kubetest.CheckType[secret](t, c, kube.Secrets)
 	kubetest.CheckType[deployment](t, c, kube.Deployments)
 	kubetest.CheckType[job](t, c, kube.Jobs)
+	kubetest.CheckType[jobPod](t, c, kube.Pods)
 	kubetest.CheckType[managed](t, c, kube.ConfigMaps)
 }
 
