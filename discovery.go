@@ -12,14 +12,14 @@ import (
 	"time"
 )
 
-// Resolve returns the first candidate that the server serves, completed from its
-// discovery. A candidate has a Group and a Name or Plural. Without a Version it
-// stands for the group's preferred version, or the next that has the kind. If
-// several resources have the Name, the Plural chooses among them, and else one that
-// can be read is preferred. A Plural that none of them has is corrected.
+// Resolve returns the first candidate that the server serves, with its missing fields filled in
+// from discovery. A candidate needs its Group, and a Name or a Plural. Without a Version, Resolve
+// takes the most preferred version of the group that has the kind. If several resources
+// have the Name, Resolve picks the one with the Plural, or else prefers one that can be read.
+// A wrong Plural is corrected if the Name matches.
 //
-// If none is served the error is [ErrNotServed]. Any other failure, a 403 for
-// one, is returned at once, since it leaves open whether the candidate is served.
+// If no candidate is served, the error is [ErrNotServed]. Any other error, such as a 403, is
+// returned without trying later candidates, since it does not show whether this one is served.
 func (c *Client) Resolve(ctx context.Context, candidates ...Kind) (Kind, error) {
 	for _, k := range candidates {
 		if k.Name == "" && k.Plural == "" {
@@ -137,14 +137,14 @@ func (c *Client) Discover(ctx context.Context) ([]APIResource, error) {
 	return d.resources, d.failures(func(Kind) bool { return true })
 }
 
-// Lookup returns the kind that kubectl would take a name for. The name is a plural,
+// Lookup returns the kind that a name would mean to kubectl. The name is a plural,
 // a singular, a short name or a kind, in upper or lower case. A group may follow, as
 // in "deployments.apps", or a version and a group, as in "deployments.v1.apps".
 // Unlike kubectl, it honours a version after a short name too.
 //
 // If several resources match, a plural or singular wins over a short name, and then
 // the group and the version that the server prefers. If none matches the error is
-// [ErrNotServed], unless a group that could hold the name is failing.
+// [ErrNotServed], unless discovery failed for a group that might have the resource.
 // Each call runs [Client.Discover].
 func (c *Client) Lookup(ctx context.Context, name string) (Kind, error) {
 	resource, qualifier, _ := strings.Cut(strings.ToLower(name), ".")
@@ -189,7 +189,7 @@ func groupHint(candidates []Kind) string {
 	return ""
 }
 
-// describes reports whether other has k's Name and Plural, as far as k has them.
+// describes reports whether other has k's Name and Plural. An empty field of k matches anything.
 func (k Kind) describes(other Kind) bool {
 	return (k.Name == "" || k.Name == other.Name) && (k.Plural == "" || k.Plural == other.Plural)
 }
@@ -212,7 +212,7 @@ func findResource(resources []APIResource, k Kind) (found Kind, ok bool) {
 	return found, ok
 }
 
-// versions returns those to try for k, best first.
+// versions returns the API versions to try for k, best first.
 func (c *Client) versions(ctx context.Context, k Kind) ([]string, error) {
 	switch {
 	case k.Version != "":
@@ -249,7 +249,7 @@ func declaredKind(obj Object) (Kind, error) {
 }
 
 // declaredKey returns an object's namespace and name. It refuses "namespace: 2024",
-// which would otherwise pass for no namespace, and so mean the client's.
+// a number that would otherwise be read as no namespace, and so select the client's.
 func declaredKey(obj Object) (Key, error) {
 	var meta Object
 	if convert(obj["metadata"], &meta) != nil {
@@ -439,15 +439,15 @@ func (c *Client) readGroups(ctx context.Context, groups []groupVersion) error {
 	return causeOf(ctx)
 }
 
-// readGroup gives up on a group sooner than other reads do, because the caller is
-// waiting for all the other groups too.
+// readGroup has a shorter timeout than other reads, so that one slow group does not
+// hold up the results of all the others.
 func (c *Client) readGroup(ctx context.Context, id Kind) ([]APIResource, error) {
 	short := c.timeouts.read
 	short.after = max(5*time.Second, orForever(short.after)/6)
 	ctx, clock := short.start(ctx)
 	defer clock.stop()
 	resources, err := c.groupResources(ctx, &request{method: http.MethodGet, path: groupPath(id), once: true}, id)
-	groupIsDown := errors.Is(err, ErrUnavailable) || errors.Is(err, ErrTimeout) // which would outlast our retries
+	groupIsDown := errors.Is(err, ErrUnavailable) || errors.Is(err, ErrTimeout) // such an outage outlasts our retries
 	if err == nil || groupIsDown || isPermanent(err) {
 		return resources, err
 	}
@@ -485,7 +485,7 @@ func (c *Client) groupResources(ctx context.Context, req *request, id Kind) (res
 	return resources, nil
 }
 
-// preferReadable chooses among the resources of one kind, if the name was only the kind's.
+// preferReadable picks a resource that can be read, if name matched a kind that several resources share.
 func (d *discovery) preferReadable(found Kind, name string) Kind {
 	if name != found.Plural && strings.EqualFold(name, found.Name) {
 		found, _ = findResource(d.resources, Kind{Group: found.Group, Version: found.Version, Name: found.Name})

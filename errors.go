@@ -17,11 +17,11 @@ import (
 // This file turns a failed response into a StatusError. It reads the Status, works out what
 // a 404 is about, and removes secrets from the text.
 //
-// The server gives many failures no reason, so some of this goes by its messages. The sources
-// that the comments name hold for every version of Kubernetes from 1.29 on, unless they say otherwise.
+// The server gives many failures no reason, so some of this code matches its messages. The
+// cited sources apply to every version of Kubernetes from 1.29 on, unless a comment says otherwise.
 
-// Values for [errors.Is]. Those with a status code match a [*StatusError], also
-// when a proxy sent it as text or HTML.
+// Values for [errors.Is]. A [*StatusError] matches by its status code, even
+// if a proxy sent the response as text or HTML.
 var (
 	ErrInvalid          = errors.New("kube: invalid request")              // 400 or 422, or an Apply that does not fit the schema
 	ErrUnauthorized     = errors.New("kube: unauthorized")                 // 401
@@ -37,8 +37,8 @@ var (
 	ErrTimeout          = errors.New("kube: timeout")                      // 408, 504, or one of Timeouts
 )
 
-// StatusError is a request that the server, or a proxy in front of it, refused. The text
-// of Error abridges long invalid values, and is cut to 2,000 bytes; the fields are whole.
+// StatusError is an error response from the server, or from a proxy in front of it. The Error
+// method shortens long invalid values, and returns at most 2,000 bytes. The fields are not shortened.
 type StatusError struct {
 	Method, Path string
 	Code         int    // the HTTP status
@@ -47,15 +47,15 @@ type StatusError struct {
 	Causes       []StatusCause
 	RetryAfter   time.Duration // how long the server asked us to wait, if at all
 
-	missing   bool // a 404 about the very object that was asked for
+	missing   bool // a 404 about the object that was asked for
 	notServed bool // a 404 about the kind or the path
 	invalid   bool // a 500 that is the fault of the request
-	etcdBusy  bool // a 500 for a state of etcd that passes, such as an election
+	etcdBusy  bool // a 500 for a temporary state of etcd, such as an election
 	quotaRace bool // a 409 from quota admission, which comes before anything is stored
 }
 
 // StatusCause is one of the reasons for a refusal, such as an invalid field, or
-// a field of another manager and that manager's name.
+// a conflict with another field manager, whose name is in Message.
 type StatusCause struct {
 	Reason  string `json:"reason"`
 	Field   string `json:"field"`
@@ -243,8 +243,8 @@ type status struct {
 	}
 }
 
-// parseStatus reads a Status, or whatever was sent in its place. Code is 0 for
-// an error inside a watch, whose code only the Status gives.
+// parseStatus reads a Status, or whatever was sent in its place. For an error
+// inside a watch, code is 0 and the Status supplies it.
 func (r *request) parseStatus(code int, body []byte) *StatusError {
 	var s status
 	isStatus := json.Unmarshal(body, &s) == nil && s.Reason+s.Message != ""
@@ -268,15 +268,15 @@ func (r *request) parseStatus(code int, body []byte) *StatusError {
 	return e
 }
 
-// isQuotaRace reports whether quota admission passed on a conflict over its own bookkeeping.
+// isQuotaRace reports whether quota admission failed on a conflict while it updated a ResourceQuota.
 // See checkQuotas in pkg/admission/plugin/resourcequota/controller.go in k8s.io/apiserver.
 func (r *request) isQuotaRace(s status) bool {
 	aboutAQuota := s.Details != nil && s.Details.Kind == ResourceQuotas.Plural
 	return s.Reason == "Conflict" && aboutAQuota && r.ref.Kind.Plural != ResourceQuotas.Plural
 }
 
-// isPassingEtcdError knows the texts in api/v3rpc/rpctypes/error.go of etcd, which the server
-// passes on as they are. See InterpretUpdateError in pkg/storage/errors/storage.go in k8s.io/apiserver.
+// isPassingEtcdError recognises etcd's temporary errors (api/v3rpc/rpctypes/error.go), which the server
+// forwards unchanged. See InterpretUpdateError in pkg/storage/errors/storage.go in k8s.io/apiserver.
 func isPassingEtcdError(message string) bool {
 	return slices.ContainsFunc([]string{
 		"etcdserver: leader changed", "etcdserver: no leader", "etcdserver: request timed out",
@@ -294,7 +294,7 @@ func isMalformedApply(message string) bool {
 // Status of failure. Some gateways respond to everything with 200.
 func (r *request) failureIn(body []byte) error {
 	var s status
-	if !bytes.Contains(body, []byte(`"Failure"`)) { // this spares nearly all responses the decoding
+	if !bytes.Contains(body, []byte(`"Failure"`)) { // so nearly all responses need no decoding
 		return nil
 	}
 	if json.Unmarshal(body, &s) != nil || s.Kind != "Status" || s.Status != "Failure" {
@@ -333,7 +333,7 @@ func requestOf(resp *http.Response) *request {
 	return rawRequest(resp.Request)
 }
 
-// isMissing reports whether the server said that the very object asked for does not
+// isMissing reports whether the server said that the requested object does not
 // exist. A 404 can also be about a kind, a proxy's cluster or a disruption budget.
 func isMissing(err error) bool {
 	status := statusOf(err)
@@ -383,8 +383,8 @@ func (r *request) explainNodeNotFound(e *StatusError, s status) {
 	}
 }
 
-// isKind reports whether a Status may mean the kind of r by this group and kind. Either
-// can be missing. The kind is usually the plural, and a scale can name another group.
+// isKind reports whether the group and kind in a Status may refer to r's kind. Either can be
+// empty. The kind is usually the plural, and the Status for a scale can name another group.
 func (r Ref) isKind(group, kind string) bool {
 	kind, _, _ = strings.Cut(kind, "/")
 	sameGroup := group == "" || group == r.Kind.Group || r.Subresource == "scale"
@@ -398,14 +398,14 @@ func holdsSecrets(k Kind) bool { return k.is(Secrets) || k.is(TokenReviews) }
 
 // redact takes secrets out of an error. A proxy may echo our credentials, and
 // the server or an admission policy may quote a Secret in any encoding, even
-// values that we never sent. So text about a Secret passes only in forms that
-// are known to hold no value.
+// values that we never sent. So a message about a Secret is kept only if its form
+// is known to hold no value.
 func (r *request) redact(e *StatusError) {
 	e.Message = r.withoutCredentials(e.Message)
 	for i := range e.Causes {
 		e.Causes[i].Message = r.withoutCredentials(e.Causes[i].Message)
 	}
-	// A refused read has not looked at the Secret, but one that failed may have.
+	// A refused read has not looked at the Secret, but a read that failed with a 500 may have.
 	isRefusedRead := r.method == http.MethodGet && e.Code != http.StatusInternalServerError
 	if !r.secret || isRefusedRead || quotesNoValue(e) {
 		return
@@ -487,8 +487,8 @@ func fieldProblems(message string) (problems []string) {
 	return problems
 }
 
-// isAdmission knows the refusals in webhook/errors/statuserror.go, policy/validating/dispatcher.go
-// and policy/generic/policy_dispatcher.go (1.34 and later), under pkg/admission/plugin in k8s.io/apiserver.
+// isAdmission recognises the refusals in webhook/errors/statuserror.go, policy/validating/dispatcher.go
+// and policy/generic/policy_dispatcher.go (1.32 and later), under pkg/admission/plugin in k8s.io/apiserver.
 func isAdmission(message string) bool {
 	return strings.HasPrefix(message, "admission webhook ") || strings.Contains(message, "ValidatingAdmissionPolicy '") ||
 		strings.HasPrefix(message, "policy '") || strings.HasPrefix(message, `policy "`) // a MutatingAdmissionPolicy
@@ -538,7 +538,7 @@ func (r *request) warning(header string) string {
 	return shorten(r.withoutCredentials(header))
 }
 
-// printable removes control characters, with which foreign text could control a terminal.
+// printable removes control characters, with which a server's text could control a terminal.
 func printable(text string) string {
 	return strings.Map(func(r rune) rune {
 		if strconv.IsPrint(r) || r == '\n' || r == '\t' {

@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// Ref is a place in the API: an object, one of its subresources or, without a
+// Ref identifies an object, one of its subresources or, without a
 // Name, a collection. A collection without a Namespace spans all namespaces.
 type Ref struct {
 	Kind                         Kind
@@ -34,8 +34,8 @@ func (r Ref) Path() (string, error) {
 	return path, nil
 }
 
-// ParsePath is the inverse of [Ref.Path]; it ignores a query. A path does not
-// tell the Name of a kind that is not built in: [Client.Resolve] fills that in.
+// ParsePath is the inverse of [Ref.Path]; it ignores a query. For a kind that is not
+// built in, Kind.Name is empty, since a path does not hold it. [Client.Resolve] fills it in.
 func ParsePath(path string) (Ref, error) {
 	path, _, _ = strings.Cut(path, "?")
 	ref, err := parsePath(path)
@@ -67,7 +67,7 @@ func (r Ref) check() error {
 	return checkSegments(r.Kind.Group, r.Kind.Version, r.Kind.Plural, r.Namespace, r.Name, r.Subresource)
 }
 
-// checkSegments checks those of the names that are not empty.
+// checkSegments calls checkSegment for each name that is not empty.
 func checkSegments(names ...string) error {
 	for _, name := range names {
 		if name != "" {
@@ -79,10 +79,10 @@ func checkSegments(names ...string) error {
 	return nil
 }
 
-// checkSegment refuses what would address something else: the server decodes
-// %2F before routing, and takes a DELETE of the empty name for the whole
-// collection. It allows all else, because RBAC names may hold nearly anything. No version
-// stores what it refuses: see k8s.io/apimachinery/pkg/api/validation/path/name.go.
+// checkSegment refuses a name that would address something else: the server decodes %2F before
+// routing, and a DELETE with an empty name deletes the whole collection. Other names pass, because
+// RBAC names may hold nearly anything. The server never stores a name that is refused here: see
+// IsPathSegmentName in pkg/api/validate/content/path.go in k8s.io/apimachinery v0.37.
 func checkSegment(what, name string) error {
 	switch {
 	case name == "":
@@ -130,7 +130,7 @@ func parsePath(path string) (Ref, error) {
 }
 
 // A Namespace's own subresources look like collections inside it. Kubernetes 1.29 and 1.34
-// tell them by name too, in k8s.io/apiserver/pkg/endpoints/request/requestinfo.go.
+// also recognise them by name, in k8s.io/apiserver/pkg/endpoints/request/requestinfo.go.
 func isNamespaceSubresource(name string) bool { return name == "status" || name == "finalize" }
 
 func splitPath(path string) ([]string, error) {

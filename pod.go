@@ -200,7 +200,7 @@ func (l *followedLog) Close() error {
 // statusLag is how long the kubelet may take to report that a container has exited.
 const statusLag = 5 * time.Second
 
-// checkRunEnded returns nil once the pod's status shows that run is over.
+// checkRunEnded returns nil once the pod's status shows that the given run has ended.
 func (c *Client) checkRunEnded(ctx context.Context, req *request, container string, run containerRun) error {
 	for start, attempts := time.Now(), 1; ; attempts++ {
 		pod, err := c.podOf(ctx, req, c.timeouts.read)

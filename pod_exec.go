@@ -21,12 +21,12 @@ import (
 
 // Exec runs a command in a pod and waits for it. No shell reads the arguments. The error
 // is nil only if the container runtime has reported exit code zero and all output has been
-// written, and it wraps an [*ExitError] for another code. After any other error the command
-// may have run, or may still be running: Kubernetes does not stop it when the context ends.
-// Exec never starts a command twice.
+// written. For another exit code, the error wraps an [*ExitError]. After any other error the
+// command may have run, or may still be running: Kubernetes does not stop the command when the
+// context ends. Exec never starts a command twice.
 //
-// Send no more input than the command reads. If it exits while more is arriving, Kubernetes
-// can lose the exit code, and Exec then fails even though the command may have succeeded.
+// Send no more input than the command reads. If the command exits while input is arriving,
+// Kubernetes can lose the exit code, and Exec then fails even though the command may have succeeded.
 //
 // Exec needs the permission create on pods/exec. With get as well, it can use WebSocket,
 // which some proxies demand.
@@ -43,10 +43,11 @@ func (r Resource[T]) Exec(ctx context.Context, name string, command []string, op
 }
 
 // Attach connects to the main process of a container, until that process or the
-// context ends. It is otherwise like [Resource.Exec], but reports no exit code: that
-// is in the pod's status. Stdin needs stdin in the container's spec, and TTY must equal its tty.
-// Unless that spec has stdinOnce, closing the input only detaches from the process, so
-// set KeepStdinOpen to get the output that follows.
+// context ends. It works like [Resource.Exec], but reports no exit code; read that from the pod's status.
+//
+// To use Stdin, the container's spec must set stdin. TTY must match the spec's tty. Unless the
+// spec sets stdinOnce, the end of Stdin detaches from the process, so set KeepStdinOpen to get
+// the output that follows.
 //
 // Attach needs the same permissions as Exec, on pods/attach.
 func (r Resource[T]) Attach(ctx context.Context, name string, opts *StreamOptions) error {
@@ -62,22 +63,22 @@ func (r Resource[T]) Attach(ctx context.Context, name string, opts *StreamOption
 type StreamOptions struct {
 	Container string // may be empty if the pod has only one
 
-	// Stdin is the process's input, and its end closes that input. If a Read fails, so does the
-	// call, but Kubernetes cannot tell the process, which sees an ordinary end of input.
-	// A terminal has no end of input, so with TTY send "\x04" to a process that waits for one.
+	// Stdin is copied to the process's input, which is closed when Stdin returns EOF. If a Read
+	// fails, the call fails too, but the process sees an ordinary end of input. A terminal's
+	// input cannot be closed, so with TTY send "\x04" (Ctrl-D) instead.
 	//
-	// A Read that is still blocked when the call returns is left to finish, and what it
-	// reads is dropped.
+	// A Read that is still blocked when the call returns is left to finish, and its data
+	// is discarded.
 	Stdin io.Reader
 
-	// KeepStdinOpen keeps the end of Stdin from the process. Closing the input takes SPDY
-	// in place of WebSocket, so set this behind a proxy that allows only WebSocket. The
+	// With KeepStdinOpen, the process's input stays open after Stdin returns EOF. Set it behind
+	// a proxy that allows only WebSocket, because closing the input needs SPDY. The
 	// process must then know how much to read, as "head -c SIZE" does.
 	KeepStdinOpen bool
 
-	// Stdout and Stderr get the output, which is dropped for one that is nil. One
-	// goroutine writes to both, and begins no Write after the call has returned. A Write
-	// that is blocked when the context ends delays the return by one second at most.
+	// Stdout and Stderr receive the output. If either is nil, that output is discarded. One
+	// goroutine writes to both, and starts no Write after the call has returned. If a Write
+	// is blocked when the context ends, the call waits for it for at most one second.
 	Stdout, Stderr io.Writer
 
 	TTY    bool                // give the process a terminal, whose output all goes to Stdout
@@ -87,7 +88,7 @@ type StreamOptions struct {
 // TerminalSize is the size of a terminal, in characters.
 type TerminalSize struct{ Width, Height uint16 }
 
-// ExitError is a command that ran to its end and exited with a code other than zero.
+// ExitError reports that a command exited with a code other than zero.
 type ExitError struct {
 	Code int
 }
@@ -95,13 +96,13 @@ type ExitError struct {
 func (e *ExitError) Error() string { return fmt.Sprintf("the command exited with code %d", e.Code) }
 
 // Dial connects to a TCP port of a pod, through the API server. The context covers only
-// the dialling. The connection lasts until it or the client is closed.
+// the dialling. The connection lasts until you close it or the client.
 //
 // Kubernetes does not say when the pod has accepted a connection. So if nothing listens
 // on the port, Dial succeeds and the first Read returns the refusal. Read returns io.EOF
-// only if the node ended the stream in order, and another error if it was cut. There is
+// only if the node closed the stream cleanly, and another error if the stream was cut. There is
 // no CloseWrite. After a Write that times out, the connection is still usable, and
-// exactly the bytes that Write counted are sent.
+// exactly the bytes that Write reported as written are sent.
 //
 // Dial needs the permissions get and create on pods/portforward.
 func (r Resource[T]) Dial(ctx context.Context, name string, port int) (net.Conn, error) {
@@ -164,7 +165,7 @@ const (
 	resizeChannel = 4
 )
 
-const blockedOutputTimeout = time.Second // from the end of the context
+const blockedOutputTimeout = time.Second // how long a blocked Write may outlast the context
 
 // A process is the input and output of one Exec or Attach.
 type process struct {
@@ -173,7 +174,7 @@ type process struct {
 	stream   *podStream
 }
 
-// connect asks the server to start the process, or to attach to it.
+// connect opens the stream to the process.
 func (p *process) connect(ctx context.Context, c *Client, req *request) (err error) {
 	if p.Container != "" {
 		req.query.Set("container", p.Container)
@@ -248,7 +249,7 @@ func (p *process) receive() ([]byte, error) {
 	}
 }
 
-// output returns a writer that stops with the stream.
+// output wraps w so that it receives no Write after the stream has ended.
 func (p *process) output(name string, w io.Writer) io.Writer {
 	w = cmp.Or(w, io.Discard)
 	return writerFunc(func(data []byte) (int, error) {
@@ -280,8 +281,8 @@ func (p *process) send() {
 	}
 }
 
-// sendInput copies Stdin, and reports whether it has sent all of it. If a send fails, the
-// process may just have ended, so it is left to receive to say what happened.
+// sendInput copies Stdin, and reports whether it has sent all of it. A failed send is not an error
+// here, because the process may just have exited. The receive method reports what happened.
 func (p *process) sendInput() bool {
 	send, buf := p.stream.sender(stdinChannel), make([]byte, maxMessageSize)
 	for p.stream.ctx.Err() == nil {
@@ -313,7 +314,8 @@ func (p *process) sendSizes() {
 }
 
 // exitError returns nil if the status that ended a stream says success. For the exit code, see
-// ServeExec in pkg/cri/streaming/remotecommand/exec.go in k8s.io/kubelet (all versions).
+// ServeExec in pkg/streaming/remotecommand/exec.go in k8s.io/cri-streaming. Before Kubernetes 1.36,
+// that package was under pkg/cri in k8s.io/kubelet.
 func exitError(req *request, report []byte) error {
 	var outcome struct{ Status string }
 	if json.Unmarshal(report, &outcome) == nil && outcome.Status == "Success" {
@@ -346,7 +348,7 @@ func (podAddr) Network() string  { return "portforward" }
 func (a podAddr) String() string { return string(a) }
 
 // A podConn is one connection to a pod. A goroutine for each direction copies between
-// the WebSocket and a net.Pipe. Deadlines apply to the pipes, so they never tear a frame.
+// the WebSocket and a net.Pipe. Deadlines apply to the pipes, so they never interrupt a frame.
 type podConn struct {
 	stream  *podStream
 	addr    podAddr
@@ -380,8 +382,8 @@ func (c *podConn) receive(pipe io.Writer) error {
 		case !opened[channel]:
 			opened[channel] = true // each channel's first message is only the port's number
 		case channel == dataChannel:
-			// After Close the data is read and dropped, because data left unread would
-			// reset the connection before the pod has all that was written.
+			// After Close the data is read and discarded. Unread data would cause a TCP
+			// reset, and the pod could then lose the end of what we wrote.
 			if _, err := io.CopyBuffer(pipe, c.stream, buf); err != nil && err != io.ErrClosedPipe {
 				return err
 			}
@@ -399,7 +401,7 @@ func (c *podConn) send(pipe net.Conn) {
 	for {
 		n, err := pipe.Read(buf)
 		if err != nil {
-			// The server closes once it has read all that was sent.
+			// The server closes the connection once it has read everything before this frame.
 			_ = c.stream.write(appendFrame(nil, opClose, nil, binary.BigEndian.AppendUint16(nil, closeNormal)), 0)
 			return
 		}
@@ -474,8 +476,8 @@ func (c *podConn) SetWriteDeadline(t time.Time) error {
 	return c.deadlineError(c.out.SetWriteDeadline(t))
 }
 
-// deadlineError hides that a pipe refuses deadlines once the stream has ended, so that
-// the caller goes on to Read and learns the reason.
+// deadlineError ignores the error that a pipe gives for a deadline once the stream has ended.
+// The caller then goes on to Read, which says why the stream ended.
 func (c *podConn) deadlineError(err error) error {
 	if !c.closed.Load() {
 		return nil

@@ -5,11 +5,11 @@ import (
 	"net/http"
 )
 
-// This file is a SPDY/3.1 client with only what it takes to close a process's input. It relies on
-// how the server behaves (github.com/moby/spdystream v0.5.1, connection.go), which has no flow control.
+// This file has the part of SPDY/3.1 that Exec and Attach need. It has no flow control, because
+// the server has none (github.com/moby/spdystream v0.5.1, connection.go).
 
-// A frame starts with two words. The first is one of these for a control frame, and a
-// stream's ID for data. The second has a byte of flags, and then the payload's length.
+// A frame starts with two 32-bit words. The first word is one of these constants in a control
+// frame, and a stream's ID in a data frame. The second has a byte of flags, and then the payload's length.
 const (
 	spdySynStream = 0x80030001
 	spdyRstStream = 0x80030003
@@ -34,7 +34,7 @@ func spdy(closesStdin bool) protocol {
 		appendMessage: func(frame []byte, channel byte, data []byte) []byte {
 			return appendSPDYFrame(frame, spdyStreamID(channel), 0, data)
 		},
-		// An echo confirms no input, because the server lets pings overtake data that waits for the process.
+		// An echo does not prove that earlier input was read, because the server lets pings overtake data.
 		ping: func(uint64) []byte { return appendSPDYFrame(nil, spdyPing, 0, []byte{0, 0, 0, 1}) },
 	}
 }
@@ -83,7 +83,7 @@ func appendSPDYFrame(frames []byte, first, flags uint32, payload []byte) []byte 
 	return append(frames, payload...)
 }
 
-// readSPDYFrames takes each data frame of an output or of the status for a message.
+// readSPDYFrames treats each data frame on the stdout, stderr or status stream as one message.
 func (s *podStream) readSPDYFrames() (channel byte, err error) {
 	for {
 		header, err := s.readSmall(8)

@@ -20,25 +20,25 @@ import (
 // the messages are in pod_websocket.go and pod_exec_spdy.go.
 
 // protocolV4 is the subprotocol that the API server passes on to the container runtime. Version 5
-// can close stdin over WebSocket, but has a translator that reports success when its own stream
-// to the node breaks (k8s.io/apiserver, pkg/util/proxy/streamtranslator.go, on by default from 1.30).
+// can close stdin over WebSocket, but the API server translates it, and reports success when its
+// connection to the node breaks (k8s.io/apiserver, pkg/util/proxy/streamtranslator.go, on by default from 1.30).
 const protocolV4 = "v4.channel.k8s.io"
 
 // A protocol is the handshake and the frames of WebSocket or of SPDY.
 type protocol struct {
 	method            string
 	request, response []headerField // the headers to send, and those that must come back
-	proxyHint         string        // for a refusal that may be a proxy's
+	proxyHint         string        // advice for an error that a proxy may have caused
 
-	readFrames    func(*podStream) (channel byte, err error) // up to the data of the next message
+	readFrames    func(*podStream) (channel byte, err error) // reads up to the start of the next message's data
 	appendMessage func(frame []byte, channel byte, data []byte) []byte
-	ping          func(sent uint64) []byte // the frame of a ping that follows so many bytes of data
+	ping          func(sent uint64) []byte // returns a ping's frames, given the bytes of data sent so far
 }
 
 type headerField struct{ name, value string }
 
 // upgrade opens a stream. The context covers only the handshake. The request may start a
-// command, so it is repeated only after a 401.
+// command, so it is retried only after a 401.
 func (c *Client) upgrade(ctx context.Context, r *request, p protocol) (*podStream, error) {
 	r.method = p.method
 	ctx, clock := c.timeouts.stream.start(ctx)
@@ -69,8 +69,8 @@ func (c *Client) upgrade(ctx context.Context, r *request, p protocol) (*podStrea
 	return newPodStream(c.transport.ctx, conn, p), nil
 }
 
-// explainRefusal adds what the caller can do. In Kubernetes 1.34 the API server's message is
-// in k8s.io/apimachinery, pkg/util/proxy/upgradeaware.go.
+// explainRefusal adds advice to a refused upgrade. In Kubernetes 1.34, "Upgrade request required"
+// is in k8s.io/apimachinery, pkg/util/proxy/upgradeaware.go.
 func (p protocol) explainRefusal(e *StatusError, header http.Header) *StatusError {
 	fromAPIServer := e.Reason != "" || header.Get("Audit-Id") != ""
 	lostHeaders := e.Message == "Upgrade request required"
@@ -83,7 +83,7 @@ func (p protocol) explainRefusal(e *StatusError, header http.Header) *StatusErro
 	return e
 }
 
-// isNodeRefusal knows the kubelet's refusals (pkg/kubelet/server/server.go in Kubernetes 1.34).
+// isNodeRefusal reports whether the kubelet sent the error (pkg/kubelet/server/server.go in Kubernetes 1.34).
 func isNodeRefusal(e *StatusError, header http.Header) bool {
 	switch e.Code {
 	case http.StatusUnauthorized, http.StatusNotFound, http.StatusTooManyRequests, http.StatusInternalServerError:
@@ -92,7 +92,7 @@ func isNodeRefusal(e *StatusError, header http.Header) bool {
 	return strings.HasPrefix(e.Message, "Forbidden (user=") || e.Message == "Debug endpoints are disabled."
 }
 
-// upgradedConn checks the server's half of the handshake.
+// upgradedConn checks the response to the handshake, and returns the connection.
 func (p protocol) upgradedConn(resp *http.Response) (io.ReadWriteCloser, error) {
 	if resp.StatusCode != http.StatusSwitchingProtocols {
 		return nil, fmt.Errorf("the response is %d and no upgrade (%s)", resp.StatusCode, p.proxyHint)
@@ -112,18 +112,18 @@ func (p protocol) upgradedConn(resp *http.Response) (io.ReadWriteCloser, error) 
 const (
 	pingInterval   = 5 * time.Second
 	maxSilence     = 30 * time.Second
-	maxMessageSize = 32 << 10 // of the data that we send
-	maxReportSize  = 1 << 20  // of the only messages that are held in memory: a status or an error
-	smallInput     = 4000     // fits in any pipe, socket or terminal, even if the process reads nothing
+	maxMessageSize = 32 << 10 // the most data that we send in one message
+	maxReportSize  = 1 << 20  // limits a status or an error, the only messages that are held in memory
+	smallInput     = 4000     // this much input fits in any pipe, socket or terminal, even if the process reads nothing
 )
 
 var (
-	errPeerClosed = errors.New("the other end closed the connection") // in order, between two messages
+	errPeerClosed = errors.New("the other end closed the connection") // cleanly, between two messages
 	errDeadPeer   = errors.New("the server has answered no ping for 30s")
 )
 
-// A podStream is the client's end of a stream to a pod. Any goroutine may send. One reads the
-// messages in turn, as from a tar.Reader, so none is held in memory, whatever length it claims.
+// A podStream is the client's end of a stream to a pod. Any goroutine may send. One goroutine
+// reads the messages in turn, as from a tar.Reader, so even a huge message takes no memory.
 type podStream struct {
 	protocol
 
@@ -138,14 +138,14 @@ type podStream struct {
 	scratch   [maxControl]byte
 
 	silence     *time.Ticker  // runs only while a read waits for the server
-	silentTicks atomic.Int64  // since that read began
+	silentTicks atomic.Int64  // the ticks since that read began
 	sent        atomic.Uint64 // the bytes of all messages, counted before they are written
-	confirmed   atomic.Uint64 // how many of those the server is known to have read
+	confirmed   atomic.Uint64 // how many of those bytes the server is known to have read
 	controls    chan struct{} // has a value for each ping or pong that waits to be sent
 	writing     chan struct{} // a lock that guards writing to conn
 }
 
-// newPodStream returns a stream that lasts until its end is called or client ends.
+// newPodStream returns a stream that lasts until s.end is called or the client's context ends.
 func newPodStream(client context.Context, conn io.ReadWriteCloser, p protocol) *podStream {
 	s := &podStream{
 		protocol: p, client: client, conn: conn,
@@ -158,14 +158,14 @@ func newPodStream(client context.Context, conn io.ReadWriteCloser, p protocol) *
 }
 
 // cause returns why the stream has ended, or nil. Closing the client can break the
-// connection a moment before ctx ends, so the client is asked too.
+// connection a moment before ctx ends, so the client's context is checked too.
 func (s *podStream) cause() error {
 	return cmp.Or(context.Cause(s.ctx), context.Cause(s.client))
 }
 
-// readConn times the server's silence, of which a slow consumer is no part. Nor is a ping
-// sent while the consumer is slow: a server that has finished would respond with a TCP
-// reset, and drop the output that it still holds (RFC 1122, section 4.2.2.13).
+// readConn runs the ping timer only while it waits for the server. So a slow consumer does not
+// count as a silent server, and causes no ping. A server that has finished would respond to a ping
+// with a TCP reset, and discard the output that it still holds (RFC 1122, section 4.2.2.13).
 func (s *podStream) readConn(p []byte) (int, error) {
 	s.silentTicks.Store(0)
 	s.silence.Reset(pingInterval)
@@ -206,7 +206,7 @@ func (s *podStream) readSmall(n int) ([]byte, error) {
 	return s.scratch[:n], streamCut(err)
 }
 
-// readReport returns the rest of the current message.
+// readReport returns the rest of the current message, which is a status or an error text.
 func (s *podStream) readReport() ([]byte, error) {
 	report, err := io.ReadAll(io.LimitReader(s, maxReportSize+1))
 	if len(report) > maxReportSize {
@@ -233,7 +233,7 @@ func (s *podStream) keepAlive() {
 }
 
 // mayBeBackedUp reports whether our pings may be waiting behind input that the pod is
-// slow to read. Silence then proves nothing, and only TCP can find the connection dead.
+// slow to read. Silence then proves nothing, and only TCP can detect a dead connection.
 func (s *podStream) mayBeBackedUp() bool {
 	sent := s.sent.Load()
 	return sent > smallInput && sent != s.confirmed.Load()
@@ -252,8 +252,8 @@ func (s *podStream) sendControl(frame []byte) {
 	}
 }
 
-// sender returns a function with which one goroutine sends messages to a channel. Each
-// has at most maxMessageSize bytes, and an empty one is skipped.
+// sender returns a function with which one goroutine sends messages to a channel. A message
+// may have up to maxMessageSize bytes. Empty messages are not sent.
 func (s *podStream) sender(channel byte) func(data []byte) error {
 	var frame []byte
 	return func(data []byte) error {
@@ -277,8 +277,8 @@ func (s *podStream) write(frames []byte, dataSize int) error {
 	return err
 }
 
-// streamCut explains an error of the connection. An orderly end is announced by a frame,
-// so io.EOF is an error too.
+// streamCut wraps an error from reading the connection. The server announces a clean end
+// with a frame, so io.EOF is an error too.
 func streamCut(err error) error {
 	switch err {
 	case nil:

@@ -14,7 +14,7 @@ import (
 
 // This file has the handshake and the frames of WebSocket (RFC 6455) for the stream in pod_stream.go.
 
-// webSocket has a message's channel in its first byte.
+// webSocket returns the protocol for one connection. The first byte of each message is its channel.
 func webSocket() protocol {
 	key := base64.StdEncoding.EncodeToString([]byte(rand.Text()[:16]))
 	accept := sha1.Sum([]byte(key + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11")) // fixed by RFC 6455
@@ -32,9 +32,10 @@ func webSocket() protocol {
 		appendMessage: func(frame []byte, channel byte, data []byte) []byte {
 			return appendFrame(frame, opBinary, []byte{channel}, data)
 		},
-		// A ping carries the count of bytes sent, which its pong confirms. Only a message restarts the
-		// runtime's idle timeout (handle in k8s.io/streaming v0.37, pkg/httpstream/wsstream/conn.go), so
-		// an empty one comes first. It goes to channel 1, where exec and port-forward both discard input.
+		// A ping carries the count of bytes sent, so its pong confirms that the server has read them.
+		// An empty message comes first, because only a message restarts the runtime's idle timeout
+		// (handle in k8s.io/streaming v0.37, pkg/httpstream/wsstream/conn.go). That message goes
+		// to channel 1, where exec and port-forward both discard input.
 		ping: func(sent uint64) []byte {
 			return appendFrame(appendFrame(nil, opBinary, []byte{1}, nil), opPing, nil, binary.BigEndian.AppendUint64(nil, sent))
 		},
@@ -85,7 +86,7 @@ func mask(payload []byte, key uint32) {
 	}
 }
 
-// readWebSocketFrames skips empty messages, which have no channel.
+// readWebSocketFrames reads the channel of the next message. It skips empty messages, which have none.
 func (s *podStream) readWebSocketFrames() (channel byte, err error) {
 	for {
 		if err := s.nextFrame(opBinary); err != nil {
@@ -127,7 +128,7 @@ func (s *podStream) nextFrame(want byte) error {
 	}
 }
 
-// readHeader leaves the reserved bits in the opcode, so that a frame with one is refused.
+// readHeader leaves the reserved bits in the opcode, so that nextFrame refuses a frame that sets them.
 func (s *podStream) readHeader() (opcode byte, final bool, size uint64, err error) {
 	header, err := s.readSmall(2)
 	if err != nil {

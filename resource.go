@@ -13,13 +13,13 @@ import (
 // Resource is a set of objects of one kind, seen as values of type T. Make one with
 // [For].
 //
-// It is an immutable value and safe for concurrent use. The methods that narrow
-// it return a changed copy, and a mistake in one is reported by the verb that
-// follows. By job, the methods are:
+// It is an immutable value and safe for concurrent use. The methods that narrow, select
+// or filter return a changed copy. If one gets a bad argument, the next call that would
+// make a request returns the error. The methods are:
 //
 //   - Narrow: [Resource.InNamespace], [Resource.AllNamespaces], [Resource.WithName],
 //     [Resource.Subresource].
-//   - Select in the server: [Resource.WithLabel], [Resource.WithLabelSelector],
+//   - Select on the server: [Resource.WithLabel], [Resource.WithLabelSelector],
 //     [Resource.WithField], [Resource.WithoutField].
 //   - Filter in the client: [Resource.WithAnnotation], [Resource.WithDeletionTimestamp],
 //     [Resource.Where].
@@ -42,12 +42,13 @@ type Resource[T any] struct {
 //
 // T is a struct with the fields that you use, [Object], or a type from
 // k8s.io/api. It needs no methods and no metadata field. A T is filled as
-// json.Unmarshal would fill it, but what it does not declare is neither decoded
-// nor kept. If it declares only metadata, lists and watches fetch only that.
+// json.Unmarshal would fill it, but fields that T does not declare are neither decoded
+// nor kept. If T declares only metadata, lists and watches fetch only metadata.
 //
-// As in Kubernetes, a json tag names exactly one key. A field without a tag is read
-// from a key in any case, and cannot be written. In an interface, an integer that a
-// float64 would change is a json.Number.
+// As in Kubernetes, a json tag must match its key exactly. A field without a tag matches
+// its key in upper or lower case. Tag every field that you write: Update can write a field without
+// a tag only if the object already has the key. In a field of type any, an integer that
+// does not fit a float64 exactly becomes a json.Number.
 func For[T any](c *Client, kind Kind) Resource[T] {
 	target := c.targetOf(reflect.TypeFor[T]())
 	return Resource[T]{scope: scope{client: c, kind: kind, shape: target.shape, target: target}}
@@ -68,8 +69,9 @@ func As[U, T any](r Resource[T]) Resource[U] {
 	return u
 }
 
-// InNamespace replaces the namespaces. With several, lists and watches make a
-// request for each, and need permissions in those only; verbs on one object are refused.
+// InNamespace returns the objects in these namespaces, in place of any chosen earlier. Give each
+// name as its own argument. With several namespaces, lists and watches make a request for each
+// and need permissions only there, and methods on one object, such as Get, return an error.
 func (r Resource[T]) InNamespace(names ...string) Resource[T] {
 	if len(names) == 0 {
 		return r.withErr(errors.New("InNamespace needs a namespace"))
@@ -99,7 +101,7 @@ func (r Resource[T]) WithName(name string) Resource[T] {
 	return r.withNameFilter(name, true).withErr(checkSegment("name", name))
 }
 
-// Subresource directs the verbs on one object at a subresource, such as "status".
+// Subresource makes the methods on one object, such as Get and Patch, use a subresource, such as "status".
 func (r Resource[T]) Subresource(name string) Resource[T] {
 	r.subresource = name
 	return r.withErr(checkSegment("subresource", name))
@@ -111,7 +113,7 @@ type scope struct {
 	kind   Kind
 	shape  *shape  // the fields that T declares
 	target *target // how to decode a T
-	err    error   // the first mistake
+	err    error   // the first bad argument, which the next verb returns
 
 	namespaces        []string // nil for the client's; one empty string for all
 	name, subresource string
@@ -121,7 +123,7 @@ type scope struct {
 	wholeObjects      bool     // a filter may need more than metadata
 }
 
-// appendCopy appends to a copy, since other resources share the slice.
+// appendCopy appends to a copy of list, since other Resources share the slice.
 func appendCopy[E any](list []E, e E) []E { return append(slices.Clip(list), e) }
 
 func (r Resource[T]) withErr(err error) Resource[T] {
@@ -146,8 +148,8 @@ func (s scope) listNamespaces() []string {
 	return s.namespaces
 }
 
-// oneNamespace returns the namespace for a verb that needs one. The namespace
-// in the object wins over the client's, but may not contradict InNamespace.
+// oneNamespace returns the namespace for a verb that needs one. The object's own
+// namespace overrides the client's, but may not contradict InNamespace.
 func (s scope) oneNamespace(own string) (string, error) {
 	if s.err != nil || !s.kind.Namespaced {
 		return "", s.err
@@ -215,7 +217,7 @@ const (
 // consistsOf reports whether every character of s is in set.
 func consistsOf(s, set string) bool { return strings.Trim(s, set) == "" }
 
-// orZero makes nil options mean the defaults.
+// orZero returns *opts, or the zero value if opts is nil.
 func orZero[O any](opts *O) (o O) {
 	if opts != nil {
 		o = *opts

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// This file has selectors, which the server applies, and filters, which the client does.
+// This file has selectors, which the server applies, and filters, which the client applies.
 
 // WithLabel selects objects that have the label with exactly this value.
 func (r Resource[T]) WithLabel(key, value string) Resource[T] {
@@ -17,8 +17,8 @@ func (r Resource[T]) WithLabel(key, value string) Resource[T] {
 }
 
 // WithLabelSelector selects by an expression such as "tier in (web,api),!canary".
-// An empty one selects everything. Give text from elsewhere to [Resource.WithLabel]
-// instead, where it cannot add a term.
+// An empty expression selects everything. For a value that you do not control, use
+// [Resource.WithLabel], where a comma in the value cannot add a term.
 func (r Resource[T]) WithLabelSelector(expr string) Resource[T] {
 	if strings.TrimSpace(expr) == "" {
 		return r
@@ -37,7 +37,7 @@ func (r Resource[T]) WithoutField(path, value string) Resource[T] {
 }
 
 // WithAnnotation keeps objects that have the annotation with exactly this value.
-// The client filters, whatever T declares.
+// The filter runs in the client, and works even if T does not declare annotations.
 func (r Resource[T]) WithAnnotation(key, value string) Resource[T] {
 	r.filters = appendCopy(r.filters, func(it *item) (bool, error) {
 		var annotations map[string]string
@@ -48,15 +48,15 @@ func (r Resource[T]) WithAnnotation(key, value string) Resource[T] {
 	return r
 }
 
-// WithDeletionTimestamp keeps objects whose deletion has started. The client
-// filters, whatever T declares.
+// WithDeletionTimestamp keeps objects whose deletion has started. The filter runs
+// in the client, and works even if T does not declare the deletionTimestamp.
 func (r Resource[T]) WithDeletionTimestamp() Resource[T] {
 	r.filters = appendCopy(r.filters, func(it *item) (bool, error) { return it.deleting(), nil })
 	return r
 }
 
-// Where keeps objects for which keep returns true. The client filters. The result
-// should depend on the object alone, and keep may be called concurrently.
+// Where keeps objects for which keep returns true. The filter runs in the client. The
+// result should depend only on the object, and keep may be called concurrently.
 func (r Resource[T]) Where(keep func(T) bool) Resource[T] {
 	r.where = appendCopy(r.where, keep)
 	return r
@@ -85,7 +85,7 @@ func (r Resource[T]) decodeSelected(it *item) (obj T, ok bool, err error) {
 	return obj, err == nil && r.passes(obj), err
 }
 
-// passesFilters applies the client's filters that need no T.
+// passesFilters applies the client's filters that do not need a decoded T.
 func (s scope) passesFilters(it *item) (bool, error) {
 	for _, keep := range slices.Concat(s.nameFilters, s.filters) {
 		if ok, err := keep(it); !ok {
@@ -107,7 +107,7 @@ func (r Resource[T]) filtersInClient() bool { return len(r.filters)+len(r.where)
 
 func (r Resource[T]) selects() bool { return len(r.labels)+len(r.fields) > 0 || r.filtersInClient() }
 
-// selectors returns the query that has the server filter the scope's objects.
+// selectors returns the query parameters for the label and field selectors.
 func (s scope) selectors() url.Values {
 	query, fields := url.Values{}, s.fields
 	if s.name != "" {
@@ -148,14 +148,14 @@ func checkLabel(key, value string) error {
 	return checkKey("label key", key)
 }
 
-// checkLabelSelector refuses only what the server would accept with another meaning.
+// checkLabelSelector refuses only expressions that the server would accept but misread.
 // For Kubernetes 1.29 to 1.37, see Lex and parseValues in k8s.io/apimachinery/pkg/labels/selector.go.
 func checkLabelSelector(expr string) error {
 	compact := strings.Join(strings.Fields(expr), "")
 	switch {
-	case !consistsOf(compact, labelCharacters+"/=!<>(),"): // the server drops what follows a NUL
+	case !consistsOf(compact, labelCharacters+"/=!<>(),"): // the server ignores what follows a NUL
 		return fmt.Errorf("label selector %q has an invalid character", expr)
-	case strings.Count(expr, "(") != strings.Count(expr, ")"): // an open set would take in the next selector
+	case strings.Count(expr, "(") != strings.Count(expr, ")"): // an unclosed set would swallow the next selector
 		return fmt.Errorf("label selector %q has unbalanced parentheses", expr)
 	case strings.Contains(compact, "()"):
 		return fmt.Errorf("label selector %q: the server takes an empty set for the empty value; write key= to match that", expr)

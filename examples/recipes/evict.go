@@ -7,7 +7,7 @@ import (
 	"github.com/kube/kube"
 )
 
-// EvictAndWait returns nil once that pod is gone, even if a successor has its name.
+// EvictAndWait returns nil once the pod with that UID is gone, even if a successor has its name.
 func EvictAndWait(ctx context.Context, c *kube.Client, pod kube.ObjectMeta) error {
 	type Pod struct{ Metadata kube.ObjectMeta }
 	pods := kube.For[Pod](c, kube.Pods).InNamespace(pod.Namespace)

@@ -118,7 +118,7 @@ func podsOf(c *kube.Client, created kube.Object) kube.Resource[jobPod] {
 	})
 }
 
-// copyLogs copies one pod's log after another. It waits for more pods until running ends.
+// copyLogs copies one pod's log after another. It waits for more pods until the context running ends.
 func copyLogs(ctx, running context.Context, c *kube.Client, created kube.Object, seen map[string]bool, out io.Writer) error {
 	var errs []error
 	pods := podsOf(c, created)
