@@ -3,7 +3,6 @@ package kube
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -104,7 +103,7 @@ func (e *ExitError) Error() string { return fmt.Sprintf("the command exited with
 // no CloseWrite. After a Write that times out, the connection is still usable, and
 // exactly the bytes that Write reported as written are sent.
 //
-// Dial needs the permissions get and create on pods/portforward.
+// Dial needs the same permissions as [Resource.Exec], on pods/portforward.
 func (r Resource[T]) Dial(ctx context.Context, name string, port int) (net.Conn, error) {
 	req, err := r.streamRequest("portforward", name)
 	if err != nil {
@@ -113,8 +112,15 @@ func (r Resource[T]) Dial(ctx context.Context, name string, port int) (net.Conn,
 	if port < 1 || port > math.MaxUint16 {
 		return nil, r.errorf("port %d is not between 1 and 65535", port)
 	}
-	req.query = url.Values{"ports": {strconv.Itoa(port)}}
-	stream, err := r.client.upgrade(ctx, req, webSocket())
+	// SPDY comes first, because a node needs three times the CPU to receive data over WebSocket.
+	stream, err := r.client.upgrade(ctx, req, spdyPortForward())
+	if err == nil {
+		stream.openSPDYStreams([]string{dataChannel: "data", errorChannel: "error"}, "port", strconv.Itoa(port), "requestid", "0")
+	} else if spdyErr := err; !timedOut(spdyErr) { // a proxy may allow only WebSocket, or a role only get
+		req.query = url.Values{"ports": {strconv.Itoa(port)}}
+		stream, err = r.client.upgrade(ctx, req, webSocket())
+		err = clearerError(err, spdyErr)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -139,9 +145,7 @@ func (c *Client) streamProcess(ctx context.Context, req *request, o StreamOption
 	if !p.overSPDY && errors.Is(err, ErrForbidden) {
 		// WebSocket needs the permission get, which SPDY does not. Nothing has started yet.
 		p.overSPDY = true
-		if spdyErr := p.connect(ctx, c, req); !errors.Is(spdyErr, ErrForbidden) {
-			err = spdyErr
-		}
+		err = clearerError(err, p.connect(ctx, c, req))
 	}
 	if err != nil {
 		return err
@@ -151,6 +155,15 @@ func (c *Client) streamProcess(ctx context.Context, req *request, o StreamOption
 		return req.wrap(err)
 	}
 	return exitError(req, status)
+}
+
+// clearerError picks the result to report when both protocols were tried. A 403 for WebSocket may only
+// mean that the role lacks get, so any other result of SPDY says more.
+func clearerError(webSocketErr, spdyErr error) error {
+	if errors.Is(webSocketErr, ErrForbidden) && !errors.Is(spdyErr, ErrForbidden) {
+		return spdyErr
+	}
+	return webSocketErr
 }
 
 // closesStdin reports whether the input must be closed, which only SPDY can do.
@@ -185,8 +198,10 @@ func (p *process) connect(ctx context.Context, c *Client, req *request) (err err
 	req.query.Set("stderr", strconv.FormatBool(stderr))
 	req.query.Set("tty", strconv.FormatBool(p.TTY))
 	wire := webSocket()
-	if p.overSPDY {
-		wire = spdy(p.closesStdin())
+	if p.closesStdin() {
+		wire = spdy(protocolV4, "closing Stdin needs SPDY; if a proxy allows only WebSocket, set KeepStdinOpen and run a command that knows how much to read")
+	} else if p.overSPDY {
+		wire = spdy(protocolV4, forbiddenHint)
 	}
 	p.stream, err = c.upgrade(ctx, req, wire)
 	return err
@@ -271,13 +286,20 @@ func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 // send copies the terminal's sizes and Stdin to the process.
 func (p *process) send() {
 	if p.overSPDY {
-		p.openSPDYStreams()
+		stdout, stderr := p.outputs()
+		types := []string{stdinChannel: "stdin", stdoutChannel: "stdout", stderrChannel: "stderr", statusChannel: "error", resizeChannel: "resize"}
+		for channel, wanted := range []bool{p.Stdin != nil, stdout, stderr, true, p.TTY} {
+			if !wanted {
+				types[channel] = ""
+			}
+		}
+		p.stream.openSPDYStreams(types)
 	}
 	if p.Resize != nil {
 		go p.sendSizes()
 	}
 	if p.Stdin != nil && p.sendInput() && p.closesStdin() {
-		_ = p.stream.write(appendSPDYFrame(nil, spdyStreamID(stdinChannel), spdyFin, nil), 0)
+		_ = p.stream.write(p.stream.closeInput, 0)
 	}
 }
 
@@ -348,7 +370,7 @@ func (podAddr) Network() string  { return "portforward" }
 func (a podAddr) String() string { return string(a) }
 
 // A podConn is one connection to a pod. A goroutine for each direction copies between
-// the WebSocket and a net.Pipe. Deadlines apply to the pipes, so they never interrupt a frame.
+// the stream and a net.Pipe. Deadlines apply to the pipes, so they never interrupt a frame.
 type podConn struct {
 	stream  *podStream
 	addr    podAddr
@@ -372,7 +394,9 @@ func newPodConn(stream *podStream, addr podAddr) *podConn {
 // receive copies the pod's data, and returns why there is no more.
 func (c *podConn) receive(pipe io.Writer) error {
 	buf := make([]byte, maxMessageSize)
-	var opened [2]bool
+	// Over WebSocket, each channel's first message is only the port's number.
+	overSPDY := c.stream.method == http.MethodPost
+	opened := [2]bool{overSPDY, overSPDY}
 	for {
 		channel, err := c.stream.next()
 		switch {
@@ -380,7 +404,7 @@ func (c *podConn) receive(pipe io.Writer) error {
 			return err
 		case channel > errorChannel:
 		case !opened[channel]:
-			opened[channel] = true // each channel's first message is only the port's number
+			opened[channel] = true
 		case channel == dataChannel:
 			// After Close the data is read and discarded. Unread data would cause a TCP
 			// reset, and the pod could then lose the end of what we wrote.
@@ -389,6 +413,9 @@ func (c *podConn) receive(pipe io.Writer) error {
 			}
 		default:
 			report, err := c.stream.readReport()
+			if err == nil && len(report) == 0 {
+				return errPeerClosed // SPDY closes the error stream after all data, if nothing failed
+			}
 			return cmp.Or(err, errors.New(printable(string(report))))
 		}
 	}
@@ -401,8 +428,8 @@ func (c *podConn) send(pipe net.Conn) {
 	for {
 		n, err := pipe.Read(buf)
 		if err != nil {
-			// The server closes the connection once it has read everything before this frame.
-			_ = c.stream.write(appendFrame(nil, opClose, nil, binary.BigEndian.AppendUint16(nil, closeNormal)), 0)
+			// The pod sees the end of its input after everything that was sent before this frame.
+			_ = c.stream.write(c.stream.closeInput, 0)
 			return
 		}
 		if send(buf[:n]) != nil {
@@ -435,7 +462,7 @@ func (c *podConn) Write(p []byte) (int, error) {
 	return n, c.opError("write", err)
 }
 
-// Close returns at once. The stream ends when the server has read all that was written.
+// Close returns at once. The stream ends in the background, once the pod has had time to read what was written.
 func (c *podConn) Close() error {
 	if c.closed.Swap(true) {
 		return c.opError("close", net.ErrClosed)

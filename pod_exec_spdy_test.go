@@ -17,26 +17,26 @@ var spdyCases = frameCases{
 	"unknown stream":  {"\x00\x00\x02\x07\x00\x00\x00\x02{}\x00\x00\x00\x06\x00\x00\x00\x02{}" + spdyHello, []string{"1:hello"}, "cut"},
 	"unknown control": {"\x80\x03\x00\x09\x00\x00\x00\x01x" + spdyHello, []string{"1:hello"}, "cut"},
 	"empty ping":      {"\x80\x03\x00\x06\x00\x00\x00\x00" + spdyHello, []string{"1:hello"}, "cut"},
-	"reset":           {"\x80\x03\x00\x03\x00\x00\x00\x08\x00\x00\x00\x03\x00\x00\x00\x05" + spdyHello, nil, "other end closed"},
-	"going away":      {"\x80\x03\x00\x07\x00\x00\x00\x08\x00\x00\x00\x07\x00\x00\x00\x00" + spdyHello, nil, "other end closed"},
+	"reset":           {"\x80\x03\x00\x03\x00\x00\x00\x08\x00\x00\x00\x03\x00\x00\x00\x05" + spdyHello, nil, "cut"},
+	"going away":      {"\x80\x03\x00\x07\x00\x00\x00\x08\x00\x00\x00\x07\x00\x00\x00\x00" + spdyHello, nil, "cut"},
 	"huge data":       {"\x00\x00\x00\x03\xff\xff\xff\xffx", nil, "cut"},
 	"huge control":    {"\x80\x03\x00\x02\xff\xff\xff\xffx", nil, "cut"},
 	"cut in a header": {spdyHello[:6], nil, "cut"},
 	"cut in a ping":   {spdyPingFrame[:10], nil, "cut"},
 }
 
-func TestSPDYReader(t *testing.T) { spdyCases.test(t, spdy(true)) }
+func TestSPDYReader(t *testing.T) { spdyCases.test(t, spdy(protocolV4, "")) }
 
 func FuzzSPDYReader(f *testing.F) {
 	for _, c := range spdyCases {
 		f.Add([]byte(c.wire), uint8(3))
 	}
 	f.Fuzz(func(t *testing.T, wire []byte, split uint8) {
-		readsAnyBytes(t, spdy(true), wire, split)
+		readsAnyBytes(t, spdy(protocolV4, ""), wire, split)
 
 		// The same bytes as the payload of a frame that is skipped, and then of one that is not.
-		framed := spdy(true).appendMessage(appendSPDYFrame(nil, spdyPing, 0, wire), stderrChannel, wire)
-		if got, _ := readMessages(spdy(true), bytes.NewReader(framed)); len(got) != 1 || got[0] != "2:"+string(wire) {
+		framed := spdy(protocolV4, "").appendMessage(appendSPDYFrame(nil, spdyPing, 0, wire), stderrChannel, wire)
+		if got, _ := readMessages(spdy(protocolV4, ""), bytes.NewReader(framed)); len(got) != 1 || got[0] != "2:"+string(wire) {
 			t.Fatalf("got the messages %q, want %q on channel 2", got, wire)
 		}
 	})

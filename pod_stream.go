@@ -33,6 +33,8 @@ type protocol struct {
 	readFrames    func(*podStream) (channel byte, err error) // reads up to the start of the next message's data
 	appendMessage func(frame []byte, channel byte, data []byte) []byte
 	ping          func(sent uint64) []byte // returns a ping's frames, given the bytes of data sent so far
+	echoed        func(*podStream)         // handles the echo of a SPDY ping
+	closeInput    []byte                   // the frame that ends the input on channel 0; over WebSocket it ends the whole stream
 }
 
 type headerField struct{ name, value string }

@@ -32,6 +32,7 @@ func webSocket() protocol {
 		appendMessage: func(frame []byte, channel byte, data []byte) []byte {
 			return appendFrame(frame, opBinary, []byte{channel}, data)
 		},
+		closeInput: appendFrame(nil, opClose, nil, binary.BigEndian.AppendUint16(nil, closeNormal)),
 		// A ping carries the count of bytes sent, so its pong confirms that the server has read them.
 		// An empty message comes first, because only a message restarts the runtime's idle timeout
 		// (handle in k8s.io/streaming v0.37, pkg/httpstream/wsstream/conn.go). That message goes

@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"testing"
 
+	"github.com/kube/kube"
 	"github.com/kube/kube/internal/testkit"
 	"golang.org/x/net/nettest"
 )
@@ -30,6 +31,39 @@ func (n *testNode) connect(t testing.TB) (ours, pods net.Conn) {
 	pods = must(l.Accept())(t)
 	t.Cleanup(func() { _, _ = ours.Close(), pods.Close() })
 	return ours, pods
+}
+
+// behindWebSocketProxy returns the node as seen through a proxy that refuses SPDY.
+func (n *testNode) behindWebSocketProxy(t *testing.T) *testNode {
+	gateway := n.startGateway(t, func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			if req.Header.Get("Upgrade") != "websocket" {
+				http.Error(w, "only WebSocket", http.StatusBadRequest)
+				return
+			}
+			next.ServeHTTP(w, req)
+		})
+	})
+	proxied := *n
+	_, proxied.pods = n.podsAs(t, func(c *kube.Config) { c.Server = gateway })
+	return &proxied
+}
+
+func (n *testNode) testDial(t *testing.T) {
+	t.Run("IsAConn", n.testDialIsAConn)
+	t.Run("ForHTTP", n.testDialForHTTP)
+	t.Run("Refused", n.testDialRefused)
+	t.Run("100MBEachWay", n.testDialLargeStreams)
+	t.Run("WriteThenClose", n.testWriteThenClose)
+}
+
+func (n *testNode) testWriteThenClose(t *testing.T) {
+	ours, pods := n.connect(t)
+	received := make(chan string)
+	go func() { received <- checksum(t, pods) }()
+	must(io.Copy(ours, noise(1e6)))(t)
+	testkit.Check(t, ours.Close())
+	equal(t, testkit.Receive(t, received), checksum(t, noise(1e6)))
 }
 
 func (n *testNode) testDialIsAConn(t *testing.T) {

@@ -67,16 +67,20 @@ func (n *testNode) startSilentStreams(t *testing.T) func(*testing.T) {
 			equal(t, stderr.String(), "got late\n")
 		})
 	}
-	ours, pods := n.connect(t)
+	for _, n := range []*testNode{n, n.behindWebSocketProxy(t)} {
+		ours, pods := n.connect(t)
+		tests = append(tests, func(t *testing.T) {
+			must(io.WriteString(ours, "late"))(t)
+			testkit.Check(t, ours.Close())
+			equal(t, string(must(io.ReadAll(pods))(t)), "late")
+		})
+	}
 	silent := time.After(13 * time.Second)
 	return func(t *testing.T) {
 		<-silent
 		for _, test := range tests {
 			test(t)
 		}
-		must(io.WriteString(ours, "late"))(t)
-		testkit.Check(t, ours.Close())
-		equal(t, string(must(io.ReadAll(pods))(t)), "late")
 	}
 }
 

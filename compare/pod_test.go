@@ -57,10 +57,8 @@ func TestPodStreams(t *testing.T) {
 	t.Run("RefusalsBlameNoProxy", n.testRefusalsBlameNoProxy)
 	t.Run("ClientSettings", n.testClientSettings)
 	t.Run("ClientClose", n.testClientClose)
-	t.Run("DialIsAConn", n.testDialIsAConn)
-	t.Run("DialForHTTP", n.testDialForHTTP)
-	t.Run("DialRefused", n.testDialRefused)
-	t.Run("Dial100MBEachWay", n.testDialLargeStreams)
+	t.Run("Dial", n.testDial)
+	t.Run("DialOverWebSocket", n.behindWebSocketProxy(t).testDial)
 	t.Run("StalledStdout", endStalls)
 	t.Run("SilentStreams", endSilence)
 }
@@ -238,12 +236,13 @@ func (n *testNode) testTerminal(t *testing.T) {
 
 // With only the permission create, WebSocket is forbidden and everything goes over SPDY.
 func (n *testNode) testCreateAlone(t *testing.T) {
-	rule := kubetest.Rule{APIGroups: []string{""}, Resources: []string{"pods/exec", "pods/attach"}, Verbs: []string{"create"}}
+	rule := kubetest.Rule{APIGroups: []string{""}, Resources: []string{"pods/exec", "pods/attach", "pods/portforward"}, Verbs: []string{"create"}}
 	limited := *n
 	limited.pods = kube.For[kube.Object](kubetest.Connect(t, kubetest.ServiceAccount(t, n.config, "creator", rule)), kube.Pods)
 	t.Run("AgreesWithClientGo", limited.testAgreesWithClientGo)
 	t.Run("ContainersAndAttach", limited.testContainersAndAttach)
 	t.Run("Terminal", limited.testTerminal)
+	t.Run("Dial", limited.testDialForHTTP)
 
 	// timeout exits with 124 if cat is still waiting for more input.
 	got := outcomeOf(t, limited.exec, []string{"timeout", "0.3", "cat"}, kube.StreamOptions{Stdin: strings.NewReader(""), KeepStdinOpen: true})

@@ -225,3 +225,62 @@ func TestForbiddenWebSocketFallsBackOnce(t *testing.T) {
 		equal(t, strings.Join(methods, " "), c.requests)
 	}
 }
+
+func TestDialOverSPDYTellsAnEndFromACut(t *testing.T) {
+	const data, report = 1, 3
+	for want, last := range map[string]func(spdyPeer){
+		"":                   func(p spdyPeer) { p.write(report, "") },
+		"the stream was cut": func(p spdyPeer) { p.write(spdyReset, "\x00\x00\x00\x01\x00\x00\x00\x05") },
+		"connection reset":   func(p spdyPeer) { p.write(data, ""); p.write(report, "connection reset") },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			pods, peer := scriptedSPDY(t)
+			go peer.serve(&journal[spdyFrame]{})
+			conn := must(pods.Dial(t.Context(), "web", 80))(t)
+			go func() {
+				peer.write(data, "abc")
+				last(peer)
+			}()
+			text, err := io.ReadAll(conn)
+			equal(t, string(text), "abc")
+			if want == "" {
+				check(t, err)
+			} else {
+				fails(t, err, nil, want)
+			}
+			check(t, conn.Close())
+		})
+	}
+}
+
+// A missing echo shows that input is waiting for the pod, and the server may then stop reading.
+func TestDialOverSPDYTellsASlowPodFromADeadServer(t *testing.T) {
+	for backedUp, want := range map[bool]string{false: "answered no ping", true: "i/o timeout"} {
+		synctest.Test(t, func(t *testing.T) {
+			pods, peer := scriptedSPDY(t)
+			check(t, peer.SetReadDeadline(time.Now().Add(time.Minute)))
+			if backedUp {
+				peer.Conn = &lossyConn{Conn: peer.Conn}
+			}
+			go peer.serve(&journal[spdyFrame]{})
+			conn := must(pods.Dial(t.Context(), "web", 80))(t)
+			must(conn.Write(make([]byte, 1<<20)))(t)
+			check(t, conn.SetReadDeadline(time.Now().Add(time.Hour)))
+			fails(t, errOf(conn.Read(make([]byte, 1))), nil, want)
+			check(t, conn.Close())
+		})
+	}
+}
+
+// A lossyConn discards every fifth write.
+type lossyConn struct {
+	net.Conn
+	writes int
+}
+
+func (c *lossyConn) Write(p []byte) (int, error) {
+	if c.writes++; c.writes%5 == 0 {
+		return len(p), nil
+	}
+	return c.Conn.Write(p)
+}

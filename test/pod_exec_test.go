@@ -116,8 +116,15 @@ func TestFailingOutputIsAnError(t *testing.T) {
 	})
 }
 
+// scriptedConn dials through a proxy that allows only WebSocket.
 func scriptedConn(t *testing.T) (net.Conn, wsPeer) {
-	pods, peer := scriptedStream(t)
+	ours, theirs := net.Pipe()
+	pods, peer := kube.For[kube.Object](faulty(t, func(req *http.Request) (*http.Response, error) {
+		if req.Header.Get("Upgrade") != "websocket" {
+			return respond(http.StatusForbidden, "")
+		}
+		return upgraded(req, ours), nil
+	}), kube.Pods), wsPeer{theirs}
 	conn := must(pods.Dial(t.Context(), "web", 80))(t)
 	peer.send("\x00\x50\x00", "\x01\x50\x00")
 	return conn, peer

@@ -85,7 +85,7 @@ func upgraded(req *http.Request, conn io.ReadCloser) *http.Response {
 	accept := sha1.Sum([]byte(req.Header.Get("Sec-WebSocket-Key") + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"))
 	header := []string{"Upgrade", "WebSocket", "Sec-WebSocket-Protocol", streamV4, "Sec-WebSocket-Accept", base64.StdEncoding.EncodeToString(accept[:])}
 	if req.Header.Get("Upgrade") == "SPDY/3.1" {
-		header = []string{"Upgrade", "SPDY/3.1", "X-Stream-Protocol-Version", streamV4}
+		header = []string{"Upgrade", "SPDY/3.1", "X-Stream-Protocol-Version", req.Header.Get("X-Stream-Protocol-Version")}
 	}
 	resp, _ := respond(http.StatusSwitchingProtocols, "", header...)
 	resp.Body = conn
@@ -228,6 +228,9 @@ func TestHandshakeIsChecked(t *testing.T) {
 		"WrapTransport":               func(r *http.Response) { r.Body = io.NopCloser(strings.NewReader("")) },
 	} {
 		pods := kube.For[kube.Object](faulty(t, func(req *http.Request) (*http.Response, error) {
+			if req.Header.Get("Upgrade") != "websocket" {
+				return respond(http.StatusForbidden, "")
+			}
 			ours, theirs := net.Pipe()
 			resp := upgraded(req, ours)
 			spoil(resp)
