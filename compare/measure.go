@@ -27,7 +27,7 @@ func (s *server) measure(tasks []task, runs int) map[task]figures {
 	slow := slices.DeleteFunc(slices.Clone(tasks), func(t task) bool { return !t.setsUp() })
 	tasks = slices.DeleteFunc(slices.Clone(tasks), task.setsUp)
 	samples := s.measureWithSetUp(slow, urls, min(runs, 3))
-	watches := slices.DeleteFunc(slices.Clone(tasks), func(t task) bool { return t.name != "watch" })
+	watches := slices.DeleteFunc(slices.Clone(tasks), func(t task) bool { return !t.watches() })
 	writers := slices.DeleteFunc(slices.Clone(tasks), func(t task) bool { return !t.writes() })
 	turns, random := slices.DeleteFunc(slices.Clone(tasks), task.writes), rand.New(rand.NewPCG(1, 1))
 	if len(turns) == 0 {
@@ -41,7 +41,7 @@ func (s *server) measure(tasks []task, runs int) map[task]figures {
 		for _, t := range turns {
 			// Once a kind has had no write for minutes, the server reads later pages from etcd.
 			s.change(t.data, 1)
-			if t.name != "watch" && t.name != "delay" {
+			if !t.watches() && t.name != "delay" {
 				samples[t] = append(samples[t], s.start(t, urls[t.delayed]).wait())
 			}
 		}
@@ -77,10 +77,16 @@ func (s *server) measureWithSetUp(tasks []task, urls map[bool]string, runs int) 
 }
 
 // measureWatches has three processes of each task watch the same writes, because
-// the writes take far longer than the watching.
+// the writes take far longer than the watching. The other tasks then replay those writes.
 func (s *server) measureWatches(tasks []task) map[task][]figures {
 	var watchers []process
+	var replays []task
+	s.replayFrom = s.touch(tasks[0].data, 0)
 	for _, t := range slices.Repeat(tasks, 3) {
+		if t.name == "replay" {
+			replays = append(replays, t)
+			continue
+		}
 		p := s.start(t, s.URL)
 		p.awaitReady()
 		watchers = append(watchers, p)
@@ -93,6 +99,9 @@ func (s *server) measureWatches(tasks []task) map[task][]figures {
 		delete(f, "wall") // both of these measure the writes
 		delete(f, "server")
 		samples[p.task] = append(samples[p.task], f)
+	}
+	for _, t := range slices.Repeat(replays, 3) {
+		samples[t] = append(samples[t], s.start(t, s.URL).wait())
 	}
 	return samples
 }
@@ -170,7 +179,7 @@ type process struct {
 
 func (s *server) start(t task, url string) process {
 	cmd := exec.Command(programPath(t.program), t.name, t.data.namespace(), strconv.Itoa(t.count))
-	cmd.Env = []string{"KUBECONFIG=" + s.kubeconfig(url), "SERVER=" + url, "TOKEN=" + s.Token, "CA=" + string(s.CA), "BUNDLE=" + s.bundlePath()}
+	cmd.Env = []string{"KUBECONFIG=" + s.kubeconfig(url), "SERVER=" + url, "TOKEN=" + s.Token, "CA=" + string(s.CA), "BUNDLE=" + s.bundlePath(), "REPLAY_FROM=" + s.replayFrom}
 	if t.lowGOGC {
 		cmd.Env = append(cmd.Env, "GOGC=25")
 	}

@@ -242,13 +242,21 @@ func TestProtobufAndJSONGiveTheSamePartialTypes(t *testing.T) {
 	}
 }
 
+// createWebPod stores testdata/pod.json, with its status, as the pod "web".
+func createWebPod(t testing.TB, c *kube.Client) kube.Resource[kube.Object] {
+	pods, template := kube.For[kube.Object](c, kube.Pods), readObject("../testdata/pod.json")
+	status := kube.Object{"status": template["status"]}
+	template.Delete("metadata", "name")
+	template.Delete("status")
+	must(pods.WithName("web").Create(t.Context(), template))(t)
+	must(pods.Subresource("status").Patch(t.Context(), "web", kube.MergePatch(status)))(t)
+	return pods
+}
+
 func TestProtobufAndJSONInTurnCauseNoEvent(t *testing.T) {
 	t.Parallel()
 	config, ctx := kubetest.Config(t), t.Context()
-	pods, template := kube.For[kube.Object](kubetest.Connect(t, config), kube.Pods).WithName("web"), readObject("../testdata/pod.json")
-	template.Delete("metadata", "name")
-	must(pods.Create(ctx, template, kube.Lenient()))(t)
-	must(pods.Subresource("status").Patch(ctx, "web", kube.MergePatch(kube.Object{"status": template["status"]}), kube.Lenient()))(t)
+	pods := createWebPod(t, kubetest.Connect(t, config))
 
 	var lists, streams, inProtobuf, checks atomic.Int32
 	config.WrapTransport = func(next http.RoundTripper) http.RoundTripper {

@@ -37,6 +37,7 @@ const (
 	footprintRow = "footprint"
 
 	watchedPods = 100
+	shortList   = 50
 
 	// The row "delay" writes for a minute.
 	timedWrites   = 1200
@@ -49,6 +50,9 @@ func (t task) by(client, program, name string) task {
 }
 
 func (t task) writes() bool { return strings.HasPrefix(t.name, "write-") }
+
+// watches reports whether a task reads the events of the changes that measureWatches makes.
+func (t task) watches() bool { return t.name == "watch" || t.name == "replay" }
 
 // setsUp reports whether a task has no dataset, because it creates and deletes its own objects.
 func (t task) setsUp() bool { return t.data == dataset{} }
@@ -78,6 +82,8 @@ func listRows(many, few dataset) []row {
 	list, plain := over("List %d pods", many), over("List %d pods, no gzip", many)
 	far, custom := over("List %d pods, 20 ms away", many), over("List %d custom resources", dataset{"widgets", many.count / 5})
 	collected := over("List %d pods, after the server's collection", many)
+	full, metadata := list.by("kube, corev1.Pod", "full", "list"), over("List the metadata of %d pods", many)
+	short := task{work: fmt.Sprintf("%d lists of %d pods", many.count/100, shortList), data: dataset{"pods", shortList}, count: many.count / 100 * shortList}
 	far.delayed, collected.collected = true, true
 	ours, oursFew := list.by("kube", "listcache", "list"), over("List %d pods", few).by("kube", "listcache", "list")
 	all := func(format string, data dataset, lowGOGC bool) task {
@@ -91,9 +97,12 @@ func listRows(many, few dataset) []row {
 		{name: "list-delay", ratios: sideBySide("List 20 ms away", far.by("kube", "listcache", "list"), far.by("client-go", "peer", "list"))},
 		{name: "list-custom", ratios: sideBySide("List of custom resources", custom.by("kube", "ours", "list-custom"), custom.by("dynamic client", "peer", "list-custom"))},
 		{name: "list-plain", ratios: sideBySide("List without gzip", plain.by("kube", "listcache", "list-plain"), plain.by("client-go", "peer", "list-plain"))},
+		{name: "list-full", ratios: sideBySide("List into corev1.Pod", full, list.by("client-go", "peer", "list"))},
 		{name: "list-json", ratios: []ratio{
-			{"List into corev1.Pod, CPU, to client-go over JSON", "cpu", list.by("kube, corev1.Pod", "full", "list"), list.by("client-go, JSON", "peer", "list-json")},
+			{"List into corev1.Pod, CPU, to client-go over JSON", "cpu", full, list.by("client-go, JSON", "peer", "list-json")},
 		}},
+		{name: "list-metadata", ratios: sideBySide("List of metadata", metadata.by("kube", "ours", "list-metadata"), metadata.by("metadata client", "peer", "list-metadata"))},
+		{name: "list-small", ratios: sideBySide("Small lists", short.by("kube", "ours", "list-small"), short.by("client-go", "peer", "list-small"))},
 		{name: "list-bare", others: []task{list.by("read and drop", "bare", "drop"), list.by("encoding/json, small struct", "bare", "list")}},
 		{name: "list-scale", ratios: []ratio{
 			{"List, wall time for ten times the pods", "wall", ours, oursFew},
@@ -162,6 +171,7 @@ func requestRows(n int) []row {
 	ourGets, peerGets := pair(fmt.Sprint(n, " Gets"), "get", dataset{"pods", 1}, n)
 	ourStart, peerStart := pair("Start, and one Get", "get", dataset{"pods", 1}, 1)
 	ourWatch, peerWatch := pair(fmt.Sprint(n, " watch events"), "watch", dataset{"watched", watchedPods}, n)
+	ourReplay, peerReplay := pair(fmt.Sprint(n, " replayed events"), "replay", ourWatch.data, n)
 	return []row{
 		{name: "get", ratios: []ratio{
 			{ourGets.work + ", CPU", "cpu", ourGets, peerGets},
@@ -171,7 +181,7 @@ func requestRows(n int) []row {
 			{"Start, time to the first Get", "wall", ourStart, peerStart},
 			{"Start, peak memory", "peak", ourStart, peerStart},
 		}},
-		{name: "watch", ratios: []ratio{{"Watch, CPU", "cpu", ourWatch, peerWatch}}},
+		{name: "watch", ratios: append(sideBySide("Replayed events", ourReplay, peerReplay), ratio{"Watch, CPU", "cpu", ourWatch, peerWatch})},
 	}
 }
 

@@ -97,9 +97,10 @@ func (s *server) change(data dataset, n int) {
 	inParallel(n, func(i int) { s.touch(data, i) })
 }
 
-// touch changes one object of a dataset, and notes the time in it.
-func (s *server) touch(data dataset, i int) {
+// touch changes one object of a dataset, notes the time in it, and returns its new resourceVersion.
+func (s *server) touch(data dataset, i int) string {
 	now := map[string]string{work.SentAt: time.Now().Format(time.RFC3339Nano)}
-	pods := kube.For[struct{}](s.client, data.kind()).InNamespace(data.namespace())
-	work.Must(pods.Patch(context.Background(), work.PodName(i%data.count), kube.MergePatch(kube.Object{"metadata": kube.ObjectMeta{Annotations: now}})))
+	pods := kube.For[struct{ Metadata kube.ObjectMeta }](s.client, data.kind()).InNamespace(data.namespace())
+	patch := kube.MergePatch(kube.Object{"metadata": kube.ObjectMeta{Annotations: now}})
+	return work.Must(pods.Patch(context.Background(), work.PodName(i%data.count), patch)).Metadata.ResourceVersion
 }

@@ -28,7 +28,8 @@ type server struct {
 	PIDs       []int
 	Versions   string
 
-	client *kube.Client
+	client     *kube.Client
+	replayFrom string // a resourceVersion
 }
 
 // openServer returns the server that a file describes, or a new one if there is no path.

@@ -229,9 +229,9 @@ func TestProtobufStatusKeepsItsMeaning(t *testing.T) {
 func TestProtobufErrorsOfARealServer(t *testing.T) {
 	t.Parallel()
 	maps := configMaps(kubetest.Client(t))
-	fails(t, errOf(maps.WithField("data.k", "v").List(t.Context())), kube.ErrInvalid, "field label not supported")
+	fails(t, errOf(maps.WithField("data.k", "v").List(t.Context())), kube.ErrInvalid, "data.k")
 	for _, err := range maps.WithField("data.k", "v").Watch(t.Context(), nil) {
-		fails(t, err, kube.ErrInvalid, "field label not supported")
+		fails(t, err, kube.ErrInvalid, "data.k")
 	}
 }
 

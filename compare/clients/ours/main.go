@@ -4,6 +4,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/kube/kube"
@@ -25,6 +26,12 @@ func run(task *work.Task) (seen int, held any) {
 	switch task.Name {
 	case "list-custom":
 		seen = small.Running(work.Must(pods.List(ctx))...)
+	case "list-small":
+		for seen < task.Count {
+			seen += small.Running(work.Must(pods.List(ctx))...)
+		}
+	case "list-metadata":
+		seen = len(work.Must(kube.As[struct{ Metadata kube.ObjectMeta }](pods).List(ctx)))
 	case "manifest-parse", "manifest-apply":
 		seen = manifest(ctx, task)
 	case "all":
@@ -38,7 +45,9 @@ func run(task *work.Task) (seen int, held any) {
 	case "reads":
 		seen = timeReads(task, small.Sync(ctx, pods))
 	case "watch":
-		seen = watch(ctx, task, pods)
+		seen = watch(ctx, task, pods, &kube.WatchOptions{SendSynced: true})
+	case "replay":
+		seen = watch(ctx, task, pods, &kube.WatchOptions{ResourceVersion: os.Getenv("REPLAY_FROM")})
 	case "delay":
 		seen = timeEvents(ctx, task, pods)
 	}
@@ -55,8 +64,8 @@ func timeReads(task *work.Task, cache *kube.Cache[small.Pod]) (seen int) {
 	return cache.Len()
 }
 
-func watch(ctx context.Context, task *work.Task, pods kube.Resource[small.Pod]) (seen int) {
-	for event, err := range pods.Watch(ctx, &kube.WatchOptions{SendSynced: true}) {
+func watch(ctx context.Context, task *work.Task, pods kube.Resource[small.Pod], opts *kube.WatchOptions) (seen int) {
+	for event, err := range pods.Watch(ctx, opts) {
 		if work.Check(err); event.Type == kube.Synced {
 			task.Ready()
 		} else if event.Type == kube.Modified {

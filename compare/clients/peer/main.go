@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	listers "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/clientcmd"
@@ -39,11 +40,16 @@ func run(task *work.Task) (seen int, held any) {
 	client := work.Must(kubernetes.NewForConfig(config))
 	pods := client.CoreV1().Pods(task.Namespace)
 	switch task.Name {
-	case "list", "list-json":
-		list := work.Must(pods.List(ctx, metav1.ListOptions{}))
-		for i := range list.Items {
-			seen += running(&list.Items[i])
+	case "list", "list-json", "list-small":
+		for seen < task.Count {
+			list := work.Must(pods.List(ctx, metav1.ListOptions{}))
+			for i := range list.Items {
+				seen += running(&list.Items[i])
+			}
 		}
+	case "list-metadata":
+		pods := work.Must(metadata.NewForConfig(config)).Resource(corev1.SchemeGroupVersion.WithResource("pods"))
+		seen = len(work.Must(pods.Namespace(task.Namespace).List(ctx, metav1.ListOptions{})).Items)
 	case "list-custom":
 		seen = listWidgets(ctx, task, config)
 	case "manifest-parse":
@@ -62,10 +68,11 @@ func run(task *work.Task) (seen int, held any) {
 		seen = timeReads(ctx, task, client, strip)
 	case "delay":
 		seen = timeEvents(ctx, task, client)
-	case "watch":
-		version := work.Must(pods.List(ctx, metav1.ListOptions{Limit: 1})).ResourceVersion
-		events := work.Must(pods.Watch(ctx, metav1.ListOptions{ResourceVersion: version})).ResultChan()
-		task.Ready()
+	case "watch", "replay":
+		events := work.Must(pods.Watch(ctx, metav1.ListOptions{ResourceVersion: os.Getenv("REPLAY_FROM")})).ResultChan()
+		if task.Name == "watch" {
+			task.Ready()
+		}
 		for range task.Count {
 			seen += running((<-events).Object.(*corev1.Pod))
 		}
