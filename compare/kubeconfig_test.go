@@ -23,7 +23,7 @@ import (
 )
 
 var (
-	seed  = flag.Uint64("seed", 1, "the seed of the random kubeconfigs")
+	seed  = flag.Uint64("seed", 1, "the seed of the random kubeconfigs and objects")
 	cases = flag.Int("kubeconfigs", 3000, "how many random kubeconfigs to compare")
 )
 

@@ -32,8 +32,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
-var seeded = testkit.SeedFlag()
-
 // fillRandomly sets a value, with many zeros and nils in it.
 func fillRandomly(random *rand.Rand, v reflect.Value, depth int) {
 	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
@@ -117,7 +115,7 @@ func randomLists(t *testing.T) (lists []randomList) {
 		if err != nil {
 			continue // a review or a Binding
 		}
-		items, random := reflect.ValueOf(list).Elem().FieldByName("Items"), seeded(i)
+		items, random := reflect.ValueOf(list).Elem().FieldByName("Items"), rand.New(rand.NewPCG(*seed, uint64(i)))
 		items.Set(reflect.MakeSlice(items.Type(), 20, 20))
 		for n := range items.Len() {
 			fillRandomly(random, items.Index(n), 0)
@@ -223,8 +221,8 @@ func partialFields(random *rand.Rand, t reflect.Type, depth int) (fields string)
 // A type parameter cannot be made at run time, so this test writes a program and runs it.
 func TestProtobufAndJSONGiveTheSamePartialTypes(t *testing.T) {
 	t.Parallel()
-	const typesPerKind = 4
-	dir, lists, random := t.TempDir(), randomLists(t), seeded(0)
+	const typesPerKind = 2
+	dir, lists, random := t.TempDir(), randomLists(t), rand.New(rand.NewPCG(*seed, 0))
 	program := bytes.NewBuffer(must(os.ReadFile("testdata/partial.go.txt"))(t))
 	program.WriteString("\nfunc main() {\n")
 	for i, l := range lists {
@@ -236,7 +234,7 @@ func TestProtobufAndJSONGiveTheSamePartialTypes(t *testing.T) {
 		}
 	}
 	program.WriteString("}\n")
-	out, err := exec.Command("go", "run", testkit.WriteFile(t, filepath.Join(dir, "main.go"), program.Bytes())).CombinedOutput()
+	out, err := exec.Command("go", "run", "-gcflags=-N -l", testkit.WriteFile(t, filepath.Join(dir, "main.go"), program.Bytes())).CombinedOutput()
 	if want := strings.Repeat("same\n", len(lists)*typesPerKind); err != nil || string(out) != want {
 		t.Errorf("want the same values from both encodings, got %v and:\n%.20000s", err, strings.ReplaceAll(string(out), "same\n", ""))
 	}

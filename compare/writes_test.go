@@ -43,8 +43,11 @@ type difference struct{ outcome, reason string }
 const (
 	clearedIsZero = "a cleared bool or number is stored as a zero, since a controller may read an absent one as its own default"
 	hasADefault   = "clearing a plain field that has a default could mean either"
+	keepsMetadata = "an object that is assigned only for its status does not remove labels or finalizers, as client-go's does in some kinds"
 	notTheSpecs   = "a Namespace's spec cannot be written this way, which client-go does not report"
 )
+
+const editedLabel = `/metadata/labels is an object, not absent; /metadata/labels/edited is "", not absent`
 
 // knownDifferences has every difference, by kind and idiom.
 var knownDifferences = map[string]difference{
@@ -59,6 +62,9 @@ var knownDifferences = map[string]difference{
 	"Namespace: assign the spec":               {"refused for /spec/finalizers", notTheSpecs},
 	"Namespace: assign the spec with OrCreate": {"refused for /spec/finalizers", notTheSpecs},
 	"Namespace: assign the spec after an edit": {"refused for /spec/finalizers", notTheSpecs},
+	"Pod: assign the object with a status":     {editedLabel, keepsMetadata},
+	"PersistentVolumeClaim: assign the object with a status": {
+		`/metadata/finalizers is a list, not absent; /metadata/finalizers/0 is "kubernetes.io/pvc-protection", not absent; ` + editedLabel, keepsMetadata},
 }
 
 // database is a custom resource with the types and tags that kubebuilder's users write.
