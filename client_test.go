@@ -50,7 +50,7 @@ func TestEveryVerb(t *testing.T) {
 			check(t, r.WithLabelSelector("!absent").DeleteAll(ctx, kube.DryRun()))
 			fails(t, r.Delete(ctx, "web", kube.IfUID("another")), kube.ErrConflict)
 			equal(t, replicas(r.Get(ctx, "web")), 6)
-			check(t, r.Evict(ctx, "web", kube.IfUID(created.Meta().UID)))
+			check(t, r.Delete(ctx, "web", kube.IfUID(created.Meta().UID)))
 			check(t, r.Delete(ctx, "web"))
 			err := errOf(r.Get(ctx, "web"))
 			fails(t, err, kube.ErrNotFound)

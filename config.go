@@ -93,7 +93,8 @@ func (c Config) Format(f fmt.State, _ rune) { _, _ = fmt.Fprint(f, "kube.Config"
 // exec field of a kubeconfig. It runs without a shell, when a request first needs
 // it, and again when its credential has expired or was rejected. It runs on if that request
 // times out, and a later request uses its credential. It is killed after five minutes, or by
-// [Client.Close]. What it prints to standard error goes to this program's standard error.
+// [Client.Close], so close the client before you exit. What the plugin prints to standard error
+// goes to this program's standard error.
 type ExecPlugin struct {
 	APIVersion         string // "client.authentication.k8s.io/v1", or v1beta1
 	Command            string
@@ -167,7 +168,7 @@ func (c Config) check() error {
 	if _, err := parseProxy(c.ProxyURL); err != nil {
 		return err
 	}
-	return errors.Join(checkSegment("namespace", cmp.Or(c.Namespace, "default")), checkHeader(c.header()), c.Exec.check())
+	return errors.Join(checkNamespace(cmp.Or(c.Namespace, "default")), checkHeader(c.header()), c.Exec.check())
 }
 
 // header returns the headers that every request has.

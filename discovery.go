@@ -84,6 +84,7 @@ func (c *Client) ServerVersion(ctx context.Context) (v Version, err error) {
 //
 // Can asks about the request that the verb would send. So it ignores the Namespace for a
 // cluster-scoped kind, and the Name for "create" or "deletecollection" without a Subresource.
+// For a verb that is no request of its own, such as "bind", it uses ref as it is.
 func (c *Client) Can(ctx context.Context, verb string, ref Ref) (bool, error) {
 	if verb == "" || ref.Kind.Plural == "" {
 		return false, errors.New("kube: Can needs a verb, and a kind with a Plural")
@@ -99,6 +100,9 @@ func (c *Client) Can(ctx context.Context, verb string, ref Ref) (bool, error) {
 // authorizedAs returns the namespace and name that the server checks for a real request.
 // See NewRequestInfo in pkg/endpoints/request/requestinfo.go in k8s.io/apiserver (all versions).
 func authorizedAs(verb string, ref Ref) Ref {
+	if !slices.Contains([]string{"get", "list", "watch", "create", "update", "patch", "delete", "deletecollection", "*"}, verb) {
+		return ref // a verb such as "bind" is checked on behalf of a request for another object
+	}
 	if (verb == "create" || verb == "deletecollection") && ref.Subresource == "" {
 		ref.Name = ""
 	}

@@ -51,6 +51,7 @@ type StatusError struct {
 	notServed bool // a 404 about the kind or the path
 	invalid   bool // a 500 that is the fault of the request
 	etcdBusy  bool // a 500 for a temporary state of etcd, such as an election
+	fromProxy bool // a refused upgrade that seems to come from neither the API server nor the node
 	quotaRace bool // a 409 from quota admission, which comes before anything is stored
 }
 

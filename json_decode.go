@@ -27,6 +27,7 @@ const (
 	asBool
 	asInt
 	asStringMap
+	asMap
 	asStruct
 	asSlice
 	asPointer
@@ -39,13 +40,15 @@ func newTarget(t reflect.Type, sh *shape) *target {
 		return &target{method: giveUp}
 	}
 	to := &target{typ: t, shape: sh}
-	switch kind, plain := t.Kind(), reflect.PointerTo(t).NumMethod() == 0; {
+	switch kind, plain := t.Kind(), !decodesItself(t) && t != reflect.TypeFor[json.Number](); {
 	case t == reflect.TypeFor[map[string]string]():
 		to.method = asStringMap
 	case kind == reflect.Struct && sh != nil && sh.direct:
 		to.method = asStruct
 	case kind == reflect.Struct && sh == nil && t.Name() == "":
 		to.method = giveUp // whether its embedded methods count depends on what holds it
+	case kind == reflect.Map && sh != nil && t.Key().Kind() == reflect.String && !decodesItself(t.Key()):
+		to.method = asMap
 	case kind == reflect.Slice && sh != nil:
 		to.method = asSlice
 	case kind == reflect.Pointer && t.Name() == "" && t.Elem().Kind() != reflect.Pointer:
@@ -174,6 +177,8 @@ func (d *decoder) value(t *target, v reflect.Value) bool {
 		return d.object(t.shape, v)
 	case t.method == asStringMap && c == '{' && unset():
 		return d.stringMap(v)
+	case t.method == asMap && c == '{' && unset():
+		return d.anyMap(t, v)
 	case t.method == asSlice && c == '[' && unset():
 		return d.slice(t.shape.elemTarget, v)
 	case t.method == asPointer && c != 'n' && unset():
@@ -259,6 +264,23 @@ func (d *decoder) stringMap(v reflect.Value) bool {
 		if value := d.string(); members != nil {
 			members[d.own(key)] = d.own(value)
 		}
+	}
+	return true
+}
+
+// anyMap decodes a map with keys of some string type, such as a container's resources.
+func (d *decoder) anyMap(t *target, v reflect.Value) bool {
+	key, element := reflect.New(t.typ.Key()).Elem(), reflect.New(t.typ.Elem()).Elem()
+	members := reflect.MakeMap(t.typ)
+	for d.pos++; d.more('}'); element.SetZero() {
+		key.SetString(d.own(d.string()))
+		if !d.value(t.shape.elemTarget, element) {
+			return false
+		}
+		members.SetMapIndex(key, element)
+	}
+	if v.IsValid() {
+		v.Set(members)
 	}
 	return true
 }

@@ -229,13 +229,15 @@ func (e *elector) write(ctx context.Context, changes Object) error {
 	maps.Copy(spec, old)
 	maps.Copy(spec, changes)
 	lease["spec"] = spec
+	isRenewal := len(changes) == 0
 	return e.withTimeout(ctx, func(ctx context.Context) (err error) {
 		sent := time.Now()
 		spec["renewTime"] = sent.UTC().Format(microTime)
 		if lease["metadata"] == nil {
 			lease, err = e.leases.WithName(e.Name).Create(ctx, lease)
 		} else {
-			lease, err = e.leases.Replace(ctx, lease)
+			// renew has its own retries, since waiting for a Retry-After could cost the Lease.
+			lease, err = e.leases.writeObject(ctx, http.MethodPut, lease, options{once: isRenewal})
 		}
 		if err == nil {
 			e.lease, e.renewed = lease, sent

@@ -38,7 +38,8 @@ type LogOptions struct {
 // The server ends a log without an error even if its connection to the node breaks. So with Follow,
 // Logs also gets the pod, before and after the log. If the pod's status still shows the same run of
 // the container 5 seconds after the log has ended, Read returns an error that wraps [io.ErrUnexpectedEOF].
-// Without Follow, with Previous, or without permission to get the pod, such a cut looks like io.EOF.
+// A cut looks like io.EOF if the container has exited by then, and also without Follow, with
+// Previous, or without permission to get the pod.
 func (r Resource[T]) Logs(ctx context.Context, name string, opts *LogOptions) (io.ReadCloser, error) {
 	req, err := r.Subresource("log").requestFor(http.MethodGet, name)
 	if err != nil {

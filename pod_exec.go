@@ -116,7 +116,7 @@ func (r Resource[T]) Dial(ctx context.Context, name string, port int) (net.Conn,
 	stream, err := r.client.upgrade(ctx, req, spdyPortForward())
 	if err == nil {
 		stream.openSPDYStreams([]string{dataChannel: "data", errorChannel: "error"}, "port", strconv.Itoa(port), "requestid", "0")
-	} else if spdyErr := err; !timedOut(spdyErr) { // a proxy may allow only WebSocket, or a role only get
+	} else if spdyErr := err; ctx.Err() == nil { // a proxy may allow only WebSocket, or a role only get
 		req.query = url.Values{"ports": {strconv.Itoa(port)}}
 		stream, err = r.client.upgrade(ctx, req, webSocket())
 		err = clearerError(err, spdyErr)
@@ -158,12 +158,15 @@ func (c *Client) streamProcess(ctx context.Context, req *request, o StreamOption
 }
 
 // clearerError picks the result to report when both protocols were tried. A 403 for WebSocket may only
-// mean that the role lacks get, so any other result of SPDY says more.
+// mean that the role lacks get. So SPDY's result says more, if that request got through to Kubernetes.
 func clearerError(webSocketErr, spdyErr error) error {
-	if errors.Is(webSocketErr, ErrForbidden) && !errors.Is(spdyErr, ErrForbidden) {
-		return spdyErr
+	switch refusal := statusOf(spdyErr); {
+	case !errors.Is(webSocketErr, ErrForbidden), errors.Is(spdyErr, ErrForbidden), refusal.fromProxy:
+		return webSocketErr
+	case spdyErr != nil && refusal.Code == 0:
+		return errors.Join(webSocketErr, spdyErr)
 	}
-	return webSocketErr
+	return spdyErr
 }
 
 // closesStdin reports whether the input must be closed, which only SPDY can do.

@@ -80,7 +80,7 @@ func (p protocol) explainRefusal(e *StatusError, header http.Header) *StatusErro
 	case fromAPIServer && e.Code == http.StatusForbidden:
 		e.Message += fmt.Sprintf(` (grant the permissions "get" and "create" on pods/%s)`, path.Base(e.Path))
 	case lostHeaders, !fromAPIServer && !isNodeRefusal(e, header):
-		e.Message = strings.TrimSpace(e.Message + " (" + p.proxyHint + ")")
+		e.Message, e.fromProxy = strings.TrimSpace(e.Message+" ("+p.proxyHint+")"), true
 	}
 	return e
 }

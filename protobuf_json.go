@@ -1,9 +1,11 @@
 package kube
 
 import (
+	"bytes"
 	"encoding/base64"
 	"encoding/binary"
 	"encoding/json"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -332,7 +334,9 @@ func (t *transcoder) appendEmbedded(text []byte) error {
 	if end == nestedTooDeep {
 		return errTooDeep
 	}
-	if end != len(text) || !isPlain(text, ' ') {
+	// Only white space, HTML's special characters, U+2028 and U+2029 would change. The last two start with 0xe2.
+	mayChange := slices.ContainsFunc([]byte(" \n\r\t<>&\xe2"), func(c byte) bool { return bytes.IndexByte(text, c) >= 0 })
+	if end != len(text) || mayChange {
 		var err error
 		if text, err = json.Marshal(json.RawMessage(text)); err != nil {
 			return errMalformedProtobuf
@@ -343,17 +347,18 @@ func (t *transcoder) appendEmbedded(text []byte) error {
 }
 
 func appendString(out, text []byte) []byte {
-	if isPlain(text, '"') {
+	if isPlain(text) {
 		return append(append(append(out, '"'), text...), '"')
 	}
 	quoted, _ := json.Marshal(string(text)) // a string always encodes
 	return append(out, quoted...)
 }
 
-// isPlain reports whether text is printable ASCII without a backslash, HTML's special characters and one more character.
-func isPlain(text []byte, excluded byte) bool {
+// isPlain reports whether text is printable ASCII that encoding/json would not escape.
+func isPlain(text []byte) bool {
+	const escaped uint64 = 1<<' ' - 1 | 1<<'"' | 1<<'&' | 1<<'<' | 1<<'>' // a bit for each byte below 64
 	for _, c := range text {
-		if c < ' ' || c > '~' || c == excluded || c == '\\' || c == '<' || c == '>' || c == '&' {
+		if escaped>>c&1 != 0 || c == '\\' || c > '~' {
 			return false
 		}
 	}

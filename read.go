@@ -239,8 +239,8 @@ type page struct {
 	// first brings the result of the first attempt, if that was made ahead of the
 	// page's turn. The timeout starts only when that turn comes.
 	first chan attemptResult
-	// items counts what the latest attempt has received. The late items came when the
-	// attempt was no longer fast.
+	// items counts what the latest attempt has received. The late items came long after the
+	// response had begun, which points to a slow link rather than a slow server.
 	items, lateItems int
 }
 
@@ -328,13 +328,16 @@ func (p *pager) attempt(ctx context.Context, current *page, visit func(*item) er
 	current.clock.pause()
 	defer current.clock.resume()
 	var visitErr error
+	opened := time.Now()
 	meta, err := p.reader.readList(timedBody{body, current.ctx, current.clock},
 		func(meta listMeta) { p.requestAhead(ctx, meta) },
 		func(it *item) error {
 			current.items++
 			if !p.isFast(started) {
-				current.lateItems++
 				p.cancelAhead()
+			}
+			if !p.isFast(opened) {
+				current.lateItems++
 			}
 			visitErr = visit(it)
 			return visitErr

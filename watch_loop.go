@@ -114,10 +114,10 @@ func (f *feed) holdOff(d time.Duration) {
 	}
 }
 
-// relist returns the state for a relist, which starts at a random time. Whatever has made
-// it necessary has probably hit all the server's clients at once.
+// relist returns the state for a relist, which starts at a random time after any Retry-After.
+// Whatever has made it necessary has probably hit all the server's clients at once.
 func (f *feed) relist() state {
-	f.holdOff(randomBetween(0, min(2*f.opts.RetryDelay, maxRetryDelay)))
+	f.holdOff(max(time.Until(f.stepAt), 0) + randomBetween(0, min(2*f.opts.RetryDelay, maxRetryDelay)))
 	return listing{}
 }
 

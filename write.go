@@ -225,7 +225,7 @@ func (r Resource[T]) objectRequest(method string, obj partial, o options) (*requ
 	if err != nil {
 		return nil, err
 	}
-	req.query = o.query()
+	req.query, req.once = o.query(), o.once
 	req.body, err = encodeBody(obj)
 	return req, err
 }
@@ -403,6 +403,8 @@ type options struct {
 	policy             PropagationPolicy
 	hasPolicy          bool
 	grace              *time.Duration
+
+	once bool // no Option sets this; see request.once
 }
 
 // gatherOptions reads the options of a verb that takes DryRun and those named.

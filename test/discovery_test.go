@@ -323,6 +323,7 @@ func TestCanAgreesWithTheRealRequest(t *testing.T) {
 	c := kubetest.Connect(t, kubetest.ServiceAccount(t, config, "reader",
 		kubetest.Allow(kube.Nodes, "list"), kubetest.Allow(kube.Namespaces, "get", "list"), kubetest.Allow(kube.Pods, "list"),
 		kubetest.Rule{APIGroups: []string{""}, Resources: []string{"configmaps"}, ResourceNames: []string{"a"}, Verbs: []string{"create"}},
+		kubetest.Allow(kube.RoleBindings, "create"), kubetest.Allow(kube.ClusterRoles, "bind"),
 		kubetest.Rule{APIGroups: []string{"example.com"}, Resources: []string{"things"}, Verbs: []string{"list"}}))
 	all := func(kind kube.Kind) kube.Resource[kube.Object] { return kube.For[kube.Object](c, kind) }
 	things := kube.Kind{Group: "example.com", Version: "v1", Plural: "things"}
@@ -338,6 +339,8 @@ func TestCanAgreesWithTheRealRequest(t *testing.T) {
 		{"list", kube.Ref{Kind: kube.Namespaces, Name: own}, errOf(all(kube.Namespaces).WithName(own).List(ctx))},
 		{"list", kube.Ref{Kind: kube.Kind{Plural: "pods"}, Namespace: own}, errOf(all(kube.Pods).List(ctx))},
 		{"create", kube.Ref{Kind: kube.ConfigMaps, Namespace: own, Name: "a"}, errOf(configMaps(c).Create(ctx, newMap("a")))},
+		{"bind", kube.Ref{Kind: kube.ClusterRoles, Namespace: own, Name: "admin"},
+			errOf(all(kube.RoleBindings).WithName("a").Create(ctx, kube.Object{"roleRef": kube.Object{"kind": "ClusterRole", "name": "admin"}}))},
 	} {
 		if can := must(c.Can(ctx, tc.verb, tc.ref))(t); can == errors.Is(tc.err, kube.ErrForbidden) {
 			t.Errorf("Can(%q, %v) is %v, but the request gave the error %v", tc.verb, tc.ref, can, tc.err)

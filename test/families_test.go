@@ -45,9 +45,8 @@ var families = map[string]family{
 	"events":     {[]string{"events*"}, nil, []string{"Client.RecordEvent"}},
 	"discovery":  {[]string{"discovery*"}, nil, []string{"Client.Resolve", "Client.Discover"}},
 	"manifest":   {[]string{"manifest*"}, []string{"yaml", "discovery"}, []string{"ParseManifest", "Client.ApplyManifest"}},
-	"pod":        {[]string{"pod*"}, nil, []string{"Resource.Logs", "Resource.Evict"}},
-	"pod_exec": {[]string{"pod_exec*", "pod_websocket*"}, []string{"pod"},
-		[]string{"Resource.Exec", "Resource.Attach", "Resource.Dial", "appendFrame"}},
+	"pod":        {[]string{"pod.go"}, nil, []string{"Resource.Logs", "Resource.Evict"}},
+	"pod_exec":   {[]string{"pod_*"}, nil, []string{"Resource.Exec", "Resource.Attach", "Resource.Dial", "appendFrame"}},
 }
 
 func TestEachFamilyCanBeDeleted(t *testing.T) {

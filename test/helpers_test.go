@@ -1,3 +1,14 @@
+// These tests use only the public API, and each file is named after the source file that it tests.
+//
+// To prove behaviour, use a real server: kubetest.Client(t) has a namespace of its own on a shared one.
+// spy records its requests, relayed lets a test cut its connections, and fill creates many objects.
+// For a timer, or a fault that a real server cannot show, call faulty inside synctest.Test. Its function
+// returns respond, hanging or slowly, with bodies from pageJSON, itemJSON, eventLine or statusJSON.
+// There, pass(d) moves the clock. Elsewhere, wait with testkit.Eventually or testkit.Receive, and never sleep.
+// must(f())(t) and check end a test on an error. fails(t, errOf(f()), want, "text") expects one.
+// equal and inRange compare. A journal collects values from any goroutine, and a logbook collects the log.
+// startWatch runs a watch for expect and connected. seeded gives random numbers that -seed changes.
+
 package kube_test
 
 import (

@@ -224,6 +224,28 @@ func TestStandbyHonoursRetryAfter(t *testing.T) {
 	})
 }
 
+// The server throttles the leader for most of the 10 seconds in which it must renew.
+func TestLeaderDoesNotWaitForRetryAfter(t *testing.T) {
+	for _, after := range []string{"3", "30"} {
+		synctest.Test(t, func(t *testing.T) {
+			start := time.Now()
+			c := faulty(t, func(req *http.Request) (*http.Response, error) {
+				switch since := time.Since(start); {
+				case since > time.Second && since < 8500*time.Millisecond:
+					return respond(429, "slow down", "Retry-After", after)
+				case req.Method == http.MethodGet:
+					return respond(200, `{"metadata":{"name":"lock"},"spec":{}}`)
+				}
+				return respond(200, string(must(io.ReadAll(req.Body))(t)))
+			}, func(c *kube.Config) { c.Logger = (&logbook{}).logger() })
+			check(t, c.Lead(t.Context(), kube.LeaseOptions{Name: "lock"}, func(context.Context) error {
+				pass(time.Minute)
+				return nil
+			}))
+		})
+	}
+}
+
 func TestCloseEndsLead(t *testing.T) {
 	t.Parallel()
 	config, opts := kubetest.Config(t), kube.LeaseOptions{Name: "lock", Duration: time.Hour}

@@ -213,7 +213,8 @@ func TestForbiddenWebSocketFallsBackOnce(t *testing.T) {
 		want, requests  string
 	}{
 		{403, 403, "GET /api", "GET POST"},
-		{403, 400, "WebSocket was forbidden", "GET POST"},
+		{403, 400, "403", "GET POST"}, // from a proxy that allows only WebSocket
+		{403, 502, "403", "GET POST"},
 		{500, 400, "500", "GET"}, // the command may have started
 	} {
 		var methods []string
@@ -224,6 +225,19 @@ func TestForbiddenWebSocketFallsBackOnce(t *testing.T) {
 		fails(t, execAny(t, pods, kube.StreamOptions{}), nil, c.want)
 		equal(t, strings.Join(methods, " "), c.requests)
 	}
+}
+
+func TestDialFallsBackIfAProxyIgnoresSPDY(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pods := kube.For[kube.Object](faulty(t, func(req *http.Request) (*http.Response, error) {
+			if req.Method == http.MethodGet {
+				return respond(403, "")
+			}
+			<-req.Context().Done()
+			return nil, context.Cause(req.Context())
+		}), kube.Pods)
+		fails(t, errOf(pods.Dial(t.Context(), "web", 80)), kube.ErrForbidden, "GET /api", "POST /api")
+	})
 }
 
 func TestDialOverSPDYTellsAnEndFromACut(t *testing.T) {

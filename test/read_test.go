@@ -291,6 +291,21 @@ func largeObjects(t *testing.T, each, timeout time.Duration) kube.Resource[confi
 	}, func(config *kube.Config) { config.Timeouts.Read = timeout }))
 }
 
+func TestPagesDoNotShrinkForASlowServer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var limits []string
+		maps := configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+			if limits = append(limits, req.URL.Query().Get("limit")); len(limits) > 1 {
+				return respond(200, pageJSON("1", ""))
+			}
+			pass(10 * time.Second)
+			return slowly(req, unfinishedPageJSON("1", "", itemJSON("a", "1"), itemJSON("b", "1"), itemJSON("c", "1"))+",", 0, io.ErrUnexpectedEOF)
+		}))
+		must(maps.List(t.Context()))(t)
+		equal(t, limits, []string{"500", "500"})
+	})
+}
+
 func TestPagesShrinkOnASlowLink(t *testing.T) {
 	for _, timeout := range []time.Duration{30 * time.Second, -1} {
 		for _, each := range []time.Duration{200 * time.Millisecond, 7 * time.Second} {

@@ -33,7 +33,8 @@ func TestRefusedBeforeAnyRequest(t *testing.T) {
 		refused("subresource", errOf(maps.Subresource(name).Get(ctx, "a")))
 	}
 	for _, name := range []string{"shop,blog", " blog", "shop\n", "*", "Shop", "a.b", "-a", "a-", "é", strings.Repeat("a", 64)} {
-		refused("invalid namespace", errOf(maps.InNamespace("a", name).List(ctx)), maps.InNamespace(name).Delete(ctx, "a"))
+		refused("invalid namespace", errOf(maps.InNamespace("a", name).List(ctx)), maps.InNamespace(name).Delete(ctx, "a"),
+			errOf(kube.NewClient(&kube.Config{Server: "https://127.0.0.1:1", Namespace: name})))
 	}
 	for _, r := range []kube.Resource[configMap]{maps.AllNamespaces(), maps.InNamespace("a", "b")} {
 		refused("one namespace", append(named(r, "a"), errOf(r.Get(ctx, "a")), errOf(r.Create(ctx, newMap("a"))), r.WithLabel("a", "b").DeleteAll(ctx))...)

@@ -161,6 +161,9 @@ func TestTimeouts(t *testing.T) {
 func TestTimeoutCountsOnlyWaiting(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := faulty(t, func(req *http.Request) (*http.Response, error) {
+			if strings.HasSuffix(req.URL.Path, "/pods/a") {
+				return respond(200, "{}")
+			}
 			return hanging(req.Context(), `{"items":[`+strings.Repeat(`{"metadata":{"name":"`+strings.Repeat("a", 500)+`"}},`, 2000))
 		})
 		n := 0

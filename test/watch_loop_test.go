@@ -397,7 +397,7 @@ func TestListsAfterASharedFailureAreSpread(t *testing.T) {
 					case !expired && since < 200*time.Millisecond:
 						return respond(503, "down")
 					case expired && req.URL.Query().Get("resourceVersion") == "1":
-						return respond(410, "too old")
+						return respond(410, "too old", "Retry-After", "1")
 					case isWatch(req):
 						return hanging(req.Context(), "")
 					case isFullList(req):

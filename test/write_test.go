@@ -88,13 +88,19 @@ func TestDeleteHonoursFinalizers(t *testing.T) {
 		kube.Jobs:                   `{"spec":{` + fmt.Sprintf(template, "Never") + `}}`,
 		kube.ReplicationControllers: `{"spec":{` + fmt.Sprintf(template, "Always") + `}}`,
 	} {
-		for _, verb := range []string{"Evict", "DeleteAll"} { // Evict is Delete for all but pods
+		for _, verb := range []string{"Delete", "DeleteAll", "Evict"} {
+			if verb == "Evict" && kind != kube.Pods {
+				continue
+			}
 			r, ctx := kube.For[kube.Object](kubetest.Client(t), kind), t.Context()
 			for name, finalizers := range map[string][]string{"plain": nil, "orphan": {"orphan"}, "foreground": {"foregroundDeletion"}} {
 				obj := object(t, body)
 				obj["metadata"] = kube.ObjectMeta{Name: name, Finalizers: finalizers, Labels: map[string]string{"a": "b"}}
 				must(r.Create(ctx, obj))(t)
-				if verb == "Evict" {
+				switch verb {
+				case "Delete":
+					check(t, r.Delete(ctx, name))
+				case "Evict":
 					check(t, r.Evict(ctx, name))
 				}
 			}

@@ -29,7 +29,7 @@ type jobPod struct {
 }
 
 // RunJob creates a Job, copies the logs of its pods to out, and returns nil if the Job
-// completes and no log was lost.
+// completes and no log is known to be incomplete. See Logs for the cuts that it can detect.
 func RunJob(ctx context.Context, c *kube.Client, manifest kube.Object, out io.Writer) error {
 	return runJob(ctx, c, manifest, out, time.Minute)
 }
