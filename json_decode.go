@@ -1,7 +1,9 @@
 package kube
 
 import (
+	"encoding/binary"
 	"encoding/json"
+	"math/bits"
 	"reflect"
 	"slices"
 	"strconv"
@@ -306,8 +308,15 @@ func (d *decoder) more(closer byte) bool {
 
 // string reads the string at pos, and returns its content.
 func (d *decoder) string() string {
-	start, plain := d.pos, true
-	end := start + 1
+	start, end := d.pos, d.pos+1
+	for ; end+8 <= len(d.text); end += 8 {
+		word := binary.LittleEndian.Uint64([]byte(d.text[end : end+8]))
+		if found := specialBytes(word) | word&topBits; found != 0 { // a byte with its top bit set is not ASCII
+			end += bits.TrailingZeros64(found) / 8
+			break
+		}
+	}
+	plain := true
 	for c := d.text[end]; c != '"'; c = d.text[end] {
 		end++
 		if c == '\\' {

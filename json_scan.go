@@ -313,13 +313,15 @@ func endOfString(text []byte, i int) int {
 	return i
 }
 
+const topBits = 0x8080808080808080 // of eight bytes
+
 // specialBytes sets the top bit of the first quote, backslash or control character
 // among eight bytes, and of none before it. Subtracting sets the top bit of a byte
 // that was too small.
 func specialBytes(word uint64) uint64 {
 	const each = 0x0101010101010101
 	special := ((word ^ '"'*each) - each) | ((word ^ '\\'*each) - each) | (word - ' '*each)
-	return special &^ word & (0x80 * each)
+	return special &^ word & topBits
 }
 
 func endOfEscape(text []byte, i int) int {

@@ -22,11 +22,12 @@ type shape struct {
 	untagged   map[string]*field // those that match in any case, by folded name
 	elem       *shape            // of a map, slice or array
 	elemTarget *target           // likewise
-	initials   uint32            // a bit for the first letter of each field, which rules most other keys out
+	byInitial  [32][]*field      // the fields by the initial of their name, which is faster to search than the map
 	direct     bool              // a struct in which each name leads to one field, that can simply be set
 }
 
 type field struct {
+	name     string
 	typ      reflect.Type // nil if several fields share the name
 	shape    *shape
 	target   *target
@@ -113,7 +114,7 @@ func (s *shape) collectFields(t reflect.Type, index []int, embedded map[reflect.
 		case !isPlainTag(name, options):
 			return false
 		default:
-			s.addField(cmp.Or(name, f.Name), &field{typ: f.Type, index: appendCopy(index, i), untagged: name == "", quoted: strings.Contains(options, "string")})
+			s.addField(&field{name: cmp.Or(name, f.Name), typ: f.Type, index: appendCopy(index, i), untagged: name == "", quoted: strings.Contains(options, "string")})
 			s.direct = s.direct && f.IsExported()
 		}
 	}
@@ -121,13 +122,14 @@ func (s *shape) collectFields(t reflect.Type, index []int, embedded map[reflect.
 }
 
 // addField adds a field. Of those that share a name, the least deeply embedded one counts.
-func (s *shape) addField(name string, f *field) {
-	folded := string(fold(nil, []byte(name)))
+func (s *shape) addField(f *field) {
+	name, folded := f.name, string(fold(nil, []byte(f.name)))
 	rival, taken := s.fields[name]
 	s.direct = s.direct && !taken && !f.quoted
 	switch {
 	case !taken:
 		s.fields[name] = f
+		s.byInitial[initial(folded[0])] = append(s.byInitial[initial(folded[0])], f)
 	case len(f.index) < len(rival.index):
 		*rival = *f
 	case len(f.index) == len(rival.index) && rival.typ != f.typ:
@@ -140,7 +142,6 @@ func (s *shape) addField(name string, f *field) {
 	default: // two names differ only in case, so encoding/json must choose
 		s.untagged[folded], s.direct = &field{untagged: true}, false
 	}
-	s.initials |= initial(folded[0])
 }
 
 func isPlainTag(name, options string) bool {
@@ -169,8 +170,8 @@ func fold(to, name []byte) []byte {
 	return to
 }
 
-// initial is the same bit for both cases of a letter.
-func initial(c byte) uint32 { return 1 << (c % 32) }
+// initial is the same number for both cases of a letter.
+func initial(c byte) byte { return c % 32 }
 
 func (s *shape) isStruct() bool { return s != nil && s.fields != nil }
 
@@ -178,9 +179,6 @@ func (s *shape) isStruct() bool { return s != nil && s.fields != nil }
 func (s *shape) member(key []byte) (field, bool) {
 	if !s.isStruct() {
 		return field{shape: s.element()}, true
-	}
-	if len(key) > 0 && key[0] < utf8.RuneSelf && s.initials&initial(key[0]) == 0 {
-		return field{}, false
 	}
 	if f := s.field(key); f != nil {
 		return *f, true
@@ -190,7 +188,17 @@ func (s *shape) member(key []byte) (field, bool) {
 
 // field returns the field of a struct that a key is decoded into, or nil.
 func (s *shape) field(key []byte) *field {
-	if f := s.fields[string(key)]; f != nil || len(s.untagged) == 0 {
+	if len(key) > 0 && key[0] < utf8.RuneSelf {
+		candidates := s.byInitial[initial(key[0])]
+		for _, f := range candidates {
+			if f.name == string(key) {
+				return f
+			}
+		}
+		if len(candidates) == 0 || len(s.untagged) == 0 {
+			return nil
+		}
+	} else if f := s.fields[string(key)]; f != nil {
 		return f
 	}
 	var space [64]byte

@@ -132,6 +132,10 @@ type wireField struct {
 
 // nextField reads the first field of a message, and returns the other fields. They are nil if it is malformed.
 func nextField(message []byte) (f wireField, others []byte) {
+	if len(message) >= 2 && message[0]&0x87 == wireBytes && message[1] < 0x80 && int(message[1])+2 <= len(message) {
+		end := int(message[1]) + 2 // the commonest case: a tag and a length of one byte each
+		return wireField{uint64(message[0] >> 3), uint64(message[1]), message[2:end]}, message[end:]
+	}
 	tag, n := binary.Uvarint(message)
 	if n <= 0 {
 		return f, nil
