@@ -135,17 +135,19 @@ func (o *operator) reconcile(ctx context.Context, key kube.Key, site *website) e
 		return nil
 	}
 	websites := kube.For[website](o.client, websiteKind).InNamespace(key.Namespace)
-	same := kube.IfUID(site.Metadata.UID) // not a later Website of that name
 	if !site.Metadata.DeletionTimestamp.IsZero() {
 		// Garbage collection would do this much. Clean up outside the cluster here.
 		deployments := kube.For[deployment](o.client, kube.Deployments).InNamespace(key.Namespace)
 		if err := deployments.WithLabel(siteLabel, site.Metadata.UID).DeleteAll(ctx); err != nil {
 			return err
 		}
-		return websites.RemoveFinalizer(ctx, key.Name, finalizer, same)
+		return websites.RemoveFinalizer(ctx, key.Name, finalizer, kube.IfUID(site.Metadata.UID)) // not from a later Website of that name
 	}
 	if !slices.Contains(site.Metadata.Finalizers, finalizer) {
-		return websites.AddFinalizer(ctx, key.Name, finalizer, same) // this change causes the next run
+		// AddFinalizer would read the Website first. The resourceVersion protects the other finalizers as well.
+		meta := kube.ObjectMeta{ResourceVersion: site.Metadata.ResourceVersion, Finalizers: append(site.Metadata.Finalizers, finalizer)}
+		_, err := websites.Patch(ctx, key.Name, kube.MergePatch(kube.Object{"metadata": meta}))
+		return err // the change causes the next run
 	}
 	ready := kube.Condition{Type: "Ready", Status: "False", ObservedGeneration: site.Metadata.Generation}
 	pages, found := o.configMaps.Get(site.configMapKey())
