@@ -335,9 +335,9 @@ func (p *pager) attempt(ctx context.Context, current *page, visit func(*item) er
 			current.items++
 			if !p.isFast(started) {
 				p.cancelAhead()
-			}
-			if !p.isFast(opened) {
-				current.lateItems++
+				if !p.isFast(opened) {
+					current.lateItems++
+				}
 			}
 			visitErr = visit(it)
 			return visitErr
