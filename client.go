@@ -322,7 +322,8 @@ func (c *Client) roundTrip(r *request, req *http.Request) (*http.Response, error
 		return nil, r.wrap(cmp.Or(cause, context.Cause(c.transport.ctx), errors.Unwrap(err), err))
 	}
 	if c.log.enabled(ctx, slog.LevelDebug) {
-		c.log.debug(ctx, "request", "method", r.method, "path", r.path, "status", resp.StatusCode, "took", time.Since(start))
+		c.log.debug(ctx, "request", "method", r.method, "path", r.path, "status", resp.StatusCode, "took", time.Since(start),
+			"contentType", resp.Header.Get("Content-Type"))
 	}
 	for _, header := range resp.Header["Warning"] {
 		text := r.warning(header)

@@ -77,7 +77,7 @@ type ReconcileOptions struct {
 	// such as those to status or labels. It never ignores the start of a deletion,
 	// nor any change to a kind that has no generation.
 	SkipSameGeneration bool
-	// RetryDelay is the pause after a key's first error, which doubles up to
+	// RetryDelay is the backoff after a key's first error, which doubles up to
 	// 5 min; 100 ms if zero.
 	RetryDelay time.Duration
 	// OnError receives errors and panics from the callback and from triggers, one at a
@@ -87,7 +87,7 @@ type ReconcileOptions struct {
 	// [Mapped]. Those watches may call its OnError and OnReport concurrently.
 	Watch *WatchOptions
 	// Resync runs each object again once it has had no run for this long, plus up to
-	// a tenth as jitter; never if zero. It makes no request.
+	// a tenth as jitter; never if zero. It reads the cache, and does not relist.
 	Resync time.Duration
 }
 

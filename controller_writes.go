@@ -185,7 +185,7 @@ func (rec *reconciler) markLocked(w write, earlier *write) {
 	if !rec.active || !rec.store.watches(w.key.Namespace) {
 		return
 	}
-	// Some marks have no event to clear them, and checks may be rare or failing.
+	// Some marks have no event to clear them, and periodic relists may be rare or failing.
 	if time.Since(rec.expiredAt) > maxLag && rec.store.err() == nil {
 		rec.clearMarksLocked("", rec.expiredAt)
 		rec.expiredAt = time.Now()
@@ -230,7 +230,7 @@ func (rec *reconciler) clearMarksLocked(namespace string, listedAt time.Time) {
 			rec.enqueueLocked(key)
 		}
 		if cached == nil && time.Since(w.at) < maxLag {
-			w.gone = true // a check cannot see an object that came and went, whose events may still arrive
+			w.gone = true // a list cannot see an object that came and went, whose events may still arrive
 		} else {
 			delete(rec.marks, key)
 		}
@@ -312,7 +312,7 @@ type streak struct {
 	pause    time.Duration // after the last run
 	pauseEnd time.Time
 	changed  bool               // the run under way has changed a watched object
-	writes   map[writeID]*write // of the last run that succeeded, to know the versions that the cache lacks
+	writes   map[writeID]*write // of the last successful run, to recognise a write that changed nothing while the cache lags
 	// contested is set if another key changes the same object. Each key then finds nothing to do when its own
 	// write wakes it, so such a run does not end the streak.
 	contested bool

@@ -60,14 +60,14 @@ func withoutNullTimestamps(body []byte) []byte {
 		return body
 	}
 	tree, _ := parseTree(body) // we encoded it
-	dropNullTimestamps(tree)
+	removeNullTimestamps(tree)
 	body, _ = encode(tree)
 	return body
 }
 
-func dropNullTimestamps(tree any) {
+func removeNullTimestamps(tree any) {
 	for _, element := range elementsOf(tree) {
-		dropNullTimestamps(element)
+		removeNullTimestamps(element)
 	}
 	members := membersOf(tree)
 	for key, value := range members {
@@ -76,7 +76,7 @@ func dropNullTimestamps(tree any) {
 			delete(members, key)
 		case members["op"] == "test": // a JSON patch compares this with what is stored
 		case key != "labels" && key != "annotations" && key != "data": // there a merge patch may mean the null
-			dropNullTimestamps(value)
+			removeNullTimestamps(value)
 		}
 	}
 }
@@ -175,17 +175,17 @@ func toTaggedObject(v any, sh *shape) (partial, error) {
 	if err != nil {
 		return nil, err
 	}
-	return obj, dropUntagged(sh, "", map[string]any(obj))
+	return obj, removeUntagged(sh, "", map[string]any(obj))
 }
 
-// dropUntagged removes the fields without a json tag from a tree. Such a field can be read,
+// removeUntagged removes the fields without a json tag from a tree. Such a field can be read,
 // but its key is not known, so it is an error if the field is set.
-func dropUntagged(sh *shape, path string, tree any) error {
+func removeUntagged(sh *shape, path string, tree any) error {
 	if sh == nil {
 		return nil
 	}
 	for i, element := range elementsOf(tree) {
-		if err := dropUntagged(sh.elem, path+"/"+strconv.Itoa(i), element); err != nil {
+		if err := removeUntagged(sh.elem, path+"/"+strconv.Itoa(i), element); err != nil {
 			return err
 		}
 	}
@@ -197,7 +197,7 @@ func dropUntagged(sh *shape, path string, tree any) error {
 				return untaggedError(path + JSONPointer(key))
 			}
 			delete(members, key)
-		} else if err := dropUntagged(f.shape, path+JSONPointer(key), members[key]); err != nil {
+		} else if err := removeUntagged(f.shape, path+JSONPointer(key), members[key]); err != nil {
 			return err
 		}
 	}
@@ -216,6 +216,6 @@ func zeroTree(t reflect.Type) any {
 // zeroAsSent is zeroTree without the fields that have no json tag. The type t has the shape sh.
 func zeroAsSent(t reflect.Type, sh *shape) any {
 	zero := zeroTree(t)
-	_ = dropUntagged(sh, "", zero) // a zero gives no error
+	_ = removeUntagged(sh, "", zero) // a zero gives no error
 	return zero
 }

@@ -153,7 +153,7 @@ func (p *pruner) keep(sh *shape, at metaField) {
 		}
 		p.pruned = append(p.pruned, ']')
 	default:
-		p.drop(at)
+		p.discard(at)
 		p.pruned = append(p.pruned, p.buf[start:p.pos]...)
 	}
 	p.found[at] = p.buf[start:p.pos]
@@ -169,7 +169,7 @@ func (p *pruner) keepMembers(sh *shape, at metaField) {
 			p.pruned = append(append(p.pruned, quoted...), ':')
 			p.keep(f.shape, at.child(key))
 		} else {
-			p.drop(at.child(key))
+			p.discard(at.child(key))
 		}
 	}
 	p.pruned = append(p.pruned, '}')
@@ -182,14 +182,14 @@ func (p *pruner) separate() {
 	}
 }
 
-// drop reads one value and only records the metaFields in it.
-func (p *pruner) drop(at metaField) {
+// discard reads one value and only records the metaFields in it.
+func (p *pruner) discard(at metaField) {
 	if at != atRoot && at != atMetadata || p.peek() != '{' {
 		p.found[at] = p.raw()
 		return
 	}
 	for more := p.open('{', '}'); more; more = p.more('}') {
-		p.drop(at.child(unquote(p.scanner.key())))
+		p.discard(at.child(unquote(p.scanner.key())))
 	}
 }
 

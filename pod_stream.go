@@ -121,7 +121,7 @@ const (
 
 var (
 	errPeerClosed = errors.New("the other end closed the connection") // cleanly, between two messages
-	errDeadPeer   = errors.New("the server has answered no ping for 30s")
+	errDeadPeer   = errors.New("the server has not responded to pings for 30s")
 )
 
 // A podStream is the client's end of a stream to a pod. Any goroutine may send. One goroutine

@@ -22,9 +22,9 @@ import (
 // change is returned as it is.
 //
 // The function may edit the object in place, or assign a whole one. If the assigned object has
-// an older resourceVersion, the error is [ErrConflict] at once. To put an older object back on
-// purpose, clear its resourceVersion. If the kind has a status subresource, the status of such
-// an object is ignored, and so is the zero status of an object with new metadata.
+// another resourceVersion, the error is [ErrConflict] at once. To put an older object back on
+// purpose, clear its resourceVersion; if the kind has a status subresource, its status is then
+// ignored. So is the zero status of an object that the function builds from nothing.
 //
 // Every field that T does not declare survives, also in the elements of a list that
 // change edits or moves. If Update cannot be sure which element is which, and undeclared
@@ -296,7 +296,8 @@ func (e edit) isWholeObject() bool {
 	return e.stored == nil || lost("kind") || lost("metadata", "uid") || lost("metadata", "resourceVersion") || lost("metadata", "creationTimestamp")
 }
 
-// unsetPaths returns what the caller did not set in a whole object, and the endpoint may not take.
+// unsetPaths returns the parts of a whole object, such as the status, that the caller
+// left unset and that this endpoint may ignore.
 func (s scope) unsetPaths(obj, view partial) (paths []string) {
 	parts := append(slices.Collect(maps.Keys(obj)), "spec", "status") // the function may have removed those
 	for _, part := range parts {
@@ -356,8 +357,8 @@ func (u updater[T]) write(ctx context.Context, e edit) (updated T, err error) {
 	return updated, err
 }
 
-// checkParts refuses an edit that changes a misdirected part. It asks what the comparer
-// would find if the server kept that part as it is.
+// checkParts refuses a change of the status that is sent to the object, or of the spec that is
+// sent to the status. It asks what the comparer would find if the server kept that part as it is.
 func (c comparer) checkParts(ctx context.Context, req *request, e edit) error {
 	for _, part := range changedKeys(e.stored, e.merged) {
 		if !c.mayBeMisdirected(part) || e.stored == nil && c.createsWith(part) {

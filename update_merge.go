@@ -25,7 +25,7 @@ type merger struct {
 // server has (nil for nothing), and before and after are the view before and after the edit.
 func (m *merger) merge(sh *shape, path string, stored, before, after any) (any, error) {
 	if stored == nil {
-		err := dropUntagged(sh, path, after)
+		err := removeUntagged(sh, path, after)
 		m.noteAddedZeros(sh, path, after)
 		return after, err
 	}
@@ -103,13 +103,13 @@ func (m *merger) hasUndeclared(sh *shape, path string, stored, view any) bool {
 		members := membersOf(view)
 		for key, value := range stored {
 			f, declared := sh.member([]byte(key))
-			seen, shown := members[keyAsSpelled(sh, key, members)]
+			seen, inView := members[keyAsSpelled(sh, key, members)]
 			at := path + JSONPointer(key)
 			if value == nil && m.builtIn { // there a null is an absent field
 				continue
 			}
 			// A field that the view does not show is a zero that an omit tag hides.
-			if !shown && (!declared || !sh.isStruct() || m.table.zeroMatters(at)) || m.hasUndeclared(f.shape, at, value, seen) {
+			if !inView && (!declared || !sh.isStruct() || m.table.zeroMatters(at)) || m.hasUndeclared(f.shape, at, value, seen) {
 				return true
 			}
 		}
@@ -161,8 +161,8 @@ func (m *merger) mergeElements(sh *shape, path string, stored, before, after []a
 	return merged, nil
 }
 
-// The first few usualKeys are identities: elements that differ in one are different elements.
-// The next few name an element too, though not in every list. The others may be just what was edited.
+// Of the usualKeys, uid, name and type are identities: elements that differ in one are different elements.
+// The keys key, id and ip name an element too, though not in every list. The others may be what was edited.
 const identityKeyCount, namingKeyCount = 3, 6
 
 // A listElement is the view of an element, prepared for comparing.

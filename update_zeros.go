@@ -67,8 +67,8 @@ func (m *merger) zeroMayMatter(path string) bool {
 	return m.table.zeroMatters(path) || m.builtIn && m.table.at(path).typ == ""
 }
 
-// cleared decides about a plain bool or number that the edit has cleared, and that its omit
-// tag therefore hides. It reports whether to write the zero, rather than remove the field.
+// cleared reports whether to write the zero of a plain bool or number, rather than remove the field.
+// The edit has cleared the field, and so its omitzero or omitempty tag hides it.
 func (m *merger) cleared(f field, path string) (writeZero bool) {
 	switch {
 	case f.typ.Kind() != reflect.Bool && m.table.zeroMatters(path), m.table.absenceMeansTrue(path):
@@ -92,7 +92,7 @@ func (m *merger) noteUnseenFalse(sh *shape, path string, view, merged any) {
 		}
 		return
 	}
-	shown, members := membersOf(view), membersOf(merged)
+	inView, members := membersOf(view), membersOf(merged)
 	for key, f := range sh.fields {
 		switch {
 		case f.typ == nil:
@@ -100,9 +100,9 @@ func (m *merger) noteUnseenFalse(sh *shape, path string, view, merged any) {
 			if members[key] == nil && !f.untagged && m.table.absenceMeansTrue(path+"/"+key) {
 				m.doubt(path+"/"+key, "is false in the struct, but the object lacks it, which means true;")
 			}
-		case f.shape != nil && (shown[key] != nil || f.typ.Kind() == reflect.Struct):
+		case f.shape != nil && (inView[key] != nil || f.typ.Kind() == reflect.Struct):
 			name := keyAsSpelled(sh, key, members)
-			m.noteUnseenFalse(f.shape, path+JSONPointer(name), shown[key], members[name])
+			m.noteUnseenFalse(f.shape, path+JSONPointer(name), inView[key], members[name])
 		}
 	}
 }

@@ -52,8 +52,8 @@ type WatchOptions struct {
 	// It doubles up to 30 s, unless it is longer than that to begin with. A relist after a
 	// failure waits a random time of up to twice RetryDelay, so that clients do not all list at once.
 	RetryDelay time.Duration
-	// IdleTimeout replaces a stream that has been silent this long; 5 min if zero,
-	// never if negative.
+	// IdleTimeout is how long a stream may be silent before the watch reconnects;
+	// 5 min if zero, and no limit if negative.
 	IdleTimeout time.Duration
 	// ServerTimeout is about how long the server is asked to keep each stream open;
 	// 10 min if zero. The client ends a stream that lasts a tenth longer than it asked for.

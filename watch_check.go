@@ -144,9 +144,9 @@ func (c *check) hasCaughtUp(version string) bool {
 	return version == c.list.version || time.Since(c.catchingUpSince) >= maxCatchUp
 }
 
-// finishCheck sends the changes that the streams have missed. If there are any, it returns
-// an error to end the stream, because the next one must go on from the list. If not, the
-// feed keeps its version, and so still gets the objects that came and went before the list.
+// finishCheck sends the changes that the streams have missed. After such changes, it returns
+// an error to end the stream, so that the next stream starts from the list's version. If nothing was
+// missed, the stream goes on, and so still brings the objects that came and went before the list.
 func (f *feed) finishCheck() (err error) {
 	c, version := f.check, f.known.version
 	f.check = nil

@@ -22,11 +22,11 @@ import (
 // is called a check: it runs beside the stream, and is in watch_check.go.
 
 const (
-	maxRetryDelay   = 30 * time.Second       // the longest pause of the backoff
-	minStreamGap    = 500 * time.Millisecond // from the opening of one stream to the next request
-	minHeaderWait   = 5 * time.Second        // see streamTimeouts
-	workedIfDropped = 5 * time.Second        // see streamEnd.worked
-	workedIfFailed  = 30 * time.Second
+	maxRetryDelay  = 30 * time.Second       // the longest pause of the backoff
+	minStreamGap   = 500 * time.Millisecond // from the opening of one stream to the next request
+	minHeaderWait  = 5 * time.Second        // see streamTimeouts
+	workedIfCut    = 5 * time.Second        // see streamEnd.worked
+	workedIfFailed = 30 * time.Second
 
 	minRelistInterval = 15 * time.Second // see streamHistory.relistInterval
 	maxRelistInterval = 10 * time.Minute
@@ -84,7 +84,7 @@ type health struct {
 type streamHistory struct {
 	excused        [garbled + 1]bool // the endings that have come once, and will be failures next time
 	doubtful       int               // streams in a row that may have hidden an expiry; see needsRelist
-	relistInterval time.Duration     // how long after a list dropped streams may cause a relist
+	relistInterval time.Duration     // how long after a list cut streams may cause a relist
 	headersLate    bool              // no stream has opened since one timed out waiting for its headers
 }
 
@@ -308,10 +308,10 @@ func (streaming) step(f *feed) (state, error) {
 	end := endOf(err)
 	// A stream from no version starts with the objects that exist, which is no progress.
 	end.lasted, end.progressed = time.Since(opened), from != "" && f.known.version != from
-	// If a stream ran to its timeout without an event, nothing is pending, so finish the check. A dropped
-	// stream counts only if the one before it was dropped too, as behind a proxy that closes idle streams.
-	droppedAgain := end.how == dropped && f.streams.doubtful > 0
-	idle := !end.progressed && (end.how == planned || droppedAgain)
+	// If a stream ran to its timeout without an event, nothing is pending, so finish the check. A cut
+	// stream counts only if the one before it was cut too, as behind a proxy that closes idle streams.
+	cutAgain := end.how == cut && f.streams.doubtful > 0
+	idle := !end.progressed && (end.how == planned || cutAgain)
 	if idle && wasCatchingUp && f.check.isCatchingUp() {
 		_ = f.finishCheck() // the stream is over already
 	}
@@ -457,7 +457,7 @@ type ending int
 
 const (
 	planned ending = iota // we ended it, or the server did at the time that we asked for
-	dropped               // it was closed early, or its connection broke
+	cut                   // it was closed early, or its connection broke
 	failed                // it did not open, or the server sent an error
 	expired               // the server does not have its version
 	garbled               // it brought a line that is not an event
@@ -483,7 +483,7 @@ func endOf(err error) streamEnd {
 	case statusOf(err).Code != 0:
 		return streamEnd{how: failed, err: err}
 	}
-	return streamEnd{how: dropped, err: err}
+	return streamEnd{how: cut, err: err}
 }
 
 // worked reports whether the stream resets the backoff. If it ended with an error, progress
@@ -492,8 +492,8 @@ func (e streamEnd) worked() bool {
 	switch e.how {
 	case planned:
 		return true
-	case dropped:
-		return e.progressed || e.lasted >= workedIfDropped
+	case cut:
+		return e.progressed || e.lasted >= workedIfCut
 	}
 	return e.progressed && e.lasted >= workedIfFailed
 }
@@ -515,7 +515,7 @@ func (f *feed) afterStream(end streamEnd) (next state, err error) {
 	if f.isFailure(end) {
 		return next, cmp.Or(end.err, fmt.Errorf("kube: watch of %s: the server keeps closing the stream at once", f.source.kind))
 	}
-	if end.how == dropped && next == (listing{}) {
+	if end.how == cut && next == (listing{}) {
 		f.warn("watch streams keep ending early", fmt.Errorf("kube: watch of %s: %d streams in a row ended early without an event, "+
 			"perhaps because of a proxy's timeout; relisting to make sure that nothing was missed", f.source.kind, f.streams.doubtful))
 	}

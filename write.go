@@ -20,8 +20,8 @@ import (
 
 // Create stores a new object, which has a name or a generateName, and returns it
 // as stored. The error is [ErrAlreadyExists] if the name is taken. Create leaves out any
-// resourceVersion. If obj has a namespace, Create follows that rather than the client's.
-// It takes [DryRun] and [Lenient].
+// resourceVersion. If obj has a namespace, Create follows that rather than the client's,
+// but it is an error if InNamespace names another. Create takes [DryRun] and [Lenient].
 //
 // The following holds for every write. The apiVersion, kind and namespace are filled in, as is
 // the name from WithName; obj itself is never changed. An unknown field and a string that is not
@@ -29,9 +29,9 @@ import (
 //
 // Most kinds take their status only through Subresource("status"), and their spec only without it.
 // Sending either the wrong way is ErrInvalid too, unless it is its type's zero value. An object
-// that you read may be sent back whole. If you changed the part that goes the other way, the error
-// is [ErrPartlyStored]. If you clear the object's resourceVersion, or pass the object to Create,
-// that part is ignored without an error.
+// that you read may be sent back whole. If you changed the part that the server ignores, Update
+// refuses to write, and the other verbs store your other changes and return [ErrPartlyStored]. If you
+// clear the object's resourceVersion, or pass the object to Create, that part is ignored without an error.
 func (r Resource[T]) Create(ctx context.Context, obj T, opts ...Option) (created T, err error) {
 	o, err := gatherOptions("Create", opts, "Lenient")
 	if err != nil {
@@ -59,8 +59,8 @@ func (r Resource[T]) Replace(ctx context.Context, obj Object, opts ...Option) (r
 //
 // Without [Propagation], an "orphan" or "foregroundDeletion" finalizer on the object
 // decides what happens to its dependents. If it has neither, they are deleted in the
-// background. For a Job or a ReplicationController, Delete reads the object to tell
-// which applies, and assumes the latter if it has no permission to.
+// background. Delete first reads a Job or a ReplicationController, to see its finalizers.
+// Without the permission to get it, Delete has the dependents deleted in the background.
 func (r Resource[T]) Delete(ctx context.Context, name string, opts ...Option) error {
 	o, err := gatherOptions("Delete", opts, "IfUID", "IfResourceVersion", "MustExist", "Propagation", "GracePeriod")
 	if err := cmp.Or(err, r.checkNoSubresource("Delete")); err != nil {
@@ -81,9 +81,9 @@ func (r Resource[T]) Delete(ctx context.Context, name string, opts ...Option) er
 	return o.deleted(r.sendDelete(ctx, req, o.deletion()))
 }
 
-// DeleteAll deletes the objects in one namespace that the selectors or the name
-// select. It refuses to run without any, and with filters that the server cannot apply.
-// It takes a name only for a built-in kind, since the server of another may ignore the name.
+// DeleteAll deletes the selected objects in one namespace. It needs a selector or, for a
+// built-in kind, a name; an aggregated server may ignore a name and delete every object.
+// It refuses filters that run in the client, such as Where.
 // It treats dependents as [Resource.Delete] does, for which it lists Jobs and
 // ReplicationControllers first. It takes [DryRun], [Propagation] and [GracePeriod].
 func (r Resource[T]) DeleteAll(ctx context.Context, opts ...Option) error {
@@ -353,7 +353,7 @@ func (s scope) checkNoSubresource(verb string) error {
 	return nil
 }
 
-// sendDelete sends body, and drops the response, which for DeleteAll has no bound.
+// sendDelete sends body, and discards the response, which for DeleteAll has no bound.
 func (s scope) sendDelete(ctx context.Context, req *request, body Object) (err error) {
 	if req.body, err = encode(body); err != nil {
 		return err

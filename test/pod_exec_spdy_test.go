@@ -131,7 +131,7 @@ func TestSPDYPings(t *testing.T) {
 				if err := execAny(t, pods, withInput(c.input)); c.wantAlive {
 					check(t, err)
 				} else {
-					fails(t, err, nil, "answered no ping")
+					fails(t, err, nil, "not responded to pings")
 				}
 			})
 		})
@@ -269,7 +269,7 @@ func TestDialOverSPDYTellsAnEndFromACut(t *testing.T) {
 
 // A missing echo shows that input is waiting for the pod, and the server may then stop reading.
 func TestDialOverSPDYTellsASlowPodFromADeadServer(t *testing.T) {
-	for backedUp, want := range map[bool]string{false: "answered no ping", true: "i/o timeout"} {
+	for backedUp, want := range map[bool]string{false: "not responded to pings", true: "i/o timeout"} {
 		synctest.Test(t, func(t *testing.T) {
 			pods, peer := scriptedSPDY(t)
 			check(t, peer.SetReadDeadline(time.Now().Add(time.Minute)))

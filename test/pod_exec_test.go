@@ -135,7 +135,7 @@ func TestDialTellsAnEndFromACut(t *testing.T) {
 		"":                   func(p wsPeer) { p.write(8, "\x03\xe8") },
 		"the stream was cut": func(p wsPeer) { _ = p.Close() },
 		"connection reset":   func(p wsPeer) { p.send("\x01connection reset") },
-		"answered no ping":   func(wsPeer) {},
+		"not responded to pings":   func(wsPeer) {},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			conn, peer := scriptedConn(t)

@@ -132,7 +132,7 @@ func TestPingsFindADeadServer(t *testing.T) {
 					wantAfter += 5 * time.Second
 				}
 				start := time.Now()
-				fails(t, execAny(t, pods, kube.StreamOptions{Stdin: strings.NewReader(input), KeepStdinOpen: true}), nil, "answered no ping for 30s")
+				fails(t, execAny(t, pods, kube.StreamOptions{Stdin: strings.NewReader(input), KeepStdinOpen: true}), nil, "not responded to pings for 30s")
 				equal(t, time.Since(start), wantAfter)
 			})
 		})
