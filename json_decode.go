@@ -71,7 +71,7 @@ func newTarget(t reflect.Type, sh *shape) *target {
 // that ptr points to. It decodes the commonest types itself, which is several times
 // faster. If anything fails, encoding/json starts again, so all errors are its own.
 func (t *target) unmarshal(text string, ptr reflect.Value) error {
-	if d := (decoder{text: text}); d.value(t, ptr.Elem()) {
+	if d := (decoder[string]{text: text}); d.value(t, ptr.Elem()) {
 		return nil
 	}
 	ptr.Elem().SetZero()
@@ -143,13 +143,13 @@ func restoreFloats(v reflect.Value) {
 
 // fits reports whether unmarshal would certainly succeed, without building the value.
 func (t *target) fits(text string) bool {
-	d := decoder{text: text}
+	d := decoder[string]{text: text}
 	return d.value(t, reflect.Value{})
 }
 
 // misfit returns the path of the first field that keeps text from fitting, or "" if that is not known.
 func (t *target) misfit(text string) string {
-	d := decoder{text: text}
+	d := decoder[string]{text: text}
 	d.value(t, reflect.Value{})
 	slices.Reverse(d.failedAt)
 	return strings.Join(d.failedAt, ".")
@@ -161,13 +161,14 @@ const maxSharedText = 2 << 10
 
 // A decoder reads valid JSON, so it checks no syntax. Its methods decode one value
 // into v and report whether they could. If v is the zero Value, they only report.
-type decoder struct {
-	text     string
+// The text is a cache's string, or a buffer that the decoded value must not point into.
+type decoder[S string | []byte] struct {
+	text     S
 	pos      int
 	failedAt []string // the struct field that did not decode, and then those that hold it
 }
 
-func (d *decoder) value(t *target, v reflect.Value) bool {
+func (d *decoder[S]) value(t *target, v reflect.Value) bool {
 	unset := func() bool { return !v.IsValid() || v.IsNil() } // a repeated key is left to encoding/json
 	switch c := d.peek(); {
 	case t.method == asString && c == '"':
@@ -190,18 +191,19 @@ func (d *decoder) value(t *target, v reflect.Value) bool {
 		}
 		return d.value(t.pointee, v)
 	}
-	return t.method != giveUp && t.decodeWhole(d.raw(), v)
+	return t.method != giveUp && d.wholeValue(t, v)
 }
 
-func (t *target) decodeWhole(text string, v reflect.Value) bool {
+func (d *decoder[S]) wholeValue(t *target, v reflect.Value) bool {
+	text := d.raw()
 	switch {
-	case t.method == asBool && (text == "true" || text == "false"):
+	case t.method == asBool && (text[0] == 't' || text[0] == 'f'):
 		if v.IsValid() {
-			v.SetBool(text == "true")
+			v.SetBool(text[0] == 't')
 		}
 		return true
-	case t.method == asInt && text != "null":
-		n, err := strconv.ParseInt(text, 10, t.typ.Bits())
+	case t.method == asInt && text[0] != 'n':
+		n, err := strconv.ParseInt(string(text), 10, t.typ.Bits())
 		if v.IsValid() {
 			v.SetInt(n)
 		}
@@ -209,13 +211,13 @@ func (t *target) decodeWhole(text string, v reflect.Value) bool {
 	case !v.IsValid():
 		v = reflect.New(t.typ).Elem()
 	}
-	if t.method == viaUnmarshaler && text != "null" {
-		return v.Addr().Interface().(json.Unmarshaler).UnmarshalJSON([]byte(text)) == nil
+	if t.method == viaUnmarshaler && text[0] != 'n' {
+		return v.Addr().Interface().(json.Unmarshaler).UnmarshalJSON(append([]byte(nil), text...)) == nil // the method may keep its copy
 	}
-	return unmarshalKeepingDigits(text, v.Addr()) == nil
+	return unmarshalKeepingDigits(string(text), v.Addr()) == nil
 }
 
-func (d *decoder) object(sh *shape, v reflect.Value) bool {
+func (d *decoder[S]) object(sh *shape, v reflect.Value) bool {
 	for d.pos++; d.more('}'); {
 		key := d.string()
 		f, member := sh.field([]byte(key)), reflect.Value{}
@@ -227,14 +229,14 @@ func (d *decoder) object(sh *shape, v reflect.Value) bool {
 			member = v.FieldByIndex(f.index)
 		}
 		if !d.value(f.target, member) {
-			d.failedAt = append(d.failedAt, key)
+			d.failedAt = append(d.failedAt, string(key))
 			return false
 		}
 	}
 	return true
 }
 
-func (d *decoder) slice(elem *target, v reflect.Value) bool {
+func (d *decoder[S]) slice(elem *target, v reflect.Value) bool {
 	for d.pos++; d.more(']'); {
 		var element reflect.Value
 		if v.IsValid() {
@@ -252,7 +254,7 @@ func (d *decoder) slice(elem *target, v reflect.Value) bool {
 	return true
 }
 
-func (d *decoder) stringMap(v reflect.Value) bool {
+func (d *decoder[S]) stringMap(v reflect.Value) bool {
 	var members map[string]string
 	if v.IsValid() {
 		members = map[string]string{}
@@ -271,7 +273,7 @@ func (d *decoder) stringMap(v reflect.Value) bool {
 }
 
 // anyMap decodes a map with keys of some string type, such as a container's resources.
-func (d *decoder) anyMap(t *target, v reflect.Value) bool {
+func (d *decoder[S]) anyMap(t *target, v reflect.Value) bool {
 	key, element := reflect.New(t.typ.Key()).Elem(), reflect.New(t.typ.Elem()).Elem()
 	members := reflect.MakeMap(t.typ)
 	for d.pos++; d.more('}'); element.SetZero() {
@@ -288,7 +290,7 @@ func (d *decoder) anyMap(t *target, v reflect.Value) bool {
 }
 
 // peek skips white space, commas and colons, and returns the byte after them.
-func (d *decoder) peek() byte {
+func (d *decoder[S]) peek() byte {
 	for {
 		if c := d.text[d.pos]; c > ' ' && c != ',' && c != ':' {
 			return c
@@ -298,7 +300,7 @@ func (d *decoder) peek() byte {
 }
 
 // more reports whether an object or array goes on, and else reads its closer.
-func (d *decoder) more(closer byte) bool {
+func (d *decoder[S]) more(closer byte) bool {
 	if d.peek() != closer {
 		return true
 	}
@@ -307,7 +309,7 @@ func (d *decoder) more(closer byte) bool {
 }
 
 // string reads the string at pos, and returns its content.
-func (d *decoder) string() string {
+func (d *decoder[S]) string() S {
 	start, end := d.pos, d.pos+1
 	for ; end+8 <= len(d.text); end += 8 {
 		word := binary.LittleEndian.Uint64([]byte(d.text[end : end+8]))
@@ -328,19 +330,19 @@ func (d *decoder) string() string {
 	if plain {
 		return d.text[start+1 : end]
 	}
-	return string(unquote([]byte(d.text[start:d.pos])))
+	return S(unquote([]byte(d.text[start:d.pos])))
 }
 
 // own returns a string that the caller may keep.
-func (d *decoder) own(s string) string {
+func (d *decoder[S]) own(s S) string {
 	if len(d.text) > maxSharedText {
-		return strings.Clone(s)
+		return string([]byte(s)) // one copy, of a string too
 	}
-	return s
+	return string(s)
 }
 
 // raw reads one value and returns its text.
-func (d *decoder) raw() string {
+func (d *decoder[S]) raw() S {
 	d.peek()
 	start := d.pos
 	for depth := 0; d.pos < len(d.text); d.pos++ {

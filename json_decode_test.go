@@ -167,6 +167,39 @@ func TestDecodingEqualsUnmarshal(t *testing.T) {
 	}
 }
 
+func TestDecodingALongObjectEqualsUnmarshal(t *testing.T) {
+	c, random := faulty(t, nil), seeded(0)
+	for i := range 1000 {
+		start := fmt.Sprintf(`{%q:%q,`, []string{"name", "s"}[i%2], strings.Repeat("long", 1000))
+		agreesForEveryType(t, c, []byte(start+randomJSON(random, 0)[1:]))
+	}
+}
+
+// A keeper breaks the rule that UnmarshalJSON copies its argument, which json.Unmarshal forgives.
+type keeper struct{ Text []byte }
+
+func (k *keeper) UnmarshalJSON(data []byte) error {
+	k.Text = data
+	return nil
+}
+
+func TestListedObjectsShareNoMemory(t *testing.T) {
+	type object struct {
+		Text   string
+		Labels map[string]string
+		Kept   keeper
+	}
+	var items []string
+	for i := range 200 {
+		items = append(items, fmt.Sprintf(`{"text":%q,"labels":{"%d":"é%[2]d"},"kept":[%[2]d]}`, strings.Repeat(fmt.Sprint(i), i*20), i))
+	}
+	body := `{"items":[` + strings.Join(items, ",") + "]}"
+	var want struct{ Items []object }
+	check(t, json.Unmarshal([]byte(body), &want))
+	c := faulty(t, func(*http.Request) (*http.Response, error) { return respond(200, body) })
+	equal(t, must(kube.For[object](c, kube.Kind{Group: "example.com", Version: "v1", Plural: "objects"}).List(t.Context()))(t), want.Items)
+}
+
 func FuzzDecode(f *testing.F) {
 	c, random := faulty(f, nil), seeded(0)
 	for range 100 {

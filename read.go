@@ -18,7 +18,7 @@ import (
 )
 
 // This file has the verbs that read. Lists go through a pager, which requests the pages and
-// retries them. Every object that a verb returns passes Resource.decode.
+// retries them. Every object that a verb returns passes the decoder of json_decode.go.
 
 // Get returns one object, or an error that is [ErrNotFound]. Through selectors or
 // filters it finds only an object that they select, and needs permission to list.
@@ -498,10 +498,21 @@ func (r Resource[T]) parseWith(space *scratch, body []byte) (obj T, err error) {
 	if err != nil {
 		return obj, err
 	}
+	return r.decodeItem(it)
+}
+
+// decodeItem is decode for an item. Making a string of a long one would only cause garbage.
+func (r Resource[T]) decodeItem(it *item) (T, error) {
+	if len(it.pruned) > maxSharedText {
+		var obj T
+		if d := (decoder[[]byte]{text: it.pruned}); d.value(r.target, reflect.ValueOf(&obj).Elem()) {
+			return obj, nil
+		}
+	}
 	return r.decode(it.key(), string(it.pruned))
 }
 
-// decode is the one place where JSON from the server becomes a T.
+// decode turns JSON from the server into a T.
 func (r Resource[T]) decode(key Key, pruned string) (obj T, err error) {
 	if err := r.decodeInto(reflect.ValueOf(&obj), key, pruned); err != nil {
 		var zero T

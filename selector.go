@@ -81,7 +81,7 @@ func (r Resource[T]) decodeSelected(it *item) (obj T, ok bool, err error) {
 	if ok, err := r.passesFilters(it); !ok {
 		return obj, false, err
 	}
-	obj, err = r.decode(it.key(), string(it.pruned))
+	obj, err = r.decodeItem(it)
 	return obj, err == nil && r.passes(obj), err
 }
 

@@ -170,7 +170,7 @@ func (u updater[T]) run(ctx context.Context) (updated T, err error) {
 			return updated, err
 		}
 		if e.stored != nil && maps.EqualFunc(e.stored, e.merged, equalTrees) {
-			return u.r.decode(current.key(), string(current.pruned))
+			return u.r.decodeItem(current)
 		}
 		updated, refused = u.write(ctx, e)
 		refusedVersion = current.text(atVersion)
@@ -260,7 +260,7 @@ func (u updater[T]) newObject() (partial, error) {
 // merge lets the caller's function edit a T, and makes the same change to the whole object.
 // It also returns the edited T.
 func (u updater[T]) merge(current *item) (e edit, after partial, err error) {
-	obj, err := u.r.decode(current.key(), string(current.pruned))
+	obj, err := u.r.decodeItem(current)
 	if err != nil {
 		return e, nil, err
 	}

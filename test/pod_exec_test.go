@@ -132,10 +132,10 @@ func scriptedConn(t *testing.T) (net.Conn, wsPeer) {
 
 func TestDialTellsAnEndFromACut(t *testing.T) {
 	for want, last := range map[string]func(wsPeer){
-		"":                   func(p wsPeer) { p.write(8, "\x03\xe8") },
-		"the stream was cut": func(p wsPeer) { _ = p.Close() },
-		"connection reset":   func(p wsPeer) { p.send("\x01connection reset") },
-		"not responded to pings":   func(wsPeer) {},
+		"":                       func(p wsPeer) { p.write(8, "\x03\xe8") },
+		"the stream was cut":     func(p wsPeer) { _ = p.Close() },
+		"connection reset":       func(p wsPeer) { p.send("\x01connection reset") },
+		"not responded to pings": func(wsPeer) {},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			conn, peer := scriptedConn(t)
