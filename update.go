@@ -320,7 +320,8 @@ func (s scope) unsetPaths(obj, view partial) (paths []string) {
 func (e edit) restore(metadata []string) {
 	restore := func(to, from map[string]any, keys ...string) {
 		for _, key := range keys {
-			if value, has := from[key]; has && isZero(to[key]) {
+			unchanged := to[key] != nil && equalTrees(from[key], to[key]) // this spares isZero the parsing of managedFields
+			if value, has := from[key]; has && !unchanged && isZero(to[key]) {
 				to[key] = value
 			}
 		}
