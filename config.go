@@ -168,7 +168,7 @@ func (c Config) check() error {
 	if _, err := parseProxy(c.ProxyURL); err != nil {
 		return err
 	}
-	return errors.Join(checkNamespace(cmp.Or(c.Namespace, "default")), checkHeader(c.header()), c.Exec.check())
+	return errors.Join(checkSegment("namespace", cmp.Or(c.Namespace, "default")), checkHeader(c.header()), c.Exec.check())
 }
 
 // header returns the headers that every request has.

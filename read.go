@@ -426,7 +426,7 @@ func (s scope) checkCollection() error {
 	if s.subresource != "" {
 		return s.errorf("subresource %q belongs to one object, not to a collection", s.subresource)
 	}
-	_, err := s.request(http.MethodGet, Key{})
+	_, err := s.request(http.MethodGet, Key{Namespace: s.listNamespaces()[0]})
 	return err
 }
 
@@ -434,7 +434,7 @@ func (s scope) checkCollection() error {
 // If T declares only metadata, it asks for the kind partialKind, and the pruner
 // puts the Name of the real kind back.
 func (s scope) collection(namespace, partialKind string, query url.Values) *request {
-	req, _ := s.request(http.MethodGet, Key{Namespace: namespace}) // InNamespace has checked the name
+	req, _ := s.request(http.MethodGet, Key{Namespace: namespace}) // checkCollection or InNamespace has checked the name
 	req.query = s.selectors()
 	for name, values := range query {
 		if values[0] != "" {

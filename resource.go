@@ -167,6 +167,9 @@ func (s scope) oneNamespace(own string) (string, error) {
 func (s scope) request(method string, key Key) (*request, error) {
 	ref := Ref{s.kind, key.Namespace, key.Name, s.subresource}
 	path, err := ref.Path()
+	if invalid := checkNamespace(key.Namespace); invalid != nil && key.Namespace != "" {
+		err = s.errorf("%v", invalid) // a kubeconfig may name any namespace, which matters only once it is used
+	}
 	return &request{method: method, path: path, ref: ref, secret: holdsSecrets(s.kind)}, err
 }
 

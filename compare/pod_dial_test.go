@@ -33,20 +33,21 @@ func (n *testNode) connect(t testing.TB) (ours, pods net.Conn) {
 	return ours, pods
 }
 
-// behindWebSocketProxy returns the node as seen through a proxy that refuses SPDY.
-func (n *testNode) behindWebSocketProxy(t *testing.T) *testNode {
-	gateway := n.startGateway(t, func(next http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-			if req.Header.Get("Upgrade") != "websocket" {
-				http.Error(w, "only WebSocket", http.StatusBadRequest)
-				return
-			}
-			next.ServeHTTP(w, req)
-		})
+// withoutSPDY returns the node as seen by a client whose requests for SPDY are refused, as by
+// a proxy. A real proxy in this process would count toward the memory that the tests measure.
+func (n *testNode) withoutSPDY(t *testing.T) *testNode {
+	limited := *n
+	_, limited.pods = n.podsAs(t, func(c *kube.Config) {
+		c.WrapTransport = func(next http.RoundTripper) http.RoundTripper {
+			return testkit.RoundTripper(func(req *http.Request) (*http.Response, error) {
+				if req.Header.Get("Upgrade") != "websocket" {
+					return testkit.Respond(http.StatusBadRequest, "only WebSocket")
+				}
+				return next.RoundTrip(req)
+			})
+		}
 	})
-	proxied := *n
-	_, proxied.pods = n.podsAs(t, func(c *kube.Config) { c.Server = gateway })
-	return &proxied
+	return &limited
 }
 
 func (n *testNode) testDial(t *testing.T) {

@@ -67,7 +67,7 @@ func (n *testNode) startSilentStreams(t *testing.T) func(*testing.T) {
 			equal(t, stderr.String(), "got late\n")
 		})
 	}
-	for _, n := range []*testNode{n, n.behindWebSocketProxy(t)} {
+	for _, n := range []*testNode{n, n.withoutSPDY(t)} {
 		ours, pods := n.connect(t)
 		tests = append(tests, func(t *testing.T) {
 			must(io.WriteString(ours, "late"))(t)
@@ -185,7 +185,7 @@ func (n *testNode) testWebSocketOnlyProxy(t *testing.T) {
 		"drops only Upgrade": func(w http.ResponseWriter, req *http.Request, next http.Handler) {
 			proxy := *next.(*httputil.ReverseProxy)
 			inner := proxy.Transport
-			proxy.Transport = roundTripFunc(func(req *http.Request) (*http.Response, error) {
+			proxy.Transport = testkit.RoundTripper(func(req *http.Request) (*http.Response, error) {
 				req.Header.Del("Upgrade") // any earlier, and the proxy would drop Connection too
 				return inner.RoundTrip(req)
 			})
@@ -213,10 +213,6 @@ func (n *testNode) testWebSocketOnlyProxy(t *testing.T) {
 		})
 	}
 }
-
-type roundTripFunc func(*http.Request) (*http.Response, error)
-
-func (f roundTripFunc) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
 
 func (n *testNode) testRefusalsBlameNoProxy(t *testing.T) {
 	_, asGuest := n.podsAs(t, func(c *kube.Config) { c.Impersonate.User = "guest" })

@@ -58,7 +58,7 @@ func TestPodStreams(t *testing.T) {
 	t.Run("ClientSettings", n.testClientSettings)
 	t.Run("ClientClose", n.testClientClose)
 	t.Run("Dial", n.testDial)
-	t.Run("DialOverWebSocket", n.behindWebSocketProxy(t).testDial)
+	t.Run("DialOverWebSocket", n.withoutSPDY(t).testDial)
 	t.Run("StalledStdout", endStalls)
 	t.Run("SilentStreams", endSilence)
 }

@@ -200,7 +200,7 @@ func TestRecipeKeepsPodStreams(t *testing.T) {
 	}
 	got := outcomeOf(t, run, shell(`password=hunter2; read line; echo "got $line"; exit 3`), kube.StreamOptions{Stdin: strings.NewReader("this\n")})
 	equal(t, got, outcome{Stdout: "got this\n", Code: 3})
-	c.wantMetrics(t, `kube_request_seconds_count{code="101",method="get",resource="pods/exec"}`)
+	c.wantMetrics(t, `kube_request_seconds_count{code="101",method="post",resource="pods/exec"}`)
 	testkit.Eventually(t, "the end of the span", func() bool { return len(c.spans.Ended()) > 0 })
 	spans := string(must(json.Marshal(tracetest.SpanStubsFromReadOnlySpans(c.spans.Ended())))(t))
 	testkit.Contains(t, spans, "/pods/solo/exec")

@@ -33,8 +33,14 @@ func TestRefusedBeforeAnyRequest(t *testing.T) {
 		refused("subresource", errOf(maps.Subresource(name).Get(ctx, "a")))
 	}
 	for _, name := range []string{"shop,blog", " blog", "shop\n", "*", "Shop", "a.b", "-a", "a-", "é", strings.Repeat("a", 64)} {
-		refused("invalid namespace", errOf(maps.InNamespace("a", name).List(ctx)), maps.InNamespace(name).Delete(ctx, "a"),
-			errOf(kube.NewClient(&kube.Config{Server: "https://127.0.0.1:1", Namespace: name})))
+		refused("invalid namespace", errOf(maps.InNamespace("a", name).List(ctx)), maps.InNamespace(name).Delete(ctx, "a"))
+
+		// As in kubectl, a client may have such a namespace as long as it uses others.
+		c := must(kube.NewClient(&kube.Config{Server: "https://127.0.0.1:1", Namespace: name}))(t)
+		own := kube.For[configMap](c, kube.ConfigMaps)
+		refused("invalid namespace", append(named(own, "a"), errOf(own.List(ctx)), errOf(own.Create(ctx, newMap("a"))),
+			own.WaitGone(ctx, "a"), own.WithLabel("a", "b").DeleteAll(ctx))...)
+		c.Close()
 	}
 	for _, r := range []kube.Resource[configMap]{maps.AllNamespaces(), maps.InNamespace("a", "b")} {
 		refused("one namespace", append(named(r, "a"), errOf(r.Get(ctx, "a")), errOf(r.Create(ctx, newMap("a"))), r.WithLabel("a", "b").DeleteAll(ctx))...)
