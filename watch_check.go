@@ -24,6 +24,8 @@ type check struct {
 	events map[Key]streamEvent // each key's latest event while the list was being read
 	cancel context.CancelFunc
 
+	interrupted bool // a stream has broken since the start, so storage may have been restored
+
 	// The goroutine owns list and err until it closes listed.
 	listed chan time.Time
 	list   *snapshot
@@ -151,6 +153,9 @@ func (f *feed) finishCheck() (err error) {
 	c, version := f.check, f.known.version
 	f.check = nil
 	if len(difference(f.known.entries, c.list.entries)) > 0 {
+		if c.interrupted {
+			return errInDoubt // the list may be what is wrong, so a relist must decide
+		}
 		err = errPlanned
 		streamStoodStill := !c.ordered && version == c.from
 		if isOlder(version, c.list.version) || streamStoodStill {

@@ -290,6 +290,8 @@ var (
 	errPlanned = errors.New("planned reconnect")
 	// errWentBack ends a stream after a check whose list is older than what was known.
 	errWentBack = fmt.Errorf("%w: a list went back in time, perhaps because storage was restored", ErrExpired)
+	// errInDoubt ends a stream after an interrupted check whose list differs from what is known.
+	errInDoubt = fmt.Errorf("%w: the events differ from a list that was begun before the stream broke", ErrExpired)
 )
 
 func (streaming) step(f *feed) (state, error) {
@@ -313,7 +315,9 @@ func (streaming) step(f *feed) (state, error) {
 	cutAgain := end.how == cut && f.streams.doubtful > 0
 	idle := !end.progressed && (end.how == planned || cutAgain)
 	if idle && wasCatchingUp && f.check.isCatchingUp() {
-		_ = f.finishCheck() // the stream is over already
+		if err := f.finishCheck(); errors.Is(err, errInDoubt) { // errPlanned would only end the stream, which is over
+			end = endOf(err)
+		}
 	}
 	return f.afterStream(end)
 }
@@ -503,6 +507,9 @@ func (f *feed) afterStream(end streamEnd) (next state, err error) {
 	if end.worked() {
 		f.health.failures = 0
 		f.noteRecovery()
+	}
+	if f.check != nil && end.how != planned {
+		f.check.interrupted = true
 	}
 	f.holdOff(retryAfter(end.err))
 	if f.needsRelist(end) {

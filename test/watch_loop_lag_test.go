@@ -266,7 +266,11 @@ func (r *lagRun) reconcile(ctx context.Context, key kube.Key, g *goal) error {
 	r.with(func() {
 		own := r.ownWrites[key.Name]
 		deletedSince := slices.ContainsFunc(r.writes, func(w goal) bool { return w.deleted && w.Metadata.Name == key.Name && w.Serial > own.serial })
-		if own.serial > 0 && own.restores == r.restores && (g == nil && !deletedSince || g != nil && g.Serial < own.serial) {
+		// The promise leaves out an older state that has the write's own version, which only a restore can cause.
+		older := g != nil && g.Serial < own.serial && !slices.ContainsFunc(r.writes, func(w goal) bool {
+			return w.Serial == own.serial && w.Metadata.ResourceVersion == g.Metadata.ResourceVersion
+		})
+		if own.serial > 0 && own.restores == r.restores && (g == nil && !deletedSince || older) {
 			r.t.Errorf("after its own write %d to %s, the callback got %v", own.serial, key, g)
 		}
 	})

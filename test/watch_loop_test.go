@@ -683,6 +683,39 @@ func TestCheckSkipsNoEventAroundAnOutage(t *testing.T) {
 	equal(t, w.missed(), 0)
 }
 
+// A check's list lacks a, whose deletion the stream never brings: the stream breaks, and the next request
+// finds restored storage. There a lives on, and version 20 is used again.
+func TestListFromBeforeARestoreDeletesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var lists atomic.Int32
+		checking := make(chan struct{})
+		w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
+			switch restored := lists.Load() >= 2; {
+			case restored && isWatch(req):
+				return hanging(req.Context(), eventLine("MODIFIED", "a", "20"))
+			case restored:
+				return respond(200, pageJSON("20", "", itemJSON("a", "20")))
+			case isWatch(req):
+				r, events := io.Pipe()
+				go func() {
+					<-checking
+					<-time.After(time.Second)
+					_ = events.CloseWithError(io.ErrUnexpectedEOF)
+				}()
+				return &http.Response{StatusCode: 200, Body: r}, nil
+			case lists.Add(1) == 1:
+				return respond(200, pageJSON("10", "", itemJSON("a", "10")))
+			}
+			close(checking)
+			return respond(200, pageJSON("20", ""))
+		})), kube.WatchOptions{Relist: time.Minute})
+		pass(100 * time.Second)
+		w.expect("ADDED a", "MODIFIED a")
+		equal(t, len(w.events), 0)
+		equal(t, w.totals(), watchTotals{Relists: 1})
+	})
+}
+
 func TestCheckSkipsNoEventForASlowConsumer(t *testing.T) {
 	t.Parallel()
 	maps, ctx := configMaps(kubetest.Client(t)), t.Context()
