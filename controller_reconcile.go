@@ -36,8 +36,9 @@ import (
 // one object. If the list fails, the run fails without calling reconcile.
 // Objects that reconcile reads from other caches may still lag, and so may the indirect
 // effects of a write, such as the deletion of an owner's children. The promise can also fail if
-// the watch falls more than 15 minutes behind without any error, or if restored storage gives
-// the write the resourceVersion that the cached object has. The next relist corrects that.
+// the watch falls more than 15 minutes behind without any error, or if the server's storage was
+// restored and the write gets the same resourceVersion as the cached object. The next relist
+// then corrects the cache.
 //
 // A key never runs twice at once. All changes that arrive while a key waits lead to one run, and
 // those during a run lead to one more. After an error or a panic, the key is retried with backoff

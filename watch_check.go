@@ -149,12 +149,13 @@ func (c *check) hasCaughtUp(version string) bool {
 // finishCheck sends the changes that the streams have missed. After such changes, it returns
 // an error to end the stream, so that the next stream starts from the list's version. If nothing was
 // missed, the stream goes on, and so still brings the objects that came and went before the list.
+// An interrupted check sends no changes, since its list may be from before a restore. It asks for a relist.
 func (f *feed) finishCheck() (err error) {
 	c, version := f.check, f.known.version
 	f.check = nil
 	if len(difference(f.known.entries, c.list.entries)) > 0 {
 		if c.interrupted {
-			return errInDoubt // the list may be what is wrong, so a relist must decide
+			return errInDoubt
 		}
 		err = errPlanned
 		streamStoodStill := !c.ordered && version == c.from

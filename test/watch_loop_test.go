@@ -683,12 +683,11 @@ func TestCheckSkipsNoEventAroundAnOutage(t *testing.T) {
 	equal(t, w.missed(), 0)
 }
 
-// A check's list lacks a, whose deletion the stream never brings: the stream breaks, and the next request
-// finds restored storage. There a lives on, and version 20 is used again.
+// A slow check lists the state after a was deleted. The stream breaks before it brings that deletion,
+// and resumes on restored storage, where a still exists and version 20 is used again.
 func TestListFromBeforeARestoreDeletesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var lists atomic.Int32
-		checking := make(chan struct{})
 		w := startWatch(t, configMaps(faulty(t, func(req *http.Request) (*http.Response, error) {
 			switch restored := lists.Load() >= 2; {
 			case restored && isWatch(req):
@@ -696,18 +695,11 @@ func TestListFromBeforeARestoreDeletesNothing(t *testing.T) {
 			case restored:
 				return respond(200, pageJSON("20", "", itemJSON("a", "20")))
 			case isWatch(req):
-				r, events := io.Pipe()
-				go func() {
-					<-checking
-					<-time.After(time.Second)
-					_ = events.CloseWithError(io.ErrUnexpectedEOF)
-				}()
-				return &http.Response{StatusCode: 200, Body: r}, nil
+				return slowly(req, "", 61*time.Second, io.ErrUnexpectedEOF)
 			case lists.Add(1) == 1:
 				return respond(200, pageJSON("10", "", itemJSON("a", "10")))
 			}
-			close(checking)
-			return respond(200, pageJSON("20", ""))
+			return slowly(req, pageJSON("20", ""), 20*time.Second, io.EOF)
 		})), kube.WatchOptions{Relist: time.Minute})
 		pass(100 * time.Second)
 		w.expect("ADDED a", "MODIFIED a")
