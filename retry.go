@@ -298,7 +298,7 @@ func mergeCancel(ctx, other context.Context) (_ context.Context, stop func()) {
 func sleep(ctx context.Context, d time.Duration) error {
 	select {
 	case <-ctx.Done():
-	case <-time.After(d):
+	case <-elapsed(d):
 	}
 	return causeOf(ctx)
 }
@@ -310,4 +310,15 @@ func forwardPanic(handOver func(raise func())) {
 		text := fmt.Sprintf("%v\n\n%s", p, debug.Stack())
 		handOver(func() { panic(text) })
 	}
+}
+
+// elapsed is time.After, but starts no timer if d is not positive. Under testing/synctest, timers that
+// have expired already can crash the race detector; see maybeRunChan in runtime/time.go of Go 1.26.
+func elapsed(d time.Duration) <-chan time.Time {
+	if d > 0 {
+		return time.After(d)
+	}
+	ready := make(chan time.Time)
+	close(ready)
+	return ready
 }

@@ -54,7 +54,7 @@ func (f *feed) checkWithin(d time.Duration) {
 func (f *feed) checkSignal() <-chan time.Time {
 	switch {
 	case f.check == nil:
-		return time.After(time.Until(f.checkAt))
+		return elapsed(time.Until(f.checkAt))
 	case f.check.isCatchingUp():
 		return time.After(catchUpSilence)
 	}

@@ -296,9 +296,19 @@ func (r silentReader) Read([]byte) (int, error) {
 	select {
 	case <-r.ctx.Done():
 		return 0, r.ctx.Err()
-	case <-time.After(r.silence):
+	case <-elapsed(r.silence):
 		return 0, r.err
 	}
+}
+
+// elapsed is time.After without a timer for a wait that is over. The function of that name in retry.go says why.
+func elapsed(d time.Duration) <-chan time.Time {
+	if d > 0 {
+		return time.After(d)
+	}
+	ready := make(chan time.Time)
+	close(ready)
+	return ready
 }
 
 // goTool returns a go command that needs no network. It sets no build flag, so that it

@@ -216,7 +216,7 @@ func (h *timeline) stream(req *http.Request, w *io.PipeWriter, next int, cut <-c
 				changed = h.changed
 				return
 			}
-			line, due = h.eventLocked(req, next), time.After(time.Until(h.writes[next].at.Add(h.lag)))
+			line, due = h.eventLocked(req, next), elapsed(time.Until(h.writes[next].at.Add(h.lag)))
 		})
 		select {
 		case <-due:
